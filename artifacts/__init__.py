@@ -1,0 +1,68 @@
+"""Export a failed PyTorch run as a shareable bundle that names the cause and replays it."""
+
+from importlib import import_module as _import_module
+
+from ._version import __version__ as __version__
+from .errors import ArtifactsError
+
+# Importing `typing` for this alone would cost more than the rest of `import artifacts`.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from . import experiment, rng
+    from ._capture.git import get_git_metadata
+    from ._lock.determinism import ReproducibilityConfig, set_seed
+    from ._lock.lock import ExperimentLock
+    from ._lock.signature import compute_experiment_signature, generate_attempt_id
+    from ._run.collector import DebugArtifacts, export, install
+    from ._values.canonical import canonicalize_config, config_hash
+    from .bundle import Bundle, diff, load
+
+__all__ = [
+    "ArtifactsError",
+    "Bundle",
+    "DebugArtifacts",
+    "ExperimentLock",
+    "ReproducibilityConfig",
+    "canonicalize_config",
+    "compute_experiment_signature",
+    "config_hash",
+    "diff",
+    "experiment",
+    "export",
+    "generate_attempt_id",
+    "get_git_metadata",
+    "install",
+    "load",
+    "rng",
+    "set_seed",
+]
+
+_SUBMODULES = ("experiment", "rng")
+_HOMES = {
+    "Bundle": ".bundle",
+    "DebugArtifacts": "._run.collector",
+    "ExperimentLock": "._lock.lock",
+    "ReproducibilityConfig": "._lock.determinism",
+    "canonicalize_config": "._values.canonical",
+    "compute_experiment_signature": "._lock.signature",
+    "config_hash": "._values.canonical",
+    "diff": ".bundle",
+    "export": "._run.collector",
+    "generate_attempt_id": "._lock.signature",
+    "get_git_metadata": "._capture.git",
+    "install": "._run.collector",
+    "load": ".bundle",
+    "set_seed": "._lock.determinism",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name in _SUBMODULES:
+        return _import_module(f".{name}", __name__)
+    if name in _HOMES:
+        return getattr(_import_module(_HOMES[name], __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

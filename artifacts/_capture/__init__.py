@@ -1,0 +1,1 @@
+"""Sections: each turns live objects into plain data."""

@@ -1,0 +1,1 @@
+"""Captured facts in, findings out."""

@@ -1,0 +1,1 @@
+"""The experiment lock, determinism settings and signature."""

@@ -1,0 +1,1 @@
+"""Scripts that repeat a failure, and the checks that they do."""

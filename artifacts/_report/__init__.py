@@ -1,0 +1,1 @@
+"""HTML, Markdown and terminal views of a bundle."""

@@ -1,0 +1,1 @@
+"""The collector, the export, and the script launcher with its supervisor."""

@@ -1,0 +1,73 @@
+"""The sections of a bundle, in the order in which they are captured."""
+
+import sys
+import time
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+
+from .._capture.scene import Captured, Scene
+from .._containment import Unavailable, contained
+from .._storage.writer import BundleWriter
+
+
+@dataclass(frozen=True)
+class Section:
+    """`module` has `capture(scene) -> Captured`; it is imported only when its turn comes."""
+
+    name: str
+    module: str
+    needs_torch: bool = False
+
+
+# These only look. They are on disk before any of the user's code runs again.
+OBSERVING = (
+    Section("rng", ".._capture.rng_state"),
+    Section("config", ".._capture.config"),
+    Section("failure", ".._capture.failure"),
+    Section("output", ".._capture.output"),
+    Section("steps", ".._capture.steps", needs_torch=True),
+    Section("git", ".._capture.git"),
+    Section("source", ".._capture.source"),
+    Section("model", ".._capture.model", needs_torch=True),
+    Section("parameters", ".._capture.parameters", needs_torch=True),
+    Section("clues", ".._capture.clues", needs_torch=True),
+    Section("metrics", ".._capture.metrics"),
+    Section("attachments", ".._capture.attachments"),
+    Section("packages", ".._capture.packages"),
+    Section("environment", ".._capture.environment"),
+    Section("lock", ".._lock.section"),
+)
+RUNNING = (
+    Section("rerun", ".._capture.rerun", needs_torch=True),
+    Section("graphs", ".._capture.graphs"),
+)
+
+
+def write_section(section: Section, scene: Scene, writer: BundleWriter) -> None:
+    """Capture and write one section. If it fails, that is recorded and the export goes on."""
+    if find_spec(section.module, __package__) is None:
+        return
+    started = time.perf_counter()
+
+    def record(status: str, reason: str | None = None) -> None:
+        writer.record_section(section.name, status, reason, time.perf_counter() - started)
+
+    with contained(lambda reason: record("failed", reason)):
+        try:
+            captured = _capture(section, scene)
+        except Unavailable as reason:
+            record("skipped", str(reason))
+            return
+        scene.results[section.name] = captured.data
+        writer.write_json(f"data/{section.name}.json", captured.data)
+        for name, content in captured.files.items():
+            writer.write_file(name, content)
+        record("ok")
+
+
+def _capture(section: Section, scene: Scene) -> Captured:
+    if section.needs_torch and sys.modules.get("torch") is None:
+        raise Unavailable("the run did not import torch")
+    captured: Captured = import_module(section.module, __package__).capture(scene)
+    return captured

@@ -1,0 +1,1 @@
+"""Bundles on disk: numbering, manifest, writer, reader and zip."""

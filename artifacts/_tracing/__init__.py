@@ -1,0 +1,1 @@
+"""The per-step recorder and the op-by-op re-run."""

@@ -1,0 +1,1 @@
+"""Canonical form, bounded summaries and redaction."""

@@ -1,0 +1,1 @@
+"""Optional hooks for the places where people train."""

@@ -1,0 +1,36 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Inherited by every process that a test starts.
+os.environ["ARTIFACTS_STRICT"] = "1"
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def lenient(monkeypatch):
+    """Contain our own errors, as for users."""
+    monkeypatch.delenv("ARTIFACTS_STRICT")
