@@ -1,0 +1,47 @@
+"""Time limits on work that may run the user's code."""
+
+import ctypes
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# Code that swallows the first interruption gets another after this long.
+_REPEAT_SECONDS = 1.0
+
+
+class OutOfTime(BaseException):
+    """Not an Exception, so that the interrupted code's own handlers let it through."""
+
+
+@contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Raise OutOfTime in the block once it overruns; a native call finishes first.
+
+    A watchdog thread does it, since the user may own SIGALRM and we may not be the main thread.
+    """
+    if seconds <= 0:
+        raise OutOfTime
+    target = ctypes.c_ulong(threading.get_ident())
+    finished = threading.Event()
+    running = [True]
+
+    def watch() -> None:
+        wait = min(seconds, threading.TIMEOUT_MAX)
+        while not finished.wait(wait) and running[0]:
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(target, ctypes.py_object(OutOfTime))
+            wait = _REPEAT_SECONDS
+
+    watchdog = threading.Thread(target=watch, name="artifacts-time-limit", daemon=True)
+    try:
+        watchdog.start()
+    except RuntimeError:
+        # No thread can start at interpreter shutdown; the work goes unbounded.
+        yield
+        return
+    try:
+        yield
+    finally:
+        running[0] = False
+        finished.set()
+        # An interruption already on its way lands here, where the caller still expects it.
+        watchdog.join()

@@ -1,0 +1,163 @@
+"""Every private torch interface that tracing uses. Each has a fallback or says it is missing."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from types import CodeType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils import _python_dispatch
+
+from .._containment import Unavailable
+
+
+def _find(dotted: str, fallback: Any = None) -> Any:
+    found: Any = torch
+    for name in dotted.split("."):
+        found = getattr(found, name, None)
+    return fallback if found is None else found
+
+
+def _nothing() -> None:
+    return None
+
+
+mode_count: Callable[[], int] = _find("_C._len_torch_function_stack", lambda: 0)
+mode_at: Callable[[int], object] = _find("_C._get_function_stack_at")
+push_mode: Callable[[object], None] = _find("_C._push_on_torch_function_stack")
+pop_mode: Callable[[], object] = _find("_C._pop_torch_function_stack")
+HAS_MODE_STACK = all(f is not None for f in (mode_at, push_mode, pop_mode))
+
+any_autocast: Callable[[], bool] = _find("_C._is_any_autocast_enabled", lambda: True)
+current_autograd_node: Callable[[], Any] = _find("_C._current_autograd_node", _nothing)
+next_sequence_number: Callable[[], int] = _find("_C._autograd._get_sequence_nr", lambda: -1)
+without_function_modes: Callable[[], AbstractContextManager[Any]] = _find(
+    "_C.DisableTorchFunction", nullcontext
+)
+without_dispatch_modes: Callable[[], AbstractContextManager[Any]] = _find(
+    "_C._DisableTorchDispatch", nullcontext
+)
+compile_callback: Callable[[], object] = _find(
+    "_C._dynamo.eval_frame.get_eval_frame_callback", _nothing
+)
+_jit_tracing_state = _find("_C._get_tracing_state", _nothing)
+_dispatch_mode_count = _find("_C._len_torch_dispatch_stack", _nothing)
+_functorch_transform = _find("_C._functorch.peek_interpreter_stack", _nothing)
+_foreach_norm = _find("_foreach_norm")
+
+
+def is_transforming() -> bool:
+    """Whether tensors are being traced, faked or batched, and so are not a real step's."""
+    return bool(_jit_tracing_state() or _dispatch_mode_count() or _functorch_transform())
+
+
+def is_device_mode(mode: object) -> bool:
+    """`torch.device(...)` and `set_default_device` keep their mode below all others."""
+    return type(mode).__name__ == "DeviceContext"
+
+
+def hide_from_dynamo(code: CodeType, *, callees_too: bool) -> None:
+    """Never compile this code as a frame of its own."""
+    frames = _find("_C._dynamo.eval_frame")
+    if hasattr(frames, "set_code_exec_strategy"):
+        action = frames._FrameAction
+        callees = action.SKIP if callees_too else action.DEFAULT
+        frames.set_code_exec_strategy(code, frames._FrameExecStrategy(action.SKIP, callees))
+    elif hasattr(frames, "skip_code"):
+        frames.skip_code(code)
+    else:
+        raise Unavailable("this torch cannot keep the recorder out of torch.compile")
+
+
+def set_compile_callback(callback: object) -> object:
+    """Switch Dynamo's frame interception (None is off), and return what it was."""
+    return _set_eval_frame(callback)
+
+
+_set_eval_frame = _find("_C._dynamo.eval_frame.set_eval_frame", lambda callback: None)
+
+
+def eager_only() -> AbstractContextManager[Any]:
+    """Run compiled functions as written. Without Dynamo loaded, nothing is compiled."""
+    if "torch._dynamo" not in sys.modules:
+        return nullcontext()
+    stance: AbstractContextManager[Any] = torch.compiler.set_stance("force_eager")
+    return stance
+
+
+def norms(tensors: list[Tensor]) -> list[Tensor]:
+    if _foreach_norm is None:
+        return [torch.linalg.vector_norm(tensor) for tensor in tensors]
+    return list(_foreach_norm(tensors))
+
+
+def version_of(tensor: Tensor) -> int | None:
+    """How often the tensor was written in place; inference tensors keep no count."""
+    return None if tensor.is_inference() else tensor._version
+
+
+def storage_key(tensor: Tensor) -> int | None:
+    """Equal for tensors that share memory; None for kinds that have no single storage."""
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        return None
+    try:
+        return int(tensor.untyped_storage()._cdata)
+    except (RuntimeError, AttributeError):
+        return None
+
+
+def local_values(tensor: Tensor) -> Tensor:
+    """A dense tensor of this process's values, reached without any collective."""
+    tensor = getattr(tensor, "_local_tensor", tensor)
+    if tensor.is_sparse:
+        return tensor._values()
+    return tensor if tensor.layout is torch.strided and not tensor.is_nested else tensor.values()
+
+
+def sequence_number(node: Any) -> int | None:
+    return node._sequence_nr() if hasattr(node, "_sequence_nr") else None
+
+
+def saved_tensor_names(node: Any) -> Iterator[str]:
+    """Attributes that unpack what an autograd node saved; a stale or freed one raises."""
+    for name in dir(node):
+        if name.startswith("_raw_saved_"):
+            yield "saved_tensors" if name == "_raw_saved_tensors" else name.removeprefix("_raw")
+
+
+def custom_function_of(node: Any) -> type | None:
+    """The `autograd.Function` subclass whose backward this node is."""
+    return getattr(node, "_forward_cls", None)
+
+
+def written_arguments(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
+    """The tensors that an ATen op declares it writes to."""
+    schema = getattr(op, "_schema", None)
+    if schema is None or not schema.is_mutable:
+        return []
+    written: list[Tensor] = []
+    for position, argument in enumerate(schema.arguments):
+        if argument.alias_info is not None and argument.alias_info.is_write:
+            value = args[position] if position < len(args) else kwargs.get(argument.name)
+            values = value if isinstance(value, (list, tuple)) else [value]
+            written += [each for each in values if isinstance(each, Tensor)]
+    return written
+
+
+def op_name(op: Any) -> str:
+    return str(getattr(op, "overloadpacket", op)).rpartition(".")[2]
+
+
+FunctionMode = TorchFunctionMode
+
+
+class DispatchMode(_python_dispatch.TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # Ours run under `eager_only`, and the default would import Dynamo, which takes seconds.
+        return False

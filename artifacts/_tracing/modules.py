@@ -1,0 +1,112 @@
+"""Names of modules, and the wrappers around them."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torch import nn
+
+# Class name -> the attribute that holds the wrapped module.
+_WRAPPERS = {
+    "OptimizedModule": "_orig_mod",
+    "DistributedDataParallel": "module",
+    "DataParallel": "module",
+    "_FabricModule": "_forward_module",
+}
+_WRAPPER_PREFIXES = frozenset({"_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"})
+_COMMUNICATING = ("FSDPModule", "FullyShardedDataParallel", "DeepSpeedEngine")
+_MAX_HELD_ITEMS = 1000
+_MAX_HELD_DEPTH = 3
+
+
+def class_names(value: object) -> list[str]:
+    return [kind.__name__ for kind in type(value).__mro__]
+
+
+def unwrap(module: nn.Module) -> nn.Module:
+    """The module inside DDP, DataParallel and torch.compile."""
+    for name in class_names(module):
+        inner = vars(module)["_modules"].get(_WRAPPERS[name]) if name in _WRAPPERS else None
+        if inner is not None:
+            return unwrap(inner)
+    return module
+
+
+def clean_name(dotted: str) -> str:
+    return ".".join(part for part in dotted.split(".") if part not in _WRAPPER_PREFIXES)
+
+
+def join(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix and name else prefix or name
+
+
+def module_names(models: Mapping[str, nn.Module]) -> dict[int, str]:
+    """id(module) -> path. The first model's path is "", and the others go by their names."""
+    names: dict[int, str] = {}
+    for position, (name, model) in enumerate(models.items()):
+        for path, module in all_modules(unwrap(model)):
+            names.setdefault(id(module), join(name if position else "", clean_name(path)))
+        names.setdefault(id(model), name if position else "")
+    return names
+
+
+def all_modules(root: nn.Module) -> list[tuple[str, nn.Module]]:
+    """`named_modules`, then the modules that sit unregistered in plain lists and dicts."""
+    from torch import nn
+
+    found = list(root.named_modules())
+    seen = {id(module) for _, module in found}
+    for path, module in found:
+        for name, value in held_values(module):
+            if isinstance(value, nn.Module) and id(value) not in seen:
+                inner = value.named_modules(prefix=join(path, name))
+                found += [(where, each) for where, each in inner if id(each) not in seen]
+                seen.update(id(each) for each in value.modules())
+    return found
+
+
+def held_values(module: nn.Module) -> Iterator[tuple[str, Any]]:
+    """What a module keeps in plain attributes, looking inside containers: `stack[0]`, ..."""
+    for name, value in own_attributes(module):
+        yield from _inside(name, value, _MAX_HELD_DEPTH)
+
+
+def own_attributes(module: nn.Module) -> list[tuple[str, Any]]:
+    """The attributes that a module's author set, without nn.Module's bookkeeping."""
+    from torch import nn
+
+    if not _BOOKKEEPING:
+        _BOOKKEEPING.update(vars(nn.Module()))
+    return [(name, value) for name, value in vars(module).items() if name not in _BOOKKEEPING]
+
+
+_BOOKKEEPING: set[str] = set()
+
+
+def _inside(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
+    if not isinstance(value, (list, tuple, dict)):
+        yield name, value
+    elif depth and len(value) <= _MAX_HELD_ITEMS:
+        for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
+            label = repr(key) if isinstance(key, (int, str)) else "..."
+            yield from _inside(f"{name}[{label}]", item, depth - 1)
+
+
+def communicates(module: nn.Module) -> str | None:
+    """Why running this module alone would wait for other ranks; None if it would not."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is None or not distributed.is_available() or not distributed.is_initialized():
+        return None
+    for part in unwrap(module).modules():
+        names = class_names(part)
+        culprits = [name for name in (*_COMMUNICATING, "DistributedDataParallel") if name in names]
+        if "SyncBatchNorm" in names and part.training:
+            culprits.append("SyncBatchNorm")
+        if any("DTensor" in class_names(each) for each in part.parameters(recurse=False)):
+            culprits.append("DTensor")
+        if culprits:
+            return f"the model uses {culprits[0]}, whose forward communicates with other ranks"
+    return None

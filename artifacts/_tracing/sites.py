@@ -1,0 +1,58 @@
+"""Tells the user's own code from libraries, and finds the user's line in a stack."""
+
+import os
+import sys
+import sysconfig
+from functools import cache, lru_cache
+from types import FrameType
+from typing import NamedTuple
+
+PACKAGE_DIRECTORY = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_LIBRARY_FOLDERS = frozenset({"site-packages", "dist-packages"})
+_TYPED_BY_USER = ("<stdin", "<ipython-input", "<python-input", "<console", "<cell")
+
+
+class Site(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+
+def is_our_file(filename: str) -> bool:
+    return filename.startswith(PACKAGE_DIRECTORY)
+
+
+@lru_cache(maxsize=16384)
+def is_user_file(filename: str) -> bool:
+    if filename.startswith("<"):
+        # Dataclasses and exec also compile as "<string>".
+        typed = filename == "<string>" and "-c" in sys.orig_argv
+        return typed or filename.startswith(_TYPED_BY_USER)
+    if is_our_file(filename) or filename.endswith((".pyx", ".pxi")):
+        return False
+    parts = filename.replace("\\", "/").split("/")
+    if _LIBRARY_FOLDERS.intersection(parts):
+        return False
+    if any(part.startswith("torchinductor_") for part in parts[:-1]):
+        return False
+    is_entry_point = os.path.dirname(filename) == sysconfig.get_path("scripts")
+    return not is_entry_point and not filename.startswith(_library_roots())
+
+
+@cache
+def _library_roots() -> tuple[str, ...]:
+    folders = {sysconfig.get_path("stdlib"), os.path.dirname(os.__file__)}
+    return tuple(os.path.join(folder, "") for folder in folders)
+
+
+def site_of(frame: FrameType) -> Site:
+    return Site(frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name)
+
+
+def user_site(frame: FrameType | None, stop: FrameType | None = None) -> Site | None:
+    """The innermost line of the user's, looking outward from `frame` as far as `stop`."""
+    while frame is not None and frame is not stop:
+        if is_user_file(frame.f_code.co_filename):
+            return site_of(frame)
+        frame = frame.f_back
+    return None

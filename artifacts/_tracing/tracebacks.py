@@ -1,0 +1,75 @@
+"""Keeps the recorder out of the user's tracebacks."""
+
+from collections.abc import Iterator
+from types import TracebackType
+
+from .sites import is_our_file
+
+# Marks the stand-in frames through which the recorder calls torch; see `between.py`.
+RELAY_ARGUMENTS = ("relayed_function", "relayed_args", "relayed_kwargs")
+
+
+def drop_own_frame(error: BaseException) -> None:
+    """For a wrapper's `except`, before a bare `raise`. Python 3.10 puts the frame back."""
+    entry = error.__traceback__
+    while entry is not None and _is_ours(entry):
+        entry = entry.tb_next
+    error.__traceback__ = entry
+
+
+def error_chain(error: BaseException | None) -> Iterator[BaseException]:
+    """An error, then its causes, contexts and group members, each once."""
+    seen: set[int] = set()
+    waiting = [error]
+    while waiting:
+        current = waiting.pop()
+        if current is None or id(current) in seen:
+            continue
+        seen.add(id(current))
+        yield current
+        members = current.exceptions if _is_group(current) else ()  # type: ignore[attr-defined]
+        waiting += [*members, current.__context__, current.__cause__]
+
+
+def entries(error: BaseException) -> list[TracebackType]:
+    """The traceback's entries, outermost first."""
+    found = []
+    entry = error.__traceback__
+    while entry is not None:
+        found.append(entry)
+        entry = entry.tb_next
+    return found
+
+
+def hide_our_frames(exception: BaseException) -> None:
+    """Leave the tracebacks as they would be without us."""
+    for error in error_chain(exception):
+        original = entries(error)
+        kept = _without_detours(original)
+        if len(kept) < len(original) and kept:
+            for entry, following in zip(kept, [*kept[1:], None], strict=True):
+                entry.tb_next = following
+            error.__traceback__ = kept[0]
+
+
+def _without_detours(original: list[TracebackType]) -> list[TracebackType]:
+    """A function mode makes torch enter a function twice, with `handle_torch_function` between."""
+    kept: list[TracebackType] = []
+    for entry in original:
+        if _is_ours(entry):
+            continue
+        if len(kept) >= 2 and kept[-1].tb_frame.f_code.co_name == "handle_torch_function":
+            first_visit = kept[-2].tb_frame.f_code
+            if first_visit is entry.tb_frame.f_code:
+                del kept[-2:]
+        kept.append(entry)
+    return kept
+
+
+def _is_ours(entry: TracebackType) -> bool:
+    code = entry.tb_frame.f_code
+    return is_our_file(code.co_filename) or code.co_varnames == RELAY_ARGUMENTS
+
+
+def _is_group(error: BaseException) -> bool:
+    return any(kind.__name__ == "BaseExceptionGroup" for kind in type(error).__mro__)
