@@ -1,0 +1,122 @@
+"""A bundle's data as checked records, for code that must survive a damaged or edited bundle."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, TypeVar
+
+from ..errors import BundleError
+from . import records
+from .reader import BundleReader
+from .shapes import WrongShape, parse
+
+T = TypeVar("T")
+
+
+class Facts:
+    """A part that is absent or unreadable is None or empty; `unreadable` then has the reason."""
+
+    def __init__(self, reader: BundleReader) -> None:
+        self.reader = reader
+        self.unreadable: dict[str, str] = {}
+        self.complete = reader.manifest.get("complete") is True
+        self.time = self._from_manifest("time", str)
+        self.rank = self._from_manifest("rank", int)
+        self.ids = self._from_manifest("ids", dict[str, Any]) or {}
+        self.producer = self._from_manifest("producer", dict[str, Any]) or {}
+        self.sections = self._from_manifest("sections", dict[str, records.SectionStatus]) or {}
+        self.files = self._from_manifest("files", dict[str, records.FileEntry]) or {}
+        self.redactions = self._from_manifest("redactions", list[records.Redaction]) or []
+
+    @cached_property
+    def failure(self) -> records.Failure | None:
+        return self.section("failure", records.Failure)
+
+    @cached_property
+    def healthy(self) -> bool:
+        """Whether the bundle says that nothing failed, which is more than not naming a failure."""
+        return self.failure is None and self._is_null("data/failure.json")
+
+    @cached_property
+    def findings(self) -> list[records.Finding]:
+        return self.section("findings", list[records.Finding]) or []
+
+    @cached_property
+    def cause(self) -> records.Finding | None:
+        return next((finding for finding in self.findings if finding.severity == "cause"), None)
+
+    @cached_property
+    def source(self) -> records.Source | None:
+        return self.section("source", records.Source)
+
+    @cached_property
+    def parameters(self) -> records.Parameters | None:
+        return self.section("parameters", records.Parameters)
+
+    @cached_property
+    def config(self) -> records.Config | None:
+        return self.section("config", records.Config)
+
+    @cached_property
+    def environment(self) -> dict[str, Any] | None:
+        return self.section("environment", dict[str, Any])
+
+    @cached_property
+    def packages(self) -> records.Packages | None:
+        return self.section("packages", records.Packages)
+
+    @cached_property
+    def git(self) -> records.Git | None:
+        return self.section("git", records.Git)
+
+    @cached_property
+    def steps(self) -> records.Steps | None:
+        return self.section("steps", records.Steps)
+
+    @cached_property
+    def metrics(self) -> records.Metrics | None:
+        return self.section("metrics", records.Metrics)
+
+    @cached_property
+    def replay(self) -> records.Replay | None:
+        return self.section("replay", records.Replay)
+
+    @property
+    def holds_tensor_data(self) -> bool:
+        return any(entry.tensor_data and not entry.omitted for entry in self.files.values())
+
+    def section(self, name: str, kind: type[T]) -> T | None:
+        file = f"data/{name}.json"
+        data = self.reader.data(name)
+        if data is None and self.reader.has(file) and not self._is_null(file):
+            self.unreadable[name] = f"{file} is unreadable: it is not valid JSON"
+        return self._parse(name, file, kind, data)
+
+    def text(self, name: str | None) -> str | None:
+        """A file's text, or None if it is absent or cannot be read."""
+        try:
+            return self.reader.read_text(name) if name else None
+        except BundleError:
+            return None
+
+    def why_missing(self, name: str) -> str:
+        """Why a section has no data."""
+        if name in self.unreadable:
+            return self.unreadable[name]
+        status = self.sections.get(name)
+        if status and status.status != "ok":
+            return f"{status.status}: {status.reason or 'no reason was recorded'}"
+        return "not recorded" if self.complete else "not recorded before the export stopped"
+
+    def _is_null(self, file: str) -> bool:
+        return (self.text(file) or "").strip() == "null"
+
+    def _from_manifest(self, key: str, kind: type[T]) -> T | None:
+        return self._parse(key, f"`{key}` in manifest.json", kind, self.reader.manifest.get(key))
+
+    def _parse(self, name: str, where: str, kind: type[T], data: Any) -> T | None:
+        try:
+            return None if data is None else parse(kind, data)
+        except WrongShape as error:
+            self.unreadable[name] = f"{where} is unreadable: {str(error)[-200:]}"
+            return None

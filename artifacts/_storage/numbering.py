@@ -1,0 +1,41 @@
+"""The numbered folders of an output directory."""
+
+import os
+import re
+from pathlib import Path
+
+from . import journal
+from .manifest import MANIFEST
+
+# Longer numbers are dates or job ids of the user's own.
+_NUMBERED = re.compile(r"([0-9]{4,7})(\.zip)?")
+
+
+def folder_name(number: int) -> str:
+    return f"{number:04d}"
+
+
+def claim_folder(directory: Path) -> Path:
+    """Make the next numbered folder. `mkdir` is exclusive, so no two processes get the same."""
+    directory.mkdir(parents=True, exist_ok=True)
+    taken = (_NUMBERED.fullmatch(name) for name in os.listdir(directory))
+    number = max((int(match[1]) for match in taken if match), default=0)
+    while True:
+        number += 1
+        folder = directory / folder_name(number)
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            continue
+        return folder
+
+
+def looks_like_bundle(folder: Path) -> bool:
+    return os.path.lexists(folder / MANIFEST) or journal.was_only_claimed(folder)
+
+
+def numbered_bundles(directory: Path) -> list[Path]:
+    """Oldest first."""
+    names = [name for name in os.listdir(directory) if name.isascii() and name.isdigit()]
+    folders = [directory / name for name in sorted(names, key=int) if len(name) >= 4]
+    return [folder for folder in folders if looks_like_bundle(folder)]

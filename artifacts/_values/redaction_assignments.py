@@ -1,0 +1,204 @@
+"""Finds `key = "value"`, `key: value` and `--key value` in text, and leaves code alone.
+
+The text is searched once for the stems of secret names. Every look around a stem is bounded or
+moves the search on, so the time is linear.
+"""
+
+import keyword
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .redaction_keys import MARKER, MAX_KEY_LENGTH, STEMS, Suspicion, holds_secret, suspicion
+
+_LOOK_BACK = 200
+_NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
+_STEM_TO_END_OF_NAME = re.compile(rf"(?:{'|'.join(STEMS)})[\w.-]*".encode())
+
+_ASSIGNMENT = re.compile(
+    r"""(?P<closed>\\?["']\]?)?
+        (?: :[ ]?[A-Za-z][\w.\[\], |]{0,40}?[ ]=[ ]       # api_key: str = ...
+          | [ \t]{0,40}(?P<sign>:=|=>|[=!]=|=|:(?!:))[ \t]{0,40} )""",
+    re.VERBOSE,
+)
+_FLAG_GAP = re.compile(r"""[ \t]{1,8}(?!-)|["'],\s{0,40}(?=["'][^-])""")
+_FLAG_DEFAULT = re.compile(r"""["'],[^()]{0,160}?\bdefault ?= ?""")
+_LOOKUP = re.compile(r"""(?:getenv|get|setdefault|putenv|setenv)\(\s*["']\Z""")
+_SECOND_ARGUMENT = re.compile(r"""["'],\s{0,40}(?:default ?= ?)?""")
+_OPENING = re.compile(
+    r"""(?:(?:SecretStr)?[(\[]\s{0,80})?(?P<prefix>[bBrRuUfF]{0,2})(?P<quote>"{3}|'{3}|\\?["'])"""
+)
+# Each also stops at the end of the line or text: the closing quote may have been cut off.
+_STRING_BODY = {
+    '"': re.compile(r'[^"\\\r\n]*(?:\\.[^"\\\r\n]*)*'),
+    "'": re.compile(r"[^'\\\r\n]*(?:(?:\\.|'')[^'\\\r\n]*)*"),
+    '\\"': re.compile(r'[^"\\\r\n]*(?:\\[^"\r\n][^"\\\r\n]*)*'),
+    "\\'": re.compile(r"[^'\\\r\n]*(?:\\[^'\r\n][^'\\\r\n]*)*"),
+    '"""': re.compile(r'[^"]*(?:"(?!"")[^"]*)*'),
+    "'''": re.compile(r"[^']*(?:'(?!'')[^']*)*"),
+}
+_AFTER_A_STRING = re.compile(r"[\s,)\]};]|\.\w+\(|\Z")
+_BARE = re.compile(r"""(?:(?:Bearer|Basic|Token|Digest) )?[^\s"'`,;&(){}\[\]\\\x1b]+""")
+_REST_OF_WORD = re.compile(r"""[^\s"'`\x1b]*""")
+_REST_OF_LINE = re.compile(r"[^\s#]*(?:(?:[ \t]+(?=[^\s#])|#)[^\s#]*)*")
+_BLOCK_SCALAR = re.compile(r"[|>][+-]?\r?\n[+-]?([ \t]{1,80})(?=\S)")
+_LINE_START = re.compile(r"[+\-\s]*(?:(?:export|ENV|set) )?")
+_VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_ATTRIBUTE = re.compile(r"[A-Za-z_]+\d?(?:\.[A-Za-z_]+\d{0,2})+:?")
+_NOT_A_VALUE = re.compile(r"[-+*/%|<>=~!?.:@^]+|\$[A-Z_]*|%s|<.*|-?\d*\.\d+(e-?\d+)?|-?\d{1,3}")
+_LITERALS_AND_TYPES = frozenset(
+    {*map(str.lower, keyword.kwlist), "null", "nil", "yes", "no", "on", "off"}
+    | {"str", "int", "bool", "bytes", "float", "dict", "list", "any", "secretstr", "tensor"}
+)
+_USUAL_VARIABLES = frozenset({"arg", "data", "k", "p", "pw", "s", "text", "v", "val", "value", "x"})
+
+
+class Found(NamedTuple):
+    start: int
+    end: int
+    quoted: bool
+
+
+class _Key(NamedTuple):
+    name: str
+    level: Suspicion
+    # The line up to the name.
+    before: str
+    end: int
+
+
+def find_assigned_secrets(text: str, *, python: bool = False) -> Iterator[Found]:
+    """In order and without overlap. In `python` source, a bare word is taken for a variable."""
+    # One byte for each character, so that positions carry over.
+    lowered = text.encode("ascii", errors="replace").lower()
+    position = 0
+    cleared_until = dict.fromkeys(Suspicion, 0)
+    while stem := _STEM_TO_END_OF_NAME.search(lowered, position):
+        position = stem.end()
+        key = _key_ending_at(text, position)
+        if key is None or position < cleared_until[key.level]:
+            continue
+        found, is_data = _value_of(key, text, python)
+        if found is None:
+            continue
+        if is_data and holds_secret(key.level, text[found.start : found.end]):
+            yield found
+            position = found.end
+        elif found.end - found.start > _LOOK_BACK:
+            cleared_until[key.level] = found.end
+
+
+def _key_ending_at(text: str, end: int) -> _Key | None:
+    if text[end : end + 1] not in " \t=:!\"'\\":
+        return None
+    window = text[max(end - MAX_KEY_LENGTH - _LOOK_BACK, 0) : end]
+    before = window.rstrip(_NAME_CHARACTERS)
+    name = window[len(before) :]
+    # A name may follow an escaped newline or a terminal colour without a gap.
+    if before.endswith("\\") and name.startswith(("n", "t", "r")):
+        name = name[1:]
+    elif "\x1b[" in before[-12:]:
+        name = re.sub(r"^\d*m", "", name)
+    level = suspicion(name)
+    return _Key(name, level, before.rpartition("\n")[2], end) if level else None
+
+
+def _value_of(key: _Key, text: str, python: bool) -> tuple[Found | None, bool]:
+    """Where the key's value lies, and whether it is data rather than code."""
+    if assignment := _ASSIGNMENT.match(text, key.end):
+        if _OPENING.match(text, assignment.end()):
+            return _quoted(key, text, assignment.end())
+        return _bare(key, text, assignment, python)
+    if key.name.startswith("--"):
+        if gap := _FLAG_GAP.match(text, key.end) or _FLAG_DEFAULT.match(text, key.end):
+            if _OPENING.match(text, gap.end()) or not gap.group().isspace():
+                return _quoted(key, text, gap.end())
+            return _flag_value(key, text, gap.end())
+    elif _LOOKUP.search(key.before[-24:]) and (gap := _SECOND_ARGUMENT.match(text, key.end)):
+        return _quoted(key, text, gap.end())
+    return None, False
+
+
+def _quoted(key: _Key, text: str, position: int) -> tuple[Found | None, bool]:
+    opening = _OPENING.match(text, position)
+    if opening is None:
+        return None, False
+    quote, start = opening["quote"], opening.end()
+    line = key.before + text[key.end : position]
+    if line.count(quote[-1]) % 2 and _AFTER_A_STRING.match(text, start):
+        return None, False  # input("Password: "): this quote closes a string.
+    if len(quote) == 3 and _AFTER_A_STRING.match(text, start) and quote in line:
+        return None, False
+    end = _end_of(_STRING_BODY[quote], text, start)
+    is_template = "f" in opening["prefix"].lower() and "{" in text[start:end]
+    return Found(start, end, quoted=True), not is_template
+
+
+def _flag_value(key: _Key, text: str, start: int) -> tuple[Found | None, bool]:
+    end = _end_of(_REST_OF_WORD, text, start)
+    value = text[start:end]
+    is_metavar = value.rstrip("]") == key.name.lstrip("-").replace("-", "_").upper()
+    is_prose = value in _LITERALS_AND_TYPES or value in ("to", "flag", "option", "argument")
+    is_data = not (is_metavar or is_prose or value.startswith((MARKER, "{", "$(")))
+    return Found(start, end, quoted=False), is_data
+
+
+def _bare(
+    key: _Key, text: str, assignment: re.Match[str], python: bool
+) -> tuple[Found | None, bool]:
+    start, sign = assignment.end(), assignment["sign"]
+    if sign not in ("=", ":"):
+        return None, False
+    if sign == ":" and (block := _BLOCK_SCALAR.match(text, start)):
+        lines = re.compile(rf".*(?:\n[+-]?{block[1]}.*)*")
+        return Found(block.end(), _end_of(lines, text, block.end()), quoted=False), not python
+    word = _BARE.match(text, start)
+    if word is None:
+        return None, False
+    found = Found(start, word.end(), quoted=False)
+    if _is_code(key, assignment, word.group(), text[word.end() : word.end() + 2], python):
+        return found, False
+    if assignment["closed"] or not _LINE_START.fullmatch(key.before):
+        return found, True
+    # A line of YAML, INI or .env: punctuation, and spaces unless it is `KEY=value`, belong to it.
+    whole_line = key.level is Suspicion.CERTAIN and assignment.group() != "="
+    end = max(_end_of(_REST_OF_LINE if whole_line else _REST_OF_WORD, text, start), word.end())
+    is_docstring_prose = python and " " in text[word.end() : end]
+    return Found(start, end, quoted=False), not is_docstring_prose
+
+
+def _is_code(key: _Key, assignment: re.Match[str], word: str, after: str, python: bool) -> bool:
+    if word.lower().rstrip(":.") in _LITERALS_AND_TYPES or _NOT_A_VALUE.fullmatch(word):
+        return True
+    if word.isdigit():
+        return key.level is not Suspicion.CERTAIN
+    is_variable = _VARIABLE.fullmatch(word.removesuffix(":"))
+    if _ATTRIBUTE.fullmatch(word) or (after.startswith(("(", "[")) and _is_callable(word)):
+        return True
+    if not is_variable:
+        return False
+    digits = sum(map(str.isdigit, word))
+    in_call = after.startswith((",", ")"))
+    if assignment["sign"] == ":" and not assignment["closed"]:
+        # An annotation, or else YAML.
+        return not digits and word[0].isupper() and (python or in_call or after == " =")
+    if assignment.group() == "=" and not in_call:
+        return python and not digits and not _in_string_or_comment(key.before)
+    if python and (assignment["closed"] or not _in_string_or_comment(key.before)):
+        return digits < 3
+    if digits > 1:
+        return False
+    return "_" in word or word in _USUAL_VARIABLES or bool(suspicion(word))
+
+
+def _is_callable(word: str) -> bool:
+    return all(part.isidentifier() for part in word.lstrip("-*~").split("."))
+
+
+def _in_string_or_comment(before: str) -> bool:
+    return "#" in before or bool(before.count('"') % 2 or before.count("'") % 2)
+
+
+def _end_of(pattern: re.Pattern[str], text: str, start: int) -> int:
+    match = pattern.match(text, start)
+    return match.end() if match else start

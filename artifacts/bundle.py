@@ -1,0 +1,117 @@
+"""Reading, comparing and packing bundles. Nothing here imports torch or runs a bundle's code."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ._storage.locate import DEFAULT_DIRECTORY, locate
+from ._storage.reader import BundleReader
+from ._values import jsonform
+from ._values.names import format_size
+
+if TYPE_CHECKING:
+    from ._storage.archive import Packed
+
+__all__ = ["Bundle", "diff", "load"]
+
+_FAILURE_FIELDS = ("kind", "type", "message", "file", "line", "step")
+
+
+class Bundle:
+    """An exported bundle, in a folder or a zip. `artifacts.export` and `load` return one."""
+
+    def __init__(self, reader: BundleReader) -> None:
+        self._reader = reader
+
+    def __repr__(self) -> str:
+        return f"Bundle({str(self.path)!r})"
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def path(self) -> Path:
+        return self._reader.path
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `artifacts show --json` prints: strict JSON, with NaN as {"$float": "nan"}."""
+        reader = self._reader
+        manifest = reader.manifest
+        failure = reader.data("failure")
+        parameters = (reader.data("parameters") or {}).get("parameters")
+        summary = {
+            "format_version": manifest["format_version"],
+            "path": str(self.path),
+            "complete": manifest["complete"],
+            "time": manifest["time"],
+            "rank": manifest["rank"],
+            "attempt": manifest["ids"]["attempt"],
+            "signature": manifest["ids"]["signature"],
+            "config_hash": manifest["ids"]["config_hash"]
+            or (reader.data("config") or {}).get("hash"),
+            "failure": {**dict.fromkeys(_FAILURE_FIELDS), **failure} if failure else None,
+            "findings": reader.data("findings") or [],
+            "parameters": parameters if isinstance(parameters, list) else [],
+            "replay": self._replay(),
+            "sections": manifest["sections"],
+            "redactions": manifest["redactions"],
+            "holds_tensor_data": reader.holds_tensor_data,
+            "warnings": reader.warnings,
+        }
+        encoded: dict[str, Any] = jsonform.encode(summary)
+        return encoded
+
+    def zip(self, path: str | os.PathLike[str] | None = None, *, with_data: bool = False) -> Path:
+        """Pack the bundle for sharing, by default beside it. Tensor values need `with_data`.
+
+        Warns if the zip is over GitHub's 25 MB, or if files were dropped to keep it under.
+        """
+        from ._storage.archive import GITHUB_LIMIT_BYTES, TOO_LARGE
+
+        packed = self._pack(path, with_data)
+        limit = f"GitHub's {format_size(GITHUB_LIMIT_BYTES)}"
+        if dropped := [name for name, reason in packed.left_out.items() if reason == TOO_LARGE]:
+            warnings.warn(f"left out to stay under {limit}: {', '.join(dropped)}", stacklevel=2)
+        if packed.size > GITHUB_LIMIT_BYTES:
+            size = format_size(packed.size)
+            warnings.warn(f"{packed.path} is {size}, over {limit}", stacklevel=2)
+        return packed.path
+
+    def _pack(self, path: str | os.PathLike[str] | None, with_data: bool) -> Packed:
+        from ._storage.archive import pack
+
+        with self._reader.expecting_edits():
+            return pack(self._reader, path, _render_views, with_data=with_data)
+
+    def _replay(self) -> dict[str, Any]:
+        section = self._reader.manifest["sections"].get("replay", {})
+        reason = section.get("reason") or "this bundle has no replay"
+        found = self._reader.data("replay")
+        return {"verdict": "unavailable", "reason": None if found else reason, **(found or {})}
+
+
+def load(path: str | int | os.PathLike[str] = DEFAULT_DIRECTORY) -> Bundle:
+    """Open a bundle folder, a zip, a number under .artifacts, or an output directory's newest."""
+    reader = locate(path)
+    for message in reader.warnings:
+        warnings.warn(f"{reader.path}: {message}", stacklevel=2)
+    return Bundle(reader)
+
+
+def diff(a: Bundle | str | int | os.PathLike[str], b: Bundle | str | int | os.PathLike[str]) -> Any:
+    """What changed from bundle `a` to bundle `b`, likeliest cause first."""
+    from ._compare.bundles import compare
+
+    first, second = (side._reader if isinstance(side, Bundle) else locate(side) for side in (a, b))
+    with first.expecting_edits(), second.expecting_edits():
+        return compare(first, second)
+
+
+def _render_views(reader: BundleReader) -> dict[str, str]:
+    from ._report.html import render_html
+    from ._report.markdown import render_markdown
+
+    return {"index.html": render_html(reader), "report.md": render_markdown(reader)}
