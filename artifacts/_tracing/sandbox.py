@@ -155,11 +155,23 @@ def _swap(module: nn.Module, stand_ins: StandIns, later: Callable[..., object]) 
             setattr(module, name, stand_ins(tensor))
         return
     original = vars(module)
-    swapped = {name: stand_ins(value) for name, value in original.items()}
+    swapped = {}
+    for name, value in original.items():
+        if "_hooks" in name and isinstance(value, dict):
+            # Handles point at these very dicts, so they stay and get their contents back.
+            later(_refill, value, dict(value))
+            swapped[name] = value
+        else:
+            swapped[name] = stand_ins(value)
     # A lazy module changes class on its first call.
     later(object.__setattr__, module, "__class__", type(module))
     later(object.__setattr__, module, "__dict__", original)
     object.__setattr__(module, "__dict__", swapped)
+
+
+def _refill(hooks: dict[Any, Any], contents: dict[Any, Any]) -> None:
+    hooks.clear()
+    hooks.update(contents)
 
 
 def _restore_environment(saved: dict[str, str]) -> None:

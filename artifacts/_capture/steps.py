@@ -1,0 +1,56 @@
+"""The recorder's history: loss, gradient norm, learning rate and input shapes by step."""
+
+from typing import Any
+
+from torch import Tensor
+
+from .._containment import Unavailable
+from .._tracing import trees
+from .._tracing.passes import Held, Pass, describe_inputs
+from .scene import Captured, Scene
+from .statistics import tensor_statistics
+
+
+def capture(scene: Scene) -> Captured:
+    recorder = scene.recorder
+    if recorder is None or recorder.observer is None:
+        raise Unavailable("steps are recorded under `artifacts run`, `with` and `install()`")
+    observer = recorder.observer
+    health = observer.health
+    health.read_finished(wait=True)
+    bad = health.bad
+    first_bad = None
+    if bad is not None:
+        first_bad = {"step": bad.record.step, "what": bad.what, "weights_lost": bad.reason}
+    return Captured(
+        {
+            "completed": recorder.step,
+            "recent": list(recorder.history.recent),
+            "history": recorder.history.curve(),
+            "first_bad": first_bad,
+            "last_pass": _describe(observer.current),
+            "pass_before": _describe(observer.previous),
+            "recovered": health.recovered_count,
+            "last_recovered_step": health.last_recovered_step,
+            "scaler_skips": health.scaler_skips,
+            "fault": recorder.fault,
+        }
+    )
+
+
+def _describe(record: Pass | None) -> dict[str, Any] | None:
+    if record is None or not record.module_calls:
+        return None
+    call = record.module_calls[0]
+    held = dict(trees.leaves(call.named_arguments(), Held))
+    return {
+        "step": record.step,
+        "finished": record.closed,
+        "grad_enabled": call.grad_enabled,
+        "inputs": [each | _range(held[each["name"]].values) for each in describe_inputs(call)],
+    }
+
+
+def _range(tensor: Tensor) -> dict[str, Any]:
+    statistics = tensor_statistics(tensor)
+    return {key: statistics[key] for key in ("min", "max", "nan", "inf")}

@@ -1,0 +1,339 @@
+"""Turns what the wrappers see into passes, rows and a step count."""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import torch
+from torch import Tensor, nn
+
+from .._containment import Unavailable, describe, is_strict
+from . import internals, patches, trees
+from .between import Between
+from .health import Health
+from .history import Row
+from .inventory import Inventories, Inventory
+from .modules import unwrap
+from .passes import Held, Pass, describe_inputs
+from .patches import switch
+from .sites import user_site
+
+if TYPE_CHECKING:
+    from .recorder import Recorder
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+# Reading these makes no tensor and changes none.
+_INSPECTIONS = frozenset(
+    {"__bool__", "__float__", "__format__", "__hash__", "__int__", "__len__", "__repr__"}
+    | {"dim", "is_floating_point", "item", "numel", "numpy", "size", "stride", "tolist"}
+)
+_TENSOR_PROPERTIES = frozenset({"T", "mT", "H", "mH", "data", "real", "imag"})
+
+
+def _harmless(method: Method) -> Method:
+    """A fault in here ends the recording, never the user's run; and Dynamo stays out."""
+
+    @functools.wraps(method)
+    def guarded(self: "Observer", *args: Any) -> Any:
+        callback = internals.set_compile_callback(None)
+        self.in_compiled_code = bool(callback)
+        try:
+            return method(self, *args)
+        except RecursionError:
+            # The user's recursion, which happened to run out here; theirs is the frame to raise.
+            return False
+        except Exception as error:
+            self.recorder.fault = describe(error)
+            self.detach()
+            if is_strict():
+                raise
+            return False
+        finally:
+            internals.set_compile_callback(callback)
+
+    return cast(Method, guarded)
+
+
+class Observer:
+    def __init__(self, recorder: "Recorder") -> None:
+        self.recorder = recorder
+        self.inventories = Inventories(self._forget_model)
+        self.health = Health(recorder)
+        self.between = Between(self)
+        self.current = Pass(0)
+        # The pass before, if it is small enough to keep.
+        self.previous: Pass | None = None
+        # Only one thread's calls make up a pass: whichever runs backward.
+        self._thread = threading.get_ident()
+        self._remove_patches: Callable[[], None] | None = None
+        # True in the eager stretches of a compiled function, where a mode would cause recompiles.
+        self.in_compiled_code = False
+        self._paused = 0
+        self._step_is_open = False
+        self._row: Row | None = None
+
+    def attach(self) -> None:
+        try:
+            internals.hide_from_dynamo(Observer.module_starts.__code__, callees_too=False)
+            self._remove_patches = patches.install(self)
+        except Unavailable as reason:
+            self.recorder.fault = str(reason)
+
+    def detach(self) -> None:
+        self.between.leave()
+        if self._remove_patches is not None:
+            self._remove_patches()
+            self._remove_patches = None
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self.between.leave()
+        is_ours = switch.observer is self
+        was_busy = switch.busy
+        self._paused += 1
+        if is_ours:
+            switch.busy = True
+        try:
+            yield
+        finally:
+            self._paused -= 1
+            if is_ours and switch.observer is self:
+                switch.busy = was_busy
+
+    def last_inputs(self, model: nn.Module) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+        for event in reversed(self.current.module_calls):
+            called = event.target()
+            if called is not None and unwrap(called) is unwrap(model) and not event.links():
+                inputs: tuple[tuple[Any, ...], dict[str, Any]] = trees.replace(
+                    (event.args, event.kwargs), Held, _on_its_device
+                )
+                return inputs
+        return None
+
+    @_harmless
+    def module_starts(
+        self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> bool:
+        self._progress()
+        if threading.get_ident() != self._thread:
+            return False
+        self.between.leave()
+        if not _is_real_work() or not _are_real(args):
+            return False
+        inventory = self.inventories.of(module)
+        if self._begins_new_pass(inventory, args, kwargs):
+            self._begin_pass()
+        # A criterion built for one call must outlive it; a model must not outlive its owner.
+        target = inventory.root if inventory.parameters else lambda: module
+        site = user_site(sys._getframe(3))
+        event = self.current.add(
+            "module", target, args, kwargs, site, beyond_torch=not inventory.is_stock
+        )
+        event.inventory, event.training = inventory, module.training
+        event.state = inventory.state()
+        self.current.module_calls.append(event)
+        if inventory.parameters:
+            self.recorder.keep(module)
+        switch.busy = True
+        return True
+
+    @_harmless
+    def module_returned(self, result: Any) -> None:
+        self._stop_being_busy()
+        self.current.note_results(result)
+        if switch.observer is self and not self.in_compiled_code:
+            self.between.enter()
+
+    @_harmless
+    def call_raised(self, error: BaseException) -> None:
+        self._stop_being_busy()
+        if self.current.events:
+            self.current.events[-1].raised = (id(error), type(error))
+
+    @_harmless
+    def function_starts(
+        self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType
+    ) -> bool:
+        name = getattr(func, "__name__", "")
+        if name in _INSPECTIONS or not self._is_listening():
+            return False
+        if name == "__get__" and func.__self__.__name__ not in _TENSOR_PROPERTIES:
+            return False
+        tensors = trees.flatten((args, kwargs) if kwargs else args, Tensor)
+        record = self.current
+        # Anything else, such as loading the next batch, is held when the pass comes to use it.
+        belongs = record.uses_own_results(tensors) or (
+            torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+        )
+        if not belongs or name == "__set__" or internals.is_transforming():
+            return False
+        record.add("function", lambda: func, args, kwargs, user_site(caller))
+        switch.busy = True
+        return True
+
+    @_harmless
+    def function_returned(self, result: Any) -> None:
+        self._stop_being_busy()
+        self.current.note_results(result)
+
+    @_harmless
+    def function_raised(
+        self,
+        recorded: bool,
+        func: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        caller: FrameType,
+        error: BaseException,
+    ) -> None:
+        if not recorded:
+            is_property = getattr(func, "__name__", "") in ("__get__", "__set__")
+            if is_property or not self._is_listening() or internals.is_transforming():
+                return
+            self.current.add("function", lambda: func, args, kwargs, user_site(caller))
+        self.call_raised(error)
+
+    @_harmless
+    def loss_scaled(self, loss: Any, scaled: Any, scale: Tensor | None) -> None:
+        if isinstance(loss, Tensor) and scaled is not loss and scale is not None:
+            with internals.without_function_modes():
+                self.current.scaled = (loss.detach(), scale.clone())
+
+    @_harmless
+    def backward_starts(
+        self, backward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> bool:
+        self._progress()
+        self.between.leave()
+        if not _is_real_work() or internals.current_autograd_node() is not None:
+            return False
+        if threading.get_ident() != self._thread or self.current.closed:
+            self._thread = threading.get_ident()
+            self._begin_pass()
+        self.current.add("backward", lambda: backward, args, kwargs, user_site(sys._getframe(3)))
+        switch.busy = True
+        return True
+
+    @_harmless
+    def backward_returned(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._stop_being_busy()
+        record = self.current
+        first_call = record.module_calls[0] if record.module_calls else None
+        self._row = {
+            "step": self.recorder.step,
+            "lr": self._row["lr"] if self._row else None,
+            "inputs": describe_inputs(first_call) if first_call else [],
+        }
+        losses = trees.flatten(args[0] if args else kwargs.get("tensors"), Tensor)
+        record.close()
+        self.health.check(record, self._row, losses[0] if losses else None, self._gradients())
+
+    @_harmless
+    def optimizer_starts(self, optimizer: Any) -> None:
+        if self._paused:
+            return
+        self.between.leave()
+        self._step_is_open = True
+        self.recorder.note_optimizer(optimizer)
+        self.health.read_finished()
+
+    @_harmless
+    def optimizer_returned(self, optimizer: Any) -> None:
+        # A subclass or wrapper that calls another step() fires the hooks twice, nested.
+        if self._paused or not self._step_is_open:
+            return
+        self._step_is_open = False
+        self.recorder.step += 1
+        self.between.leave()
+        self.current.close()
+        if self._row is not None:
+            self._row["lr"] = learning_rate(optimizer)
+        self._progress()
+
+    def _gradients(self) -> list[Tensor]:
+        record = self.current
+        inventories = {id(call.inventory): call.inventory for call in record.module_calls}
+        found = [grad for each in inventories.values() if each for grad in each.gradients()]
+        others = list(record.loose_parameters.values())
+        if not found:
+            groups = [group for each in self.recorder.optimizers() for group in each.param_groups]
+            others += [parameter for group in groups for parameter in group["params"]]
+        if len(inventories) < 2 and not others:
+            return found
+        found += [grad for each in others if each.is_leaf and (grad := each.grad) is not None]
+        return list({id(grad): grad for grad in found}.values())
+
+    def _begins_new_pass(
+        self, inventory: Inventory, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> bool:
+        """Backward ends a pass. Without one, as in evaluation, a model's next fresh batch does."""
+        record = self.current
+        if record.closed or record.is_full or not record.events:
+            return True
+        earlier = [call for call in record.module_calls if call.inventory is inventory]
+        if not earlier or not inventory.parameters:
+            return False
+        if earlier[-1].raised is not None:
+            return True
+        if torch.is_grad_enabled() and earlier[-1].grad_enabled and record.has_live_graph():
+            return False
+        return not record.uses_own_results(trees.flatten((args, kwargs), Tensor))
+
+    def _begin_pass(self) -> None:
+        self.health.read_finished()
+        finished = self.current
+        finished.close()
+        if finished.events:
+            self.previous = finished if finished.is_light else None
+        self.current = Pass(self.recorder.step)
+
+    def _forget_model(self, inventory: Inventory) -> None:
+        """A deleted model's passes may hold its parameters and batches; let them go with it."""
+        if any(call.inventory is inventory for call in self.current.module_calls):
+            self.current, self.previous = Pass(self.recorder.step), None
+
+    def _is_listening(self) -> bool:
+        record = self.current
+        is_open = not (switch.busy or record.closed or record.is_full)
+        return is_open and switch.observer is self and threading.get_ident() == self._thread
+
+    def _stop_being_busy(self) -> None:
+        if switch.observer is self and not self._paused:
+            switch.busy = False
+
+    def _progress(self) -> None:
+        if self.recorder.on_progress is not None:
+            self.recorder.on_progress()
+
+
+def _is_real_work() -> bool:
+    if internals.is_transforming():
+        return False
+    return not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+
+def _are_real(args: tuple[Any, ...]) -> bool:
+    return not any(type(each).__name__ in ("Proxy", "HFProxy") for each in args)
+
+
+def _on_its_device(held: Held) -> Tensor:
+    try:
+        return held.values.to(held.device)
+    except RuntimeError:
+        return held.values
+
+
+def learning_rate(optimizer: Any) -> float | None:
+    """The largest of the groups' rates. One that lives on a GPU is not worth a sync."""
+    rates = [group.get("lr") for group in optimizer.param_groups]
+    readable = [
+        float(rate)
+        for rate in rates
+        if isinstance(rate, (int, float)) or (isinstance(rate, Tensor) and rate.is_cpu)
+    ]
+    return max(readable, default=None)

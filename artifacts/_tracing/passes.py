@@ -1,0 +1,257 @@
+"""The record of one pass, from its first module call to `backward`: enough to run it again.
+
+An event holds no tensor that the pass itself made, only a `Link` to the event that made it.
+"""
+
+from __future__ import annotations
+
+import random
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from . import internals, trees
+from .inventory import Inventory
+from .sites import Site
+
+MAX_EVENTS = 1024
+MAX_MODULE_CALLS = 256
+MAX_COPIED_BYTES = 2**18
+# A pass that references this much starts over, so that nothing large piles up on our account.
+MAX_HELD_BYTES = 2**28
+_MAX_LIGHT_BYTES = 2**22
+_AUTOCAST_DEVICES = ("cpu", "cuda", "xpu", "mps")
+_CPU_GENERATOR = torch.default_generator
+
+
+class Link:
+    """The `position`-th tensor that an earlier event returned."""
+
+    __slots__ = ("event", "position", "tensor")
+
+    def __init__(self, event: int, position: int, tensor: Tensor) -> None:
+        self.event = event
+        self.position = position
+        self.tensor = weakref.ref(tensor)
+
+
+class Held:
+    """A tensor from outside the pass: a copy if it is small, else the tensor and its version."""
+
+    __slots__ = ("device", "graph", "is_copy", "requires_grad", "source", "values", "version")
+
+    def __init__(self, tensor: Tensor) -> None:
+        node = tensor.grad_fn
+        self.graph = None if node is None else node.name()
+        self.requires_grad = tensor.requires_grad
+        self.device = tensor.device
+        self.version = internals.version_of(tensor)
+        self.source: Callable[[], Tensor | None] = _nothing
+        self.is_copy = False
+        if isinstance(tensor, nn.Parameter):
+            self.values, self.version = tensor, None
+            return
+        self.source = weakref.ref(tensor)
+        self.values = tensor.detach() if self.requires_grad else tensor
+        if _is_plain(tensor) and tensor.nbytes <= MAX_COPIED_BYTES:
+            self.is_copy = True
+            if tensor.is_cuda and not tensor.is_floating_point():
+                # Indices on the host outlive a device-side assert. The copy does not wait.
+                self.values = self.values.to("cpu", non_blocking=True)
+            else:
+                self.values = self.values.clone()
+
+    @property
+    def was_overwritten(self) -> bool:
+        if self.is_copy or self.version is None:
+            return False
+        return internals.version_of(self.values) != self.version
+
+
+def _nothing() -> None:
+    return None
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return type(tensor) is Tensor and tensor.layout is torch.strided and not tensor.is_nested
+
+
+class RandomState(NamedTuple):
+    cpu: Tensor
+    cuda: tuple[int, Tensor] | None = None
+    python: Any = None
+    numpy: Any = None
+
+    @classmethod
+    def take(cls, *, beyond_torch: bool) -> RandomState:
+        cuda = None
+        if torch.cuda.is_initialized():
+            device = torch.cuda.current_device()
+            cuda = (device, torch.cuda.default_generators[device].get_state())
+        if not beyond_torch:
+            return cls(_CPU_GENERATOR.get_state(), cuda)
+        numpy = np.random.get_state(legacy=False)
+        return cls(_CPU_GENERATOR.get_state(), cuda, random.getstate(), numpy)
+
+    def restore(self, *, on_cpu: bool) -> None:
+        _CPU_GENERATOR.set_state(self.cpu)
+        if self.cuda is not None and not on_cpu:
+            torch.cuda.default_generators[self.cuda[0]].set_state(self.cuda[1])
+        if self.python is not None:
+            random.setstate(self.python)
+            np.random.set_state(self.numpy)
+
+
+def autocast_state() -> tuple[tuple[str, torch.dtype], ...]:
+    """(device type, dtype) for each kind of device on which autocast is on."""
+    if not internals.any_autocast():
+        return ()
+    return tuple(
+        (device, torch.get_autocast_dtype(device))
+        for device in _AUTOCAST_DEVICES
+        if torch.is_autocast_enabled(device)
+    )
+
+
+@dataclass(slots=True, eq=False)
+class Event:
+    """A call to a module, to a torch function between modules, or to `backward`."""
+
+    kind: str
+    # Gives the module or function; None once a model has been deleted.
+    target: Callable[[], Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    site: Site | None
+    grad_enabled: bool
+    autocast: tuple[tuple[str, torch.dtype], ...]
+    random_state: RandomState
+    inventory: Inventory | None = None
+    state: list[tuple[weakref.ref[nn.Module], str, Any]] | None = None
+    training: bool = True
+    # Holding the error itself would keep all its frames alive.
+    raised: tuple[int, type] | None = None
+
+    def named_arguments(self) -> dict[str, Any]:
+        names = self.inventory.argument_names if self.inventory else ()
+        positional = {
+            names[position] if position < len(names) else f"args[{position}]": value
+            for position, value in enumerate(self.args)
+        }
+        return positional | self.kwargs
+
+    def links(self) -> list[Link]:
+        return trees.flatten((self.args, self.kwargs), Link)
+
+
+class Pass:
+    def __init__(self, step: int) -> None:
+        self.step = step
+        self.events: list[Event] = []
+        self.module_calls: list[Event] = []
+        self.closed = False
+        self.held_bytes = 0
+        # Set when a GradScaler scaled the loss: the loss before, and the scale.
+        self.scaled: tuple[Tensor, Tensor] | None = None
+        # Parameters that the pass used outside any module.
+        self.loose_parameters: dict[int, Tensor] = {}
+        self._links: dict[int, Link] = {}
+        self._held: dict[int, Held] = {}
+
+    @property
+    def is_full(self) -> bool:
+        return (
+            len(self.events) >= MAX_EVENTS
+            or len(self.module_calls) >= MAX_MODULE_CALLS
+            or self.held_bytes >= MAX_HELD_BYTES
+        )
+
+    @property
+    def is_light(self) -> bool:
+        return self.held_bytes <= _MAX_LIGHT_BYTES
+
+    def has_live_graph(self) -> bool:
+        """Whether the script still has a result that it could call backward on."""
+        results = (link.tensor() for link in self._links.values())
+        return any(each is not None and each.requires_grad for each in results)
+
+    def link_of(self, tensor: Tensor) -> Link | None:
+        link = self._links.get(id(tensor))
+        return link if link is not None and link.tensor() is tensor else None
+
+    def uses_own_results(self, tensors: list[Tensor]) -> bool:
+        return any(self.link_of(tensor) is not None for tensor in tensors)
+
+    def add(
+        self,
+        kind: str,
+        target: Callable[[], Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        site: Site | None,
+        *,
+        beyond_torch: bool = False,
+    ) -> Event:
+        event = Event(
+            kind,
+            target,
+            trees.replace(args, Tensor, self._record),
+            trees.replace(kwargs, Tensor, self._record) if kwargs else {},
+            site,
+            torch.is_grad_enabled(),
+            autocast_state(),
+            RandomState.take(beyond_torch=beyond_torch),
+        )
+        self.events.append(event)
+        return event
+
+    def note_results(self, result: Any) -> None:
+        """Remember the last event's tensors, weakly."""
+        event = len(self.events) - 1
+        for position, tensor in enumerate(trees.flatten(result, Tensor)):
+            if not isinstance(tensor, nn.Parameter):
+                self._links[id(tensor)] = Link(event, position, tensor)
+
+    def close(self) -> None:
+        self.closed = True
+        self._links, self._held = {}, {}
+
+    def _record(self, tensor: Tensor) -> Link | Held:
+        link = self.link_of(tensor)
+        if link is not None:
+            return link
+        held = self._held.get(id(tensor))
+        if held is None or held.source() is not tensor or _changed(held, tensor):
+            held = self._held[id(tensor)] = Held(tensor)
+            if isinstance(tensor, nn.Parameter):
+                self.loose_parameters[id(tensor)] = tensor
+            else:
+                self.held_bytes += tensor.numel() * tensor.element_size()
+        return held
+
+
+def _changed(held: Held, tensor: Tensor) -> bool:
+    return held.version != internals.version_of(tensor)
+
+
+def describe_inputs(event: Event) -> list[dict[str, Any]]:
+    """Name, shape and dtype of each tensor that a call took from outside its pass."""
+    return [
+        {"name": name, "shape": shape_of(held.values), "dtype": dtype_name(held.values.dtype)}
+        for name, held in trees.leaves(event.named_arguments(), Held)[:16]
+    ]
+
+
+def shape_of(tensor: Tensor) -> list[int] | None:
+    if tensor.is_nested or nn.parameter.is_lazy(tensor):
+        return None
+    return list(tensor.shape)
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype)[len("torch.") :]
