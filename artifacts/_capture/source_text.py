@@ -1,0 +1,123 @@
+"""Reads source from wherever it is: a file in any encoding, a zip, or a notebook's memory."""
+
+import io
+import linecache
+import os
+import stat
+import tokenize
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from .._containment import Unavailable
+from .._tracing.sites import is_user_file
+from .._values.redaction import MARKER, Redactor
+from .._values.summaries import clip
+from .user_files import is_pseudo_file
+
+MAX_FILE_BYTES = 2 * 2**20
+CONTEXT_LINES = 5
+MAX_LINE = 400
+
+
+def read_source(filename: str, module_globals: Mapping[str, Any] | None = None) -> str:
+    """The file's text with plain line ends. Raises Unavailable, with the reason."""
+    text = remembered_source(filename)
+    if text is None:
+        try:
+            text = _read_file(filename)
+        except Unavailable:
+            text = _cached_source(filename, module_globals)
+            if not text:
+                raise
+    if len(text) > MAX_FILE_BYTES:
+        raise Unavailable(f"larger than {MAX_FILE_BYTES // 2**20} MB")
+    return text
+
+
+def remembered_source(filename: str) -> str | None:
+    """Source that only `linecache` has, as for a notebook's cells: it is entered with no mtime."""
+    entry: Any = linecache.cache.get(filename)
+    if entry is not None and len(entry) == 4 and entry[1] is None:
+        return "".join(entry[2])
+    return None
+
+
+def split_lines(text: str) -> list[str]:
+    """Lines as Python counts them; `splitlines` also breaks at form feeds."""
+    return text.removesuffix("\n").split("\n")
+
+
+def _read_file(filename: str) -> str:
+    if is_pseudo_file(filename):
+        raise Unavailable("the code did not come from a file")
+    try:
+        # Opening a pipe, as in `python <(...)`, could block for good.
+        if not stat.S_ISREG(os.stat(filename).st_mode):
+            raise Unavailable("not a regular file")
+        with open(filename, "rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except FileNotFoundError:
+        raise Unavailable("the file does not exist") from None
+    except (OSError, ValueError) as error:
+        raise Unavailable(f"cannot be read: {getattr(error, 'strerror', error)}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise Unavailable(f"larger than {MAX_FILE_BYTES // 2**20} MB")
+    if b"\0" in data:
+        raise Unavailable("not a text file")
+    return _decode(data).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _decode(data: bytes) -> str:
+    with suppress(SyntaxError, LookupError, UnicodeError):
+        return data.decode(tokenize.detect_encoding(io.BytesIO(data).readline)[0])
+    return data.decode("utf-8-sig", "backslashreplace")
+
+
+def _cached_source(filename: str, module_globals: Mapping[str, Any] | None) -> str:
+    """A deleted file's cached copy, or what its loader has, as for a zip."""
+    if os.path.exists(filename):
+        return ""
+    # The loader is somebody else's code.
+    with suppress(Exception):
+        return "".join(linecache.getlines(filename, module_globals and dict(module_globals)))  # type: ignore[arg-type]
+    return ""
+
+
+class SourceContexts:
+    """The lines around a frame's line. Each file is read once."""
+
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+        self._files: dict[str, tuple[list[str], set[str] | None]] = {}
+
+    def around(
+        self, filename: str, line: int | None, module_globals: Mapping[str, Any] | None = None
+    ) -> dict[str, Any] | None:
+        if filename not in self._files:
+            self._files[filename] = self._read(filename, module_globals)
+        lines, harmless = self._files[filename]
+        if line is None or not 1 <= line <= len(lines):
+            return None
+        first = max(1, line - CONTEXT_LINES)
+        shown = [self._clean(text, harmless) for text in lines[first - 1 : line + CONTEXT_LINES]]
+        return {"first_line": first, "lines": shown}
+
+    def _read(
+        self, filename: str, module_globals: Mapping[str, Any] | None
+    ) -> tuple[list[str], set[str] | None]:
+        try:
+            text = read_source(filename, module_globals)
+        except Unavailable:
+            return [], None
+        if not is_user_file(filename):
+            return split_lines(text), None
+        # A secret that spans lines, such as a private key, shows only in the whole file.
+        return split_lines(text), set(split_lines(self._redactor.text(text)))
+
+    def _clean(self, line: str, harmless: set[str] | None) -> str:
+        if harmless is not None and line not in harmless:
+            line = self._redactor.text(line)
+            if line not in harmless:
+                return MARKER
+        return line if len(line) <= MAX_LINE else clip(line, self._redactor, MAX_LINE)

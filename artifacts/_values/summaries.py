@@ -1,0 +1,277 @@
+"""Bounded summaries of any value, with no tensor elements and no secrets in them.
+
+Containers and objects are read from their storage. An object's own `repr` is used only when all
+that it holds is small and harmless, since nothing says what a `repr` prints.
+"""
+
+import gc
+import io
+import re
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import Enum
+from itertools import islice
+from pathlib import PurePath
+from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType
+from typing import Any
+
+from . import peek
+from .array_summaries import TensorStatistics, is_array, summarize_array
+from .names import printable
+from .redaction import MARKER, Redactor, is_secret_key
+
+Summary = dict[str, Any]
+
+MAX_TEXT = 200
+MAX_ITEMS = 12
+MAX_DEPTH = 2
+MAX_VALUES = 60
+# Text is redacted this far past the cut, so that a secret that straddles the cut is seen whole.
+REDACTION_MARGIN = 8192
+_MAX_HELD_OBJECTS = 100
+
+_SEQUENCES: dict[Any, str] = {list: "[]", tuple: "()", set: "{}", frozenset: "{}", deque: "[]"}
+_CODE = (type, ModuleType, FunctionType, BuiltinFunctionType)
+_PRINTED_ARRAY = re.compile(r"\b(tensor|array)\(.*", re.DOTALL | re.IGNORECASE)
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+
+
+def summarize(
+    value: object,
+    redactor: Redactor,
+    *,
+    name: str | None = None,
+    tensor_statistics: TensorStatistics | None = None,
+    call_repr: Callable[[object], str] = repr,
+) -> Summary:
+    """Describe a value in plain data. Text under a `name` that suggests a secret is hidden.
+
+    `call_repr` is the only way in which the value's own code runs: put a time limit there.
+    """
+    secret = name is not None and is_secret_key(name)
+    return _Summarizer(redactor, tensor_statistics, call_repr).summarize(value, 0, secret)
+
+
+def clip(text: str, redactor: Redactor, limit: int = MAX_TEXT) -> str:
+    """Redact, then cut to `limit` characters, at a cost that does not grow with the text."""
+    window = str.__getitem__(text, slice(limit + REDACTION_MARGIN))
+    clean = redactor.text(window)
+    if len(window) < str.__len__(text):
+        # The window's own end may cut a secret, and redaction may have moved that end into view.
+        clean = clean[: max(len(clean) - REDACTION_MARGIN // 2, len(MARKER))] + "…"
+    return _shorten(clean, limit)
+
+
+def _shorten(text: str, limit: int = MAX_TEXT) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+@dataclass
+class _Contents:
+    """The first few entries of a container or object, and how to print them."""
+
+    entries: list[tuple[Any, Any]]
+    length: int
+    brackets: str
+    # Between a key and its value; None where keys are only positions.
+    separator: str | None
+    sized: bool = True
+
+
+@dataclass
+class _Summarizer:
+    redactor: Redactor
+    tensor_statistics: TensorStatistics | None
+    call_repr: Callable[[object], str]
+    values_left: int = MAX_VALUES
+
+    def summarize(self, value: Any, depth: int, secret: bool) -> Summary:
+        self.values_left -= 1
+        if is_array(value):
+            summary = summarize_array(value, self.tensor_statistics)
+        else:
+            summary = {"type": peek.type_name(value), **self._describe(value, depth, secret)}
+        summary["text"] = _shorten(printable(summary["text"]))
+        return summary
+
+    def _describe(self, value: Any, depth: int, secret: bool) -> Summary:
+        if peek.is_a(value, str, bytes, bytearray):
+            return self._text(value, secret)
+        if (known := _scalar(value) or self._by_name(value)) is not None:
+            return known
+        contents = _container_contents(value)
+        if contents is None:
+            if not secret and _has_own_repr(value) and _is_harmless(value):
+                return {"text": self._repr(value)}
+            contents = _object_contents(value)
+        return self._unpack(value, contents, depth, secret)
+
+    def _text(self, value: Any, secret: bool) -> Summary:
+        if not peek.is_a(value, str):
+            # Raw bytes may be a tensor's storage or a key.
+            size = (bytes if peek.is_a(value, bytes) else bytearray).__len__(value)
+            return {"text": f"<{size:,} bytes>", "length": size}
+        length = str.__len__(value)
+        if secret and length:
+            return {"text": self.redactor.hide(str.__getitem__(value, slice(REDACTION_MARGIN)))}
+        return {"text": repr(clip(value, self.redactor, MAX_TEXT - 2)), "length": length}
+
+    def _by_name(self, value: Any) -> Summary | None:
+        """Values that are named rather than opened."""
+        if peek.is_a(value, type):
+            return {"text": f"<class {peek.class_name(value)}>"}
+        if peek.is_a(value, ModuleType):
+            name = peek.attributes(value).get("__name__")
+            return {"text": f"<module {name}>" if type(name) is str else "<module>"}
+        if type(value) is MethodType:
+            # A bound method's repr includes its owner's.
+            return self._by_name(value.__func__)
+        if peek.is_a(value, FunctionType, BuiltinFunctionType):
+            return {"text": f"<function {value.__qualname__}>"}
+        if peek.inherits(value, "os", "_Environ"):
+            return {"text": "<environment variables>"}
+        if peek.is_a(value, Enum):
+            return {"text": f"{peek.type_name(value)}.{peek.attributes(value).get('_name_')}"}
+        if peek.is_a(value, PurePath):
+            return {"text": self._repr(value)}
+        is_iterator = peek.class_attribute(type(value), "__next__") is not None
+        if is_iterator and type(value) is not io.TextIOWrapper:
+            return {"text": f"<{peek.type_name(value)}>"}
+        return None
+
+    def _repr(self, value: object) -> str:
+        try:
+            text = self.call_repr(value)
+        except (Exception, SystemExit) as error:
+            problem = "timed out" if type(error) is TimeoutError else "raised"
+            detail = "" if type(error) is TimeoutError else f" {peek.type_name(error)}"
+            return f"<{peek.type_name(value)}: repr {problem}{detail}>"
+        text = clip(text, self.redactor, 2 * MAX_TEXT)
+        # The object holds no array, but its repr may still fetch one from elsewhere.
+        return " ".join(_ADDRESS.sub("", _PRINTED_ARRAY.sub(r"\1(…)", text)).split())
+
+    def _unpack(self, value: object, contents: _Contents, depth: int, secret: bool) -> Summary:
+        items, parts = [], []
+        for key, entry in contents.entries if depth < MAX_DEPTH else ():
+            if self.values_left <= 0:
+                break
+            name = self._key(key)
+            hidden = secret or (type(key) is str and is_secret_key(key[:MAX_TEXT]))
+            item = self.summarize(_stored_value(entry), depth + 1, hidden)
+            items.append({"name": name, **item})
+            label = "" if contents.separator is None else name + contents.separator
+            parts.append(label + item["text"])
+        if (left_out := contents.length - len(items)) > 0:
+            parts.append(f"… {left_out:,} {'more' if items else 'in all'}")
+        text = contents.brackets[0] + ", ".join(parts) + contents.brackets[1]
+        if not contents.sized and not parts:
+            text = f"<{peek.type_name(value)}>"
+        elif not any(type(value) is plain for plain in (list, tuple, dict)):
+            text = peek.type_name(value) + text
+        summary: Summary = {"text": text}
+        if contents.sized:
+            summary["length"] = contents.length
+        if items:
+            summary["items"] = items
+        return summary
+
+    def _key(self, key: object) -> str:
+        if peek.is_a(key, str):
+            return printable(clip(key, self.redactor, 60))  # type: ignore[arg-type]
+        plain = _Summarizer(self.redactor, None, self.call_repr, values_left=4)
+        return _shorten(plain.summarize(key, MAX_DEPTH - 1, secret=False)["text"], 60)
+
+
+def _scalar(value: Any) -> Summary | None:
+    if value is None:
+        return {"text": "None"}
+    if peek.is_numpy_scalar(value) and value.dtype.kind in "biuf":
+        value = {"b": bool, "f": float}.get(value.dtype.kind, int)(value)
+    if type(value) is int and value.bit_length() > 128:
+        return {"text": f"<integer of {value.bit_length():,} bits>"}
+    if any(type(value) is plain for plain in (bool, int, float)):
+        return {"text": repr(value), "value": value}
+    return None
+
+
+def _first(entries: Iterable[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
+    try:
+        return list(islice(entries, MAX_ITEMS))
+    except RuntimeError:  # Another thread resized the container.
+        return []
+
+
+def _stored_value(value: object) -> object:
+    """OmegaConf wraps each leaf in a node. Its interpolations are left as written."""
+    if peek.inherits(value, "omegaconf", "ValueNode"):
+        return peek.attributes(value).get("_val")
+    return value
+
+
+def _container_contents(value: Any) -> _Contents | None:
+    """Read through the built-in base class, so that no override runs."""
+    if type(value) is MappingProxyType:
+        value = gc.get_referents(value)[0]
+    elif peek.inherits(value, "omegaconf", "BaseContainer"):
+        value = peek.attributes(value).get("_content")
+    elif peek.inherits(value, "collections", "UserDict", "UserList"):
+        value = peek.attributes(value).get("data")
+    if peek.is_a(value, dict):
+        return _Contents(_first(dict.items(value)), dict.__len__(value), "{}", ": ")
+    for base, brackets in _SEQUENCES.items():
+        if peek.is_a(value, base):
+            length, entries = base.__len__(value), base.__iter__(value)
+            fields = peek.class_attribute(type(value), "_fields")
+            if type(fields) is tuple and len(fields) == length:
+                return _Contents(_first(zip(fields, entries, strict=True)), length, "()", "=")
+            return _Contents(_first(enumerate(entries)), length, brackets, None)
+    return None
+
+
+def _object_contents(value: object) -> _Contents:
+    stored = peek.attributes(value)
+    if peek.is_optimizer(value):
+        groups = stored.get("param_groups")
+        first = groups[0] if type(groups) is list and groups else None
+        stored = {k: v for k, v in first.items() if k != "params"} if type(first) is dict else {}
+    elif peek.is_a(value, BaseException):
+        stored = {"args": BaseException.__dict__["args"].__get__(value), **stored}
+    public = [(name, entry) for name, entry in stored.items() if not name.startswith("_")]
+    return _Contents(public[:MAX_ITEMS], len(public), "()", "=", sized=False)
+
+
+def _has_own_repr(value: object) -> bool:
+    # A dataclass's repr says no more than its fields, which also give the items.
+    cls = type(value)
+    is_record = peek.class_attribute(cls, "__dataclass_fields__") is not None
+    return not is_record and peek.class_attribute(cls, "__repr__") is not object.__repr__
+
+
+def _is_harmless(value: object) -> bool:
+    """Whether all that the object holds is small, and free of arrays and of secrets by key."""
+    if peek.is_module(value) or peek.is_optimizer(value) or _is_raw_memory(value):
+        return False
+    seen: dict[int, object] = {}
+    pending = [value]
+    while pending:
+        held = pending.pop()
+        if id(held) in seen or peek.is_a(held, *_CODE):
+            continue
+        seen[id(held)] = held
+        contents = _container_contents(held)
+        too_large = contents is not None and contents.length > _MAX_HELD_OBJECTS
+        if too_large or len(seen) > _MAX_HELD_OBJECTS or is_array(held):
+            return False
+        stored = dict.keys(held) if peek.is_a(held, dict) else peek.attributes(held)  # type: ignore[arg-type]
+        if any(type(key) is str and is_secret_key(key[:MAX_TEXT]) for key in list(stored)):
+            return False
+        pending += gc.get_referents(held)
+    return True
+
+
+def _is_raw_memory(value: object) -> bool:
+    """Buffers whose repr lists their elements."""
+    return peek.inherits(value, "torch", "TypedStorage", "UntypedStorage") or peek.inherits(
+        value, "array", "array"
+    )
