@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any, TypeVar
 
-from ..errors import BundleError
 from . import records
 from .reader import BundleReader
 from .shapes import WrongShape, parse
@@ -81,23 +80,20 @@ class Facts:
     def replay(self) -> records.Replay | None:
         return self.section("replay", records.Replay)
 
-    @property
+    @cached_property
     def holds_tensor_data(self) -> bool:
-        return any(entry.tensor_data and not entry.omitted for entry in self.files.values())
+        return self.reader.holds_tensor_data
 
     def section(self, name: str, kind: type[T]) -> T | None:
         file = f"data/{name}.json"
         data = self.reader.data(name)
         if data is None and self.reader.has(file) and not self._is_null(file):
-            self.unreadable[name] = f"{file} is unreadable: it is not valid JSON"
+            self.unreadable[name] = f"{file} is unreadable: it is damaged"
         return self._parse(name, file, kind, data)
 
     def text(self, name: str | None) -> str | None:
         """A file's text, or None if it is absent or cannot be read."""
-        try:
-            return self.reader.read_text(name) if name else None
-        except BundleError:
-            return None
+        return self.reader.read_text(name) if name else None
 
     def why_missing(self, name: str) -> str:
         """Why a section has no data."""

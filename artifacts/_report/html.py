@@ -1,0 +1,125 @@
+"""index.html: a bundle as one offline page."""
+
+import shlex
+from dataclasses import dataclass
+from typing import Any
+
+from .._storage import records
+from .._storage.facts import Facts
+from .._storage.reader import BundleReader
+from . import frames, plots, wording
+from .diagram import WIDTH, model_diagrams
+from .listings import Listing, Listings
+from .page import render_page
+from .parameter_table import PAGE_SIZE, parameter_table
+
+_MAX_ROWS = 2000
+_MAX_GRAPHS = 200
+_OUTPUT_TAIL = 30_000
+
+
+@dataclass(frozen=True)
+class SourceView:
+    anchor: str
+    file: records.SourceFile
+    listing: Listing | None
+    # The lines that the traceback passes through.
+    marked: set[int]
+
+
+def render_html(reader: BundleReader) -> str:
+    facts = Facts(reader)
+    listings = Listings(facts)
+    minimal = listings.code("replay/minimal.py")
+    sources = _sources(facts, listings)
+    graphs = facts.section("graphs", records.Graphs)
+    series = plots.metric_series(facts.metrics)
+    # Everything is read before the template runs, so that `facts.unreadable` is complete in it.
+    return render_page(
+        "report.html",
+        facts=facts,
+        failure=facts.failure,
+        findings=wording.ordered_findings(facts),
+        failing_frame=frames.failing_frame(facts.failure) if facts.failure else None,
+        frames=frames,
+        snippet=listings.snippet,
+        sources=sources,
+        anchors={view.file.path: view.anchor for view in sources if view.listing and view.marked},
+        added_source=listings.code("function.txt"),
+        diagrams=model_diagrams(facts),
+        diagram_width=WIDTH,
+        geometry=plots,
+        step_plots=plots.step_plots(facts.steps),
+        metric_series=series,
+        metric_plots=plots.metric_plots(series),
+        table=parameter_table(facts.parameters) if facts.parameters else None,
+        page_size=PAGE_SIZE,
+        graphs=[
+            (graph, listings.text(graph.file) if graph.file else None)
+            for graph in (graphs.graphs[:_MAX_GRAPHS] if graphs else ())
+        ],
+        replay=facts.replay,
+        minimal=minimal,
+        config=_rows(facts.config.config) if facts.config else [],
+        context=_rows(facts.metrics.context) if facts.metrics else [],
+        environment=_environment(facts.environment or {}),
+        collect_env=wording.clip_middle(facts.text("environment.txt") or "", 30_000),
+        packages=facts.packages,
+        git=facts.git,
+        remotes=_rows(facts.git.remotes) if facts.git else [],
+        patch=wording.clip_middle(facts.text("git.patch") or "", 60_000),
+        output=_output(facts),
+        attachments=facts.section("attachments", records.Attachments),
+        max_rows=_MAX_ROWS,
+    )
+
+
+def _sources(facts: Facts, listings: Listings) -> list[SourceView]:
+    """The failing file, the others in the traceback, then the rest."""
+    failure = facts.failure or records.Failure()
+    marked: dict[str, set[int]] = {}
+    for place in (failure, *frames.all_frames(failure)):
+        if place.file and place.line:
+            marked.setdefault(place.file, set()).add(place.line)
+    order = {path: index for index, path in enumerate(marked)}
+    files = facts.source.files if facts.source else []
+    views = []
+    for file in sorted(files, key=lambda file: order.get(file.path, len(order)))[:_MAX_ROWS]:
+        lines = marked.get(file.path, set())
+        around = (failure.line if file.path == failure.file else None) or min(lines, default=1)
+        listing = listings.code(file.stored, path=file.path, around=around) if file.stored else None
+        views.append(SourceView(f"file{len(views)}", file, listing, lines))
+    return views
+
+
+def _rows(data: Any) -> list[tuple[str, str]]:
+    """Nested data as dotted keys with their values."""
+    rows: list[tuple[str, str]] = []
+    pending = [("", data)] if data not in (None, {}, []) else []
+    while pending and len(rows) < _MAX_ROWS:
+        key, value = pending.pop()
+        if isinstance(value, list) and any(isinstance(item, dict | list) for item in value):
+            value = dict(enumerate(value))
+        if isinstance(value, dict) and value:
+            pending += [(f"{key}.{k}" if key else str(k), v) for k, v in reversed(value.items())]
+        else:
+            rows.append((wording.clip(key, 200), wording.clip(wording.plain(value), 400)))
+    if pending:
+        rows.append(("…", "the rest is in the bundle's files"))
+    return rows
+
+
+def _environment(environment: dict[str, Any]) -> dict[str, list[tuple[str, str]]]:
+    facts = {key: value for key, value in environment.items() if value not in (None, {}, [])}
+    if isinstance(facts.get("command"), list):
+        facts["command"] = shlex.join(map(str, facts["command"]))
+    groups = {key.capitalize(): facts.pop(key, None) for key in ("devices", "flags", "variables")}
+    return {name: _rows(data) for name, data in {"Machine": facts, **groups}.items() if data}
+
+
+def _output(facts: Facts) -> str:
+    text = wording.as_displayed(facts.text("output.log") or "").rstrip()
+    if len(text) <= _OUTPUT_TAIL:
+        return text
+    tail = text[-_OUTPUT_TAIL:]
+    return "…\n" + (tail.partition("\n")[2] or tail)

@@ -1,0 +1,119 @@
+"""report.md: a bundle as the body of a GitHub issue."""
+
+import re
+from collections.abc import Iterator
+
+from .._storage.facts import Facts
+from .._storage.reader import BundleReader
+from .._storage.records import Finding
+from . import wording
+
+ISSUE_BODY_LIMIT = 65_536
+_MAX_FINDINGS = 4
+_MAX_EVIDENCE = 10
+_CODE_SPAN = re.compile(r"`([^`]+)`")
+# Words that GitHub would turn into a mention, a link, a cross-reference or an emoji. A backslash
+# does not stop that, but a code span does.
+_ACTIVE_WORD = re.compile(r"@|#\d|://|www\.|gh-\d|:[\w+-]+:|\$", re.IGNORECASE)
+_PUNCTUATION = re.compile(r"[\\`*_\[\]<>&|~#!]")
+_BLOCK_START = re.compile(r"^(\d*)([-+=.)])(?!\d)")
+
+
+def render_markdown(reader: BundleReader) -> str:
+    facts = Facts(reader)
+    scale = 1.0
+    while True:
+        text = "\n\n".join(block for block in _blocks(facts, scale) if block) + "\n"
+        # Counted in bytes, which is the strictest way that a server might count characters.
+        if len(text.encode()) <= ISSUE_BODY_LIMIT:
+            return text
+        scale /= 2
+
+
+def _blocks(facts: Facts, scale: float) -> Iterator[str]:
+    """Every piece of the bundle's text is cut to a length that shrinks with `scale`."""
+
+    def room(characters: int) -> int:
+        return max(int(characters * scale), 10)
+
+    yield f"### {_prose(wording.clip(wording.title(facts), room(200)))}"
+    yield _fence(wording.message(facts), room(3000))
+    if facts.failure:
+        if place := wording.where(facts.failure):
+            yield f"At {_code(wording.clip(place, room(600)))}."
+        yield _prose(wording.clip(facts.failure.note or "", room(1000)))
+        if not facts.cause:
+            yield "**Cause unknown.** Nothing that was captured explains this failure."
+    for finding in wording.ordered_findings(facts)[:_MAX_FINDINGS]:
+        yield from _finding(finding, wording.finding_label(finding, facts), room(1200))
+    if minimal := facts.text("replay/minimal.py"):
+        yield "### Minimal example"
+        yield _fence(minimal, room(12_000), "python")
+    if not facts.healthy and (traceback := facts.text("traceback.txt")):
+        yield "### Traceback"
+        yield _fence(traceback, room(24_000), "pytb")
+    if environment := facts.text("environment.txt"):
+        yield "### Versions"
+        yield "<details>\n<summary>Output of collect_env</summary>"
+        yield _fence(environment, room(14_000))
+        yield "</details>"
+    yield "\n".join(f"- {_prose(wording.clip(note, room(600)))}" for note in _notes(facts))
+
+
+def _finding(finding: Finding, label: str, room: int) -> Iterator[str]:
+    yield f"**{label}:** {_prose(wording.clip(finding.summary, room))}"
+    evidence = finding.evidence[:_MAX_EVIDENCE]
+    yield "\n".join(f"- {_prose(wording.clip(line, room // 2))}" for line in evidence)
+    if finding.hint:
+        yield f"**Hint:** {_prose(wording.clip(finding.hint, room))}"
+
+
+def _notes(facts: Facts) -> Iterator[str]:
+    if facts.rank is not None:
+        yield f"Rank {facts.rank}."
+    if facts.replay:
+        reason = f" ({facts.replay.reason})" if facts.replay.reason else ""
+        yield f"Replay of the failed step: {facts.replay.verdict}{reason}."
+    if facts.redactions:
+        yield f"Redacted: {wording.redactions(facts)}."
+    if not facts.complete:
+        yield "This bundle is incomplete: the export did not finish."
+    yield from facts.unreadable.values()
+    producer = " ".join(str(facts.producer.get(key) or "") for key in ("name", "version")).strip()
+    if producer:
+        yield f"Exported by {producer}" + (f" at `{facts.time}`." if facts.time else ".")
+
+
+def _longest_ticks(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)
+
+
+def _fence(text: str, room: int, language: str = "text") -> str:
+    text = wording.visible(wording.clip_middle(text.strip("\n"), room))
+    # Some parsers give up on very long fences, so very long runs of backticks are broken up.
+    text = re.sub("`{20}(?=`)", r"\g<0> ", text)
+    fence = "`" * max(3, _longest_ticks(text) + 1)
+    return f"{fence}{language}\n{text}\n{fence}" if text.strip() else ""
+
+
+def _code(text: str) -> str:
+    text = re.sub("`{20}(?=`)", r"\g<0> ", " ".join(wording.visible(text).split()))
+    ticks = "`" * (_longest_ticks(text) + 1)
+    padding = " " if "`" in text else ""
+    return f"{ticks}{padding}{text}{padding}{ticks}" if text else ""
+
+
+def _prose(text: str) -> str:
+    """One line in which only `code spans` keep their meaning."""
+    result = ""
+    for index, part in enumerate(_CODE_SPAN.split(re.sub(r"\s+", " ", text).strip())):
+        piece = _code(part) if index % 2 else " ".join(map(_word, part.split(" ")))
+        # Two code spans that touch would merge their backticks.
+        result += " " + piece if result.endswith("`") and piece.startswith("`") else piece
+    return _BLOCK_START.sub(r"\1\\\2", result.strip())
+
+
+def _word(word: str) -> str:
+    if _ACTIVE_WORD.search(word) or "`" in word:
+        return _code(word)
+    return _PUNCTUATION.sub(r"\\\g<0>", wording.visible(word))

@@ -1,0 +1,59 @@
+"""Renders a template on the base layout, which every HTML page shares."""
+
+import base64
+import hashlib
+import re
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import jinja2
+from markupsafe import Markup
+
+from .._values.names import format_size
+from . import wording
+
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+def render_page(template: str, **context: Any) -> str:
+    return wording.visible(_environment().get_template(template).render(context))
+
+
+def _prose(text: str) -> Markup:
+    """Text whose `backticks` mark code."""
+    parts = re.split(r"`([^`]+)`", wording.clip(text, 4000))
+    code = Markup("<code>{}</code>")
+    return Markup().join(code.format(part) if n % 2 else part for n, part in enumerate(parts))
+
+
+def _asset(name: str) -> dict[str, str]:
+    """An inline style or script, with the hash that lets it past the Content-Security-Policy."""
+    text = (_TEMPLATES / name).read_text(encoding="utf-8")
+    digest = base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
+    return {"text": Markup(text), "hash": f"sha256-{digest}"}
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.globals.update(style=_asset("page.css"), script=_asset("page.js"), wording=wording)
+    environment.filters.update(
+        prose=_prose,
+        url_path=partial(quote, errors="replace"),
+        clip=wording.clip,
+        number=wording.number,
+        plain=wording.plain,
+        plural=wording.plural,
+        shape=wording.shape,
+        file_size=format_size,
+    )
+    return environment

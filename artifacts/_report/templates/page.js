@@ -1,0 +1,141 @@
+"use strict";
+// Every page can be read without this script, which adds the theme switch, sorting and filtering.
+
+function setUpTheme() {
+  const button = document.getElementById("theme");
+  const root = document.documentElement;
+  const isDark = () =>
+    root.dataset.theme
+      ? root.dataset.theme === "dark"
+      : matchMedia("(prefers-color-scheme: dark)").matches;
+  const label = () => (button.textContent = isDark() ? "Light theme" : "Dark theme");
+  button.addEventListener("click", () => {
+    root.dataset.theme = isDark() ? "light" : "dark";
+    label();
+  });
+  label();
+  button.hidden = false;
+}
+
+// Sort keys by a column's `data-sort`. Empty cells give null, and always come last.
+const NON_FINITE = { NaN: Infinity, Inf: Number.MAX_VALUE, "-Inf": -Infinity };
+const SORT_KEYS = {
+  text: (text) => text.toLowerCase().replace(/\d+/g, (digits) => digits.padStart(12, "0")),
+  number: (text) => NON_FINITE[text] ?? Number(text),
+  shape: (text) => (text.match(/\d+/g) ?? []).reduce((size, side) => size * side, 1),
+};
+
+function setUpTable(box) {
+  const body = box.querySelector("tbody");
+  const search = box.querySelector("input");
+  const more = box.querySelector("[data-more]");
+  const counter = box.querySelector("[role=status]");
+  const chips = [...box.querySelectorAll("[data-status]")];
+  const pageSize = Number(box.dataset.pageSize);
+  const original = [...body.rows, ...(box.querySelector("template")?.content.children ?? [])];
+  const texts = new Map();
+  let rows = original;
+  let limit = pageSize;
+
+  function textOf(row) {
+    if (!texts.has(row)) {
+      const cells = [...row.cells].slice(0, 4);
+      texts.set(row, cells.map((cell) => cell.textContent).join(" ").toLowerCase());
+    }
+    return texts.get(row);
+  }
+
+  function show(newLimit = pageSize) {
+    const words = search.value.toLowerCase().split(/\s+/).filter(Boolean);
+    const status = chips.find((chip) => chip.getAttribute("aria-pressed") === "true");
+    const hasStatus = (row) =>
+      [...row.cells[1].children].some((tag) => tag.textContent === status.dataset.status);
+    const matching = rows.filter(
+      (row) => (!status || hasStatus(row)) && words.every((word) => textOf(row).includes(word)),
+    );
+    limit = newLimit;
+    body.replaceChildren(...matching.slice(0, limit));
+    if (more) more.hidden = matching.length <= limit;
+    if (counter) {
+      const filtered = matching.length < rows.length ? " that match" : "";
+      const total = matching.length.toLocaleString("en");
+      counter.textContent = `Showing ${body.rows.length} of ${total}${filtered}.`;
+    }
+  }
+
+  // Each click moves on: ascending, descending, as written.
+  function sortBy(header) {
+    const next = { ascending: "descending", descending: null };
+    const current = header.getAttribute("aria-sort");
+    const direction = current ? next[current] : "ascending";
+    for (const other of header.parentNode.cells) other.removeAttribute("aria-sort");
+    rows = original;
+    if (direction) {
+      header.setAttribute("aria-sort", direction);
+      const sign = direction === "ascending" ? 1 : -1;
+      const keyed = original.map((row) => {
+        const text = row.cells[header.cellIndex].textContent;
+        return [text ? SORT_KEYS[header.dataset.sort](text) : null, row];
+      });
+      keyed.sort(([a], [b]) =>
+        a === null || b === null ? (a === null) - (b === null) : sign * ((a > b) - (a < b)),
+      );
+      rows = keyed.map(([, row]) => row);
+    }
+    show();
+  }
+
+  search.addEventListener("input", () => show());
+  more?.addEventListener("click", () => show(limit + 10 * pageSize));
+  for (const header of box.querySelectorAll("[data-sort]")) {
+    header.addEventListener("click", () => sortBy(header));
+  }
+  for (const chip of chips) {
+    chip.addEventListener("click", () => {
+      const press = chip.getAttribute("aria-pressed") !== "true";
+      for (const other of chips) other.setAttribute("aria-pressed", press && other === chip);
+      show();
+    });
+  }
+  box.querySelector(".tools").hidden = false;
+  show();
+}
+
+function revealTarget() {
+  const target = document.getElementById(location.hash.slice(1));
+  if (!target?.closest(".code")) return;
+  for (let node = target; node; node = node.parentElement) {
+    if (node.tagName === "DETAILS") node.open = true;
+  }
+  target.scrollIntoView({ block: "center" });
+}
+
+function followScrolling() {
+  const links = [...document.querySelectorAll("nav a")];
+  const observer = new IntersectionObserver(
+    (entries) => {
+      for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
+        for (const link of links) link.setAttribute("aria-current", link.hash === `#${target.id}`);
+      }
+    },
+    { rootMargin: "-15% 0px -84% 0px" },
+  );
+  for (const section of document.querySelectorAll("main > section")) observer.observe(section);
+}
+
+function scrollToWhatMatters() {
+  for (const box of document.querySelectorAll("[data-scroll-end]")) {
+    box.scrollTop = box.scrollHeight;
+  }
+  for (const box of document.querySelectorAll("#source details[open] > .code")) {
+    const line = box.querySelector(".hit");
+    if (line) box.scrollTop = line.offsetTop - box.clientHeight / 2;
+  }
+}
+
+setUpTheme();
+document.querySelectorAll("[data-table]").forEach(setUpTable);
+scrollToWhatMatters();
+followScrolling();
+addEventListener("hashchange", revealTarget);
+revealTarget();

@@ -1,0 +1,151 @@
+"""A bundle in the terminal."""
+
+import os
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from .._storage.facts import Facts
+from .._storage.reader import BundleReader
+from .._storage.records import Failure, Finding
+from .._values.names import one_line, printable
+from . import wording
+from .frames import failing_frame
+
+_LABEL_WIDTH = 10
+_MAX_LINES = 12
+_MAX_FINDINGS = 10
+
+Row = tuple[str, str]
+
+
+def render_notice(reader: BundleReader) -> str:
+    """The few lines that follow an export."""
+    facts = Facts(reader)
+    rows: list[Row] = []
+    if facts.failure:
+        rows.append(("where", wording.where(facts.failure)))
+    finding = facts.cause or (None if facts.failure else next(iter(facts.findings), None))
+    if finding:
+        label = "cause" if finding is facts.cause else "warning"
+        rows += [(label, finding.summary), ("hint", finding.hint)]
+    elif facts.failure:
+        rows.append(("", "cause unknown"))
+    return _layout(f"artifacts: {wording.headline(facts)}", [*rows, *_whereabouts(facts)])
+
+
+def render_summary(reader: BundleReader) -> str:
+    """What `artifacts show` prints."""
+    facts = Facts(reader)
+    blocks = [_layout(wording.title(facts), [*_failure_rows(facts)])]
+    if facts.failure and not facts.cause:
+        blocks.append("Cause unknown: nothing that was captured explains this failure.")
+    findings = wording.ordered_findings(facts)
+    blocks += [_finding(finding, facts) for finding in findings[:_MAX_FINDINGS]]
+    if len(findings) > _MAX_FINDINGS:
+        blocks.append(f"{len(findings) - _MAX_FINDINGS} more findings are in the report.")
+    blocks.append(_layout("Run", [*_run_rows(facts)]))
+    blocks.append(_layout("Bundle", [*_bundle_rows(facts), *_whereabouts(facts)]))
+    return "\n\n".join(blocks)
+
+
+def _layout(heading: str, rows: list[Row]) -> str:
+    """Every line of users' text is indented, so that none can pass for a line of ours."""
+    lines = [one_line(heading)]
+    for label, text in rows:
+        parts = wording.clip(text.strip(), 2000).split("\n") if text.strip() else []
+        if len(parts) > _MAX_LINES:
+            parts[_MAX_LINES:] = [f"… and {len(parts) - _MAX_LINES} more lines"]
+        for index, part in enumerate(parts):
+            prefix = f"{label}:" if label and not index else ""
+            lines.append(f"  {prefix:<{_LABEL_WIDTH}}{printable(part.expandtabs(4))}")
+    return "\n".join(lines)
+
+
+def _failure_rows(facts: Facts) -> Iterator[Row]:
+    yield "message", wording.message(facts)
+    failure = facts.failure
+    if failure:
+        yield "where", wording.where(failure)
+        yield "code", _failing_line(failure)
+        yield "inputs", "\n".join(f"{each.name} = {each.text}" for each in failure.module_inputs)
+        yield "note", failure.note or ""
+
+
+def _failing_line(failure: Failure) -> str:
+    frame = failing_frame(failure)
+    if frame is None or frame.context is None:
+        return ""
+    lines = dict(enumerate(frame.context.lines, frame.context.first_line))
+    return lines.get(frame.line or 0, "")
+
+
+def _finding(finding: Finding, facts: Facts) -> str:
+    evidence = "\n".join(f"- {line}" for line in finding.evidence)
+    return _layout(
+        f"{wording.finding_label(finding, facts)} ({wording.clip(finding.id, 60)})",
+        [("summary", finding.summary), ("evidence", evidence), ("hint", finding.hint)],
+    )
+
+
+def _run_rows(facts: Facts) -> Iterator[Row]:
+    yield "time", facts.time or ""
+    yield "rank", wording.number(facts.rank)
+    environment = facts.environment or {}
+    if isinstance(environment.get("command"), list):
+        yield "command", shlex.join(map(str, environment["command"]))
+    versions = {"Python": "python", "torch": "torch", "CUDA": "cuda"}
+    found = ((name, environment.get(key)) for name, key in versions.items())
+    yield "versions", ", ".join(f"{name} {version}" for name, version in found if version)
+    if facts.git and facts.git.commit:
+        branch = f" on {facts.git.branch}" if facts.git.branch else ""
+        dirty = ", with uncommitted changes" if facts.git.is_dirty else ""
+        yield "git", f"{facts.git.commit[:12]}{branch}{dirty}"
+    if facts.config and facts.config.hash:
+        yield "config", f"hash {facts.config.hash[:16]}"
+    if facts.parameters:
+        statuses = Counter(s for tensor in facts.parameters.parameters for s in tensor.status)
+        yield "tensors", ", ".join(f"{n:,} {status}" for status, n in statuses.most_common())
+    if facts.steps and facts.steps.first_bad:
+        yield "bad step", f"{facts.steps.first_bad.step} ({facts.steps.first_bad.what})"
+    for target in facts.metrics.targets[:_MAX_LINES] if facts.metrics else ():
+        result = "passed" if target.passed else "FAILED"
+        value = wording.number(target.value, 6) or "missing"
+        yield "target", f"{target.name} = {value} ({wording.bounds(target)}): {result}"
+
+
+def _bundle_rows(facts: Facts) -> Iterator[Row]:
+    if facts.replay:
+        reason = f" ({facts.replay.reason})" if facts.replay.reason else ""
+        yield "replay", facts.replay.verdict + reason
+    for status in ("failed", "skipped"):
+        sections = [(name, each) for name, each in facts.sections.items() if each.status == status]
+        yield status, "\n".join(f"{name} ({each.reason})" for name, each in sections)
+    yield "damaged", "\n".join(facts.unreadable.values())
+    yield "redacted", wording.redactions(facts)
+
+
+def _whereabouts(facts: Facts) -> Iterator[Row]:
+    path = _short_path(facts.reader.path)
+    if facts.reader.is_zip:
+        yield "report", f"artifacts open {shlex.quote(path)}"
+    else:
+        yield "report", os.path.join(path, "index.html")
+        yield "share", f"artifacts zip {shlex.quote(path)}"
+    if facts.holds_tensor_data:
+        kind, advice = (
+            ("zip", "") if facts.reader.is_zip else ("folder", "; the zip leaves them out")
+        )
+        yield "note", f"this {kind} holds tensor values (weights or a batch of your data){advice}"
+    if not facts.complete:
+        yield "note", "this bundle is incomplete: the export did not finish"
+
+
+def _short_path(path: Path) -> str:
+    try:
+        relative = str(Path(path).relative_to(Path.cwd()))
+    except (OSError, ValueError):
+        return str(path)
+    # A bare number would be read as a bundle of the default output directory.
+    return os.path.join(".", relative) if relative.isdigit() else relative

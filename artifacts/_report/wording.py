@@ -1,0 +1,143 @@
+"""Phrases and number formats that all the views share."""
+
+import json
+import math
+import re
+from typing import Any
+
+from .._storage.facts import Facts
+from .._storage.records import Failure, Finding, Target
+from .._values.names import printable
+
+# Colour codes and cursor moves in captured output.
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+def visible(text: str) -> str:
+    """Text with its invisible characters spelled out, so that it reads as it is stored."""
+    return printable(text.replace("\r\n", "\n"))
+
+
+def as_displayed(output: str) -> str:
+    """Captured output as a terminal left it: no colour codes, and each progress bar once."""
+    lines = _TERMINAL_CODES.sub("", output).split("\n")
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
+
+
+def clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def clip_middle(text: str, limit: int) -> str:
+    """Keep the start and, above all, the end, where a traceback has its point."""
+    if len(text) <= limit:
+        return text
+    head = limit // 4
+    note = f"\n[… about {len(text) - limit:,} characters left out …]\n"
+    return text[:head] + note + text[len(text) - max(limit - head - len(note), 0) :]
+
+
+def first_line(text: str) -> str:
+    return text.strip().partition("\n")[0]
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def number(value: Any, digits: int = 3) -> str:
+    if value is None:
+        return ""
+    if not isinstance(value, float):
+        return clip(str(value), 60)
+    if not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "Inf" if value > 0 else "-Inf"
+    if 10**digits <= abs(value) < 1e5:
+        return f"{value:.0f}"
+    return f"{value:.{digits}g}".replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
+
+
+def count(value: int) -> str:
+    """1234567 as 1.23M."""
+    for size, suffix in ((10**9, "B"), (10**6, "M"), (10**3, "k")):
+        if value >= size * 0.9995:
+            return f"{value / size:.3g}{suffix}"
+    return str(value)
+
+
+def shape(sizes: list[Any] | None) -> str:
+    return "" if sizes is None else clip(f"[{', '.join(map(str, sizes))}]", 80)
+
+
+def plain(value: Any) -> str:
+    """Any JSON value on one line."""
+    return clip(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), 2000)
+
+
+def title(facts: Facts) -> str:
+    """What failed, in a word or two."""
+    failure = facts.failure
+    if failure is None:
+        return "No failure" if facts.healthy else "Failure unknown"
+    if failure.kind == "signal":
+        return clip(f"Killed by {failure.type or 'a signal'}", 200)
+    if failure.kind == "hang":
+        return "Hang"
+    if failure.kind == "exit" and failure.exit_code is not None:
+        return f"Exit code {failure.exit_code}"
+    return clip(failure.type, 200) or "Failure"
+
+
+def message(facts: Facts) -> str:
+    """What goes under the title."""
+    if facts.failure:
+        return facts.failure.message.strip()
+    return "" if facts.healthy else facts.why_missing("failure")
+
+
+def headline(facts: Facts, limit: int = 300) -> str:
+    detail = first_line(message(facts))
+    return clip(f"{title(facts)}: {detail}" if detail else title(facts), limit)
+
+
+def location(failure: Failure) -> str:
+    if not failure.file:
+        return ""
+    line = "" if failure.line is None else f":{failure.line}"
+    return clip(failure.file, 300) + line
+
+
+def module_label(failure: Failure) -> str:
+    if failure.module is None:
+        return ""
+    kind = f" ({failure.module_type})" if failure.module_type else ""
+    return clip((failure.module or "the model") + kind, 300)
+
+
+def where(failure: Failure) -> str:
+    """As in "train.py:22 in forward, module fc1 (Linear), step 6"."""
+    place = location(failure)
+    if place and failure.function:
+        place += f" in {clip(failure.function, 100)}"
+    module = ("module " if failure.module else "") + module_label(failure)
+    step = "" if failure.step is None else f"step {failure.step}"
+    return ", ".join(part for part in (place, module, step) if part)
+
+
+def finding_label(finding: Finding, facts: Facts) -> str:
+    if finding is facts.cause:
+        return "Likely cause"
+    return "Possible cause" if finding.severity == "cause" else "Warning"
+
+
+def ordered_findings(facts: Facts) -> list[Finding]:
+    return sorted(facts.findings, key=lambda finding: finding is not facts.cause)
+
+
+def bounds(target: Target) -> str:
+    limits = (("at least", target.at_least), ("at most", target.at_most))
+    return ", ".join(f"{word} {number(limit, 6)}" for word, limit in limits if limit is not None)
+
+
+def redactions(facts: Facts) -> str:
+    return clip(", ".join(f"{item.kind} ({item.count})" for item in facts.redactions), 1000)
