@@ -7,9 +7,39 @@ from typing import IO
 
 CHUNK_BYTES = 1 << 22
 _TENSOR_SUFFIXES = frozenset(
-    [".arrow", ".bin", ".ckpt", ".distcp", ".feather", ".ggml", ".gguf", ".h5", ".hdf5", ".joblib", ".keras", ".mat", ".msgpack", ".npy", ".npz", ".onnx", ".parquet", ".pb", ".pickle", ".pkl", ".pt", ".pt2", ".pte", ".pth", ".ptl", ".safetensors", ".tflite"]
+    [
+        ".arrow",
+        ".bin",
+        ".ckpt",
+        ".distcp",
+        ".feather",
+        ".ggml",
+        ".gguf",
+        ".h5",
+        ".hdf5",
+        ".joblib",
+        ".keras",
+        ".mat",
+        ".msgpack",
+        ".npy",
+        ".npz",
+        ".onnx",
+        ".parquet",
+        ".pb",
+        ".pickle",
+        ".pkl",
+        ".pt",
+        ".pt2",
+        ".pte",
+        ".pth",
+        ".ptl",
+        ".safetensors",
+        ".tflite",
+    ]
 )
-_TEXT_SUFFIXES = frozenset([".csv", ".json", ".jsonl", ".log", ".md", ".patch", ".py", ".txt", ".yaml", ".yml"])
+_TEXT_SUFFIXES = frozenset(
+    [".csv", ".json", ".jsonl", ".log", ".md", ".patch", ".py", ".txt", ".yaml", ".yml"]
+)
 _WIDE_ENCODINGS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -22,7 +52,7 @@ _HELD_BACK = 40_000
 
 
 def is_tensor_file(name: str, head: bytes = b"") -> bool:
-    """By suffix, or by the first bytes of NumPy, safetensors, GGUF, HDF5, pickle and torch files."""
+    """By suffix, or by the first bytes of a NumPy, safetensors, GGUF, HDF5 or pickled file."""
     return (
         PurePosixPath(name).suffix.lower() in _TENSOR_SUFFIXES
         or head.startswith(

@@ -20,7 +20,24 @@ from .content import chunks_of, is_tensor_file
 from .manifest import FORMAT_VERSION, GITIGNORE, MANIFEST, is_inside, new_manifest, parse_manifest
 
 _OBJECT_SECTIONS = frozenset(
-    ["attachments", "config", "environment", "failure", "git", "graphs", "lock", "metrics", "model", "output", "packages", "parameters", "replay", "rng", "source", "steps"]
+    [
+        "attachments",
+        "config",
+        "environment",
+        "failure",
+        "git",
+        "graphs",
+        "lock",
+        "metrics",
+        "model",
+        "output",
+        "packages",
+        "parameters",
+        "replay",
+        "rng",
+        "source",
+        "steps",
+    ]
 )
 
 
@@ -96,13 +113,17 @@ class BundleReader:
                 self._warn(f"{one_line(name)} is damaged and was ignored: {_reason(error)}")
         return self._data.get(section)
 
-    def damaged_files(self) -> list[str]:
+    def damaged_files(self, *, tensor_data: bool = True) -> list[str]:
         """The files that the manifest promises and that are missing or have another hash."""
         return [
             name
-            for name, entry in self.manifest["files"].items()
-            if not entry["omitted"] and not self._matches(name, entry)
+            for name in self.manifest["files"]
+            if (tensor_data or not self.is_tensor_data(name)) and self.is_damaged(name)
         ]
+
+    def is_damaged(self, name: str) -> bool:
+        entry = self.manifest["files"].get(name)
+        return entry is not None and not entry["omitted"] and not self._matches(name, entry)
 
     def unlisted_files(self) -> list[str]:
         """Files that we did not put here."""
@@ -137,7 +158,9 @@ class BundleReader:
         except ArtifactsError:
             raise
         except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
-            edited = [name for name in self.damaged_files() if name.startswith("data/")]
+            edited = [
+                name for name in self.damaged_files(tensor_data=False) if name.startswith("data/")
+            ]
             if not edited and is_strict():
                 raise
             cause = f"{edited[0]} was edited" if edited else "its data has an unexpected form"

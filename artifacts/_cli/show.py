@@ -1,0 +1,40 @@
+"""`artifacts show`: what a bundle says, for a terminal, a program or an issue."""
+
+import argparse
+import json
+
+from .._storage.locate import BUNDLE_HELP, locate
+from .._storage.reader import BundleReader
+from ..bundle import Bundle
+from .printing import emit, say_warnings, some_of
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("bundle", nargs="?", metavar="BUNDLE", help=BUNDLE_HELP)
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print JSON for programs")
+    form.add_argument("--markdown", action="store_true", help="print a report for a GitHub issue")
+
+
+def run(args: argparse.Namespace) -> int:
+    reader = locate(args.bundle)
+    # Tensor files can be huge, and nothing shown comes from them.
+    if damaged := reader.damaged_files(tensor_data=False):
+        reader.warnings.append(f"changed or missing since the export: {some_of(damaged)}")
+    with reader.expecting_edits():
+        text = _render(reader, args)
+    say_warnings(reader)
+    emit(text)
+    return 0
+
+
+def _render(reader: BundleReader, args: argparse.Namespace) -> str:
+    if args.json:
+        return json.dumps(Bundle(reader).to_dict(), indent=2, allow_nan=False)
+    if args.markdown:
+        from .._report.markdown import render_markdown
+
+        return render_markdown(reader)
+    from .._report.terminal import render_summary
+
+    return render_summary(reader)

@@ -1,0 +1,74 @@
+"""`artifacts zip`: pack a bundle, and say what went in and what stayed out."""
+
+import argparse
+from collections import Counter
+
+from .._containment import say
+from .._storage.archive import GITHUB_LIMIT_BYTES, TENSOR_DATA, TOO_LARGE, Packed
+from .._storage.locate import BUNDLE_HELP, locate
+from .._storage.reader import BundleReader
+from .._values.names import format_size, one_line
+from ..bundle import Bundle
+from .printing import emit, say_warnings, some_of
+
+_LIMIT = f"GitHub's {format_size(GITHUB_LIMIT_BYTES)}"
+_EXPLANATIONS = {
+    TENSOR_DATA: "tensor data; --with-data includes it",
+    TOO_LARGE: f"to stay under {_LIMIT}",
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("bundle", nargs="?", metavar="BUNDLE", help=BUNDLE_HELP)
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help="where to write (default: beside the bundle)"
+    )
+    parser.add_argument(
+        "--with-data",
+        action="store_true",
+        help="include tensor values (weights, the batch), which a full replay needs",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    reader = locate(args.bundle)
+    packed = Bundle(reader)._pack(args.output, args.with_data)
+    say_warnings(reader)
+    say("\n".join(_account(packed, reader)))
+    emit(one_line(packed.path))
+    return 0
+
+
+def _account(packed: Packed, reader: BundleReader) -> list[str]:
+    lines = [
+        f"Packed {len(packed.included)} files, {format_size(packed.size)}.",
+        f"Included: {_contents(packed)}",
+    ]
+    tensors = [name for name in packed.included if reader.is_tensor_data(name)]
+    if tensors:
+        lines.append(f"It holds tensor values, such as weights and your data: {some_of(tensors)}")
+    for reason in dict.fromkeys(packed.left_out.values()):
+        names = [name for name, why in packed.left_out.items() if why == reason]
+        lines.append(f"Left out ({_EXPLANATIONS.get(reason, reason)}): {some_of(names)}")
+    if not packed.left_out:
+        lines.append("Left out: nothing")
+    if packed.edited:
+        lines.append(f"Changed since the export, and packed as they are: {some_of(packed.edited)}")
+    if redactions := reader.manifest["redactions"]:
+        kinds = ", ".join(f"{entry['kind']} ({entry['count']})" for entry in redactions)
+        lines.append(f"Redacted: {one_line(kinds)}")
+    if packed.size > GITHUB_LIMIT_BYTES:
+        largest = max(packed.included, key=packed.included.__getitem__)
+        advice = "Zip without --with-data, or share" if tensors else "Share"
+        lines.append(
+            f"The zip is over {_LIMIT}: {one_line(largest)} alone takes "
+            f"{format_size(packed.included[largest])}. {advice} it by a link."
+        )
+    lines.append("Look through it before you share it: attachments on GitHub are public.")
+    return lines
+
+
+def _contents(packed: Packed) -> str:
+    folders = Counter(name.partition("/")[0] for name in packed.included if "/" in name)
+    files = [name for name in packed.included if "/" not in name]
+    return some_of([*(f"{name}/ ({count})" for name, count in folders.items()), *files], shown=40)
