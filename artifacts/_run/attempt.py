@@ -1,0 +1,125 @@
+"""Turns open collectors and a failure into a scene, and that into a new or amended bundle."""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from .._capture.failure import original_error
+from .._capture.scene import Scene
+from .._capture.user_files import find_project_root
+from .._containment import contained, describe, is_strict, say
+from .._storage.writer import BundleWriter
+from .._tracing import recorder
+from .._values.names import printable
+from .._values.redaction import Redactor
+from . import export, failures, link, shelter
+from .plan import Kind, Plan, choose_directory, fill_scene, merge_options
+
+_SECTIONS_FED: dict[Kind, tuple[str, ...]] = {
+    "attachment": ("attachments",),
+    "config": ("config", "lock"),
+    "dataset": ("config", "lock"),
+    "graph": ("graphs",),
+    "metric": ("metrics",),
+    "model": ("model", "parameters", "graphs"),
+    "optimizer": ("parameters",),
+    "source": ("source",),
+    "status": ("parameters",),
+}
+
+
+def export_once(plans: list[Plan], exception: BaseException | None, *, requested: bool) -> Path:
+    """A failure that has a bundle keeps it, unless the user asks for one somewhere else."""
+    _flush_output()
+    directory = choose_directory(plans)
+    if exception is not None:
+        earlier = failures.earlier_export(exception)
+        if earlier and earlier.process == os.getpid() and earlier.path.is_dir():
+            elsewhere = plans[0].directory_is_chosen and directory != earlier.directory
+            if not (requested and elsewhere):
+                _amend(earlier, plans, exception)
+                return earlier.path
+    scene = _build_scene(plans, exception)
+    writer = export.begin_bundle(directory, scene)
+    if exception is not None:
+        exported = failures.Exported(writer.path, directory, os.getpid(), plans, set())
+        exported.additions.update(addition for plan in plans for addition in plan.additions)
+        failures.remember(exception, exported)
+        failures.remember(scene.exception or exception, exported)
+    with _writing(scene, writer):
+        export.write_bundle(scene, writer)
+        export.announce(writer.path)
+    return writer.path
+
+
+def _amend(earlier: failures.Exported, plans: list[Plan], exception: BaseException) -> None:
+    new = {addition for plan in plans for addition in plan.additions} - earlier.additions
+    if not new:
+        return
+    earlier.additions |= new
+    earlier.plans = list(dict.fromkeys([*earlier.plans, *plans]))
+    scene = _build_scene(earlier.plans, exception)
+    writer = BundleWriter.resume(earlier.path, scene.redactor)
+    with _writing(scene, writer):
+        export.amend_bundle(scene, writer, {s for item in new for s in _SECTIONS_FED[item.kind]})
+
+
+def _build_scene(plans: list[Plan], exception: BaseException | None) -> Scene:
+    options = merge_options(plans)
+    # After Ctrl-C the user wants the prompt back, and a model in use cannot be borrowed.
+    if isinstance(exception, KeyboardInterrupt) or shelter.main_thread_is_busy():
+        options = replace(options, graphs=False, replay=False)
+    scene = Scene(
+        options=options,
+        redactor=Redactor(options.redact),
+        project_root=find_project_root(),
+        exception=None if exception is None else original_error(exception),
+        recorder=recorder.active(),
+    )
+    fill_scene(scene, plans)
+    return scene
+
+
+@contextmanager
+def _writing(scene: Scene, writer: BundleWriter) -> Iterator[None]:
+    """Whatever stops the export, what is on disk stays, and the user hears where."""
+    failed, gave_up = scene.exception is not None, False
+    # The supervisor stops its hang clock, and finishes this bundle if we cannot.
+    link.tell(event="exporting", path=str(writer.path), error=_outline(scene.exception))
+    try:
+        with nullcontext() if scene.recorder is None else scene.recorder.paused():
+            yield
+    except BaseException as error:
+        interrupted = isinstance(error, KeyboardInterrupt)
+        gave_up = not interrupted and not is_strict()
+        reason = "was interrupted" if interrupted else f"stopped ({describe(error)})"
+        with contained():
+            writer.commit()
+        say(printable(f"artifacts: the export {reason}; {writer.path} is incomplete"))
+        if not gave_up:
+            raise
+    finally:
+        link.report_export(failed=failed, gave_up=gave_up)
+
+
+def _outline(exception: BaseException | None) -> dict[str, Any] | None:
+    """Enough for the supervisor to name the error, if we die before it is on disk."""
+    if exception is None:
+        return None
+    name, _, message = describe(exception).partition(": ")
+    walked = traceback.walk_tb(exception.__traceback__)
+    places = [(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in walked]
+    return {"type": name, "message": message, "places": places}
+
+
+def _flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError, OSError, ValueError, RuntimeError):
+            stream.flush()

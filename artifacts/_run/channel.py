@@ -1,0 +1,38 @@
+"""JSON lines between the script and its supervisor, over a socket pair."""
+
+from __future__ import annotations
+
+import json
+import socket
+from typing import Any
+
+_PATIENCE_SECONDS = 10.0
+
+
+class Channel:
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection = connection
+        self.is_closed = False
+        self._unread = b""
+
+    def send(self, **message: Any) -> None:
+        self.connection.settimeout(_PATIENCE_SECONDS)
+        no_sigpipe = getattr(socket, "MSG_NOSIGNAL", 0)
+        self.connection.sendall(json.dumps(message).encode() + b"\n", no_sigpipe)
+
+    def receive(self, *, wait: bool) -> dict[str, Any] | None:
+        self.connection.settimeout(_PATIENCE_SECONDS if wait else 0)
+        while b"\n" not in self._unread:
+            try:
+                chunk = self.connection.recv(2**20)
+            except (BlockingIOError, TimeoutError):
+                return None
+            except ConnectionError:
+                chunk = b""
+            if not chunk:
+                self.is_closed = True
+                return None
+            self._unread += chunk
+        line, _, self._unread = self._unread.partition(b"\n")
+        message: dict[str, Any] = json.loads(line)
+        return message

@@ -1,0 +1,75 @@
+"""Chained hooks for uncaught errors, in the main thread and in others."""
+
+from __future__ import annotations
+
+import atexit
+import sys
+import threading
+import traceback
+from types import TracebackType
+
+from . import nesting
+from .failures import is_failure
+from .plan import Plan
+
+
+class Hooks:
+    """Watches the whole process for one plan. The earlier hooks run first, and show the error."""
+
+    def __init__(self, plan: Plan, *, threads_only: bool = False) -> None:
+        self._plan = plan
+        self._thread_failures: set[object] = set()
+        self._previous_hook = sys.excepthook
+        self._previous_thread_hook = threading.excepthook
+        nesting.enter(plan, whole_process=True)
+        if not threads_only:
+            sys.excepthook = self._on_uncaught
+        threading.excepthook = self._on_uncaught_in_thread
+        atexit.register(self._on_exit)
+
+    def remove(self) -> None:
+        """A hook that somebody has chained since stays in place, and only passes errors on."""
+        atexit.unregister(self._on_exit)
+        if sys.excepthook == self._on_uncaught:
+            sys.excepthook = self._previous_hook
+        if threading.excepthook == self._on_uncaught_in_thread:
+            threading.excepthook = self._previous_thread_hook
+        nesting.leave(self._plan)
+
+    def _on_uncaught(
+        self, kind: type[BaseException], error: BaseException, frames: TracebackType | None
+    ) -> None:
+        try:
+            self._previous_hook(kind, error, frames)
+        finally:
+            at_prompt = hasattr(sys, "ps1")
+            is_typo = at_prompt and isinstance(error, KeyboardInterrupt | SyntaxError)
+            if is_failure(error) and not is_typo:
+                nesting.on_failure(self._plan, error, shown=True)
+                if not at_prompt and nesting.times_open(self._plan):
+                    nesting.on_process_end(failed=True)
+
+    def _on_uncaught_in_thread(self, arguments: threading.ExceptHookArgs) -> None:
+        try:
+            self._previous_thread_hook(arguments)
+        finally:
+            error = arguments.exc_value
+            if isinstance(error, Exception) and is_failure(error) and self._is_new(error):
+                nesting.on_failure(self._plan, error, shown=True)
+
+    def _is_new(self, error: Exception) -> bool:
+        """A pool of threads that all die at one place is one failure."""
+        path = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+        place = (type(error), *path)
+        is_new = place not in self._thread_failures
+        self._thread_failures.add(place)
+        return is_new
+
+    def _on_exit(self) -> None:
+        nesting.on_process_end()
+
+
+def is_reimporting_main() -> bool:
+    """True while a spawned child, such as a DataLoader worker, runs the script's top level."""
+    process = sys.modules.get("multiprocessing.process")
+    return process is not None and getattr(process.current_process(), "_inheriting", False)

@@ -1,0 +1,92 @@
+"""What the supervisor knows about the script, from its heartbeat and its messages."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any
+
+from .heartbeat import ROWS, Heartbeat
+from .memory import Counters, MemoryRecord
+
+_HISTORY_POINTS = 1000
+_CURVES = ("step", "loss", "grad_norm")
+
+
+class StepRecord:
+    """The heartbeat's rows in the form of data/steps.json, in bounded memory."""
+
+    def __init__(self, heartbeat: Heartbeat) -> None:
+        self._heartbeat = heartbeat
+        self._seen = 0
+        self._recent: deque[dict[str, Any]] = deque(maxlen=ROWS)
+        self._history: list[dict[str, Any]] = []
+        self._spacing = 1
+        self._first_bad: dict[str, Any] | None = None
+
+    def catch_up(self) -> None:
+        rows, self._seen = self._heartbeat.rows_since(self._seen)
+        for row in rows:
+            self._recent.append(row)
+            self._note_if_bad(row)
+            if not self._history or row["step"] - self._history[-1]["step"] >= self._spacing:
+                self._history.append({key: row.get(key) for key in _CURVES})
+            if len(self._history) > _HISTORY_POINTS:
+                del self._history[1::2]
+                self._spacing *= 2
+
+    def _note_if_bad(self, row: dict[str, Any]) -> None:
+        # Only the loss: non-finite gradients are normal under a GradScaler.
+        loss = row.get("loss")
+        if self._first_bad is None and loss is not None and not math.isfinite(loss):
+            self._first_bad = {"step": row["step"], "what": "loss"}
+
+    def data(self) -> dict[str, Any]:
+        return {
+            "completed": self._heartbeat.step,
+            "recent": list(self._recent),
+            "history": self._history,
+            "first_bad": self._first_bad,
+        }
+
+
+@dataclass
+class Journal:
+    heartbeat: Heartbeat
+    steps: StepRecord
+    memory: MemoryRecord = field(default_factory=lambda: MemoryRecord(Counters()))
+    has_started: bool = False
+    # The script's own code has returned or raised.
+    has_ended: bool = False
+    # The launcher has dealt with a failure, and wants no other bundle.
+    is_settled: bool = False
+    is_exporting: bool = False
+    # The "exporting" message of a bundle that is not finished.
+    unfinished: dict[str, Any] | None = None
+    beats_at_last_failure: int | None = None
+    user_files: list[str] = field(default_factory=list)
+    facts: dict[str, Any] = field(default_factory=dict)
+
+    def read(self, message: dict[str, Any]) -> None:
+        event = message.pop("event")
+        if event == "ready":
+            self.has_started = True
+        elif event == "process":
+            self.user_files += message.pop("files")
+            self.facts.update(message)
+        elif event == "exporting":
+            self.is_exporting, self.unfinished = True, message
+        elif event == "exported":
+            self.is_exporting = False
+            if not message["gave_up"]:
+                self.unfinished = None
+            if message["failed"]:
+                self.beats_at_last_failure = message["beats"]
+        elif event == "ended":
+            self.has_ended, self.is_settled = True, message["settled"]
+
+    @property
+    def has_just_exported_failure(self) -> bool:
+        """Whether the script has called no module since it exported an error."""
+        return self.beats_at_last_failure == self.heartbeat.beats

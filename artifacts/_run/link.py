@@ -1,0 +1,157 @@
+"""The script's end of the line to its supervisor. Without a supervisor, nothing here acts."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import signal
+import socket
+import sys
+import threading
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from .._capture import output
+from .._containment import Unavailable, contained
+from .._tracing.sites import is_user_file
+from .channel import Channel
+from .heartbeat import Heartbeat
+
+if TYPE_CHECKING:
+    from .._tracing.recorder import Recorder
+
+# Asks for every thread's stack. Scripts have their own uses for SIGUSR1 and SIGUSR2.
+DUMP_SIGNAL: int | None = getattr(signal, "SIGRTMAX", getattr(signal, "SIGINFO", None))
+
+
+class _ImportCounter:
+    """Finds nothing. Slow imports, such as torch's, are then not taken for a hang."""
+
+    def __init__(self, heartbeat: Heartbeat) -> None:
+        self._heartbeat = heartbeat
+
+    def find_spec(self, *_request: object) -> None:
+        self._heartbeat.count_modules(len(sys.modules))
+
+
+class _Link:
+    def __init__(self, recorder: Recorder, heartbeat: int, stacks: int, channel: int) -> None:
+        self._recorder = recorder
+        self.heartbeat = Heartbeat(heartbeat)
+        os.close(heartbeat)
+        self._stacks = stacks
+        self._channel = Channel(socket.socket(fileno=channel))
+        self._channel_inode = os.fstat(channel).st_ino
+        self._lock = threading.RLock()
+        self._module_count = 0
+        self._modules_seen: set[str] = set()
+        for descriptor in (stacks, channel):
+            os.set_inheritable(descriptor, False)
+
+    def attach(self) -> None:
+        self._recorder.on_progress = self._on_progress
+        self._recorder.on_row = self._on_row
+        output.read_from(self._read_output)
+        if not faulthandler.is_enabled():  # Else the user wants the dump on stderr.
+            faulthandler.enable(self._stacks)
+        if DUMP_SIGNAL is not None:
+            faulthandler.register(DUMP_SIGNAL, self._stacks)
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGXCPU):
+            if signal.getsignal(number) == signal.SIG_DFL:
+                faulthandler.register(number, self._stacks, chain=True)
+        self.tell(event="ready")
+
+    def detach(self) -> None:
+        """For a forked child. Unregistering from faulthandler would undo the script's handlers."""
+        self._recorder.on_progress = self._recorder.on_row = None
+        output.read_from(None)
+        if self._is_intact():
+            nowhere = os.open(os.devnull, os.O_WRONLY)
+            os.dup2(nowhere, self._stacks, inheritable=False)
+            os.close(nowhere)
+
+    def _is_intact(self) -> bool:
+        """A script may close every descriptor, and its own files then get our numbers."""
+        try:
+            return os.fstat(self._channel.connection.fileno()).st_ino == self._channel_inode
+        except OSError:
+            return False
+
+    def tell(self, **message: Any) -> None:
+        with self._lock, suppress(OSError):
+            if self._is_intact():
+                self._channel.send(**message)
+
+    def _on_progress(self) -> None:
+        if not self._module_count:
+            self.describe_process()
+        self.heartbeat.beat(self._recorder.step)
+
+    def _on_row(self, row: dict[str, Any]) -> None:
+        self.heartbeat.beat(self._recorder.step)
+        with contained():
+            self.heartbeat.add_row(row)
+        if len(sys.modules) != self._module_count:
+            self.describe_process()
+
+    def describe_process(self) -> None:
+        """Send what a bundle needs and only a living process can tell."""
+        self._module_count = len(sys.modules)
+        with contained():
+            files = []
+            for name, module in list(sys.modules.items()):
+                if name not in self._modules_seen:
+                    self._modules_seen.add(name)
+                    file = _file_of(module)
+                    if file is not None and is_user_file(file):
+                        files.append(file)
+            self.tell(event="process", files=files, variables=dict(os.environ))
+
+    def _read_output(self) -> tuple[bytes, bool]:
+        with self._lock, suppress(OSError):
+            if self._is_intact():
+                self._channel.send(event="output")
+                reply = self._channel.receive(wait=True)
+                if reply is not None:
+                    return reply["output"].encode("latin-1"), reply["truncated"]
+        raise Unavailable("the supervisor, which keeps the output, did not answer")
+
+
+def _file_of(module: object) -> str | None:
+    try:
+        # Plain attribute access would wake lazy modules.
+        file = object.__getattribute__(module, "__dict__").get("__file__")
+    except AttributeError:
+        return None
+    return file if isinstance(file, str) else None
+
+
+_link: _Link | None = None
+
+
+def connect(
+    recorder: Recorder, *, heartbeat: int, stacks: int, channel: int, count_imports: bool
+) -> None:
+    global _link
+    _link = _Link(recorder, heartbeat, stacks, channel)
+    if count_imports:
+        sys.meta_path.insert(0, _ImportCounter(_link.heartbeat))
+    _link.attach()
+    os.register_at_fork(after_in_child=_disconnect)
+
+
+def _disconnect() -> None:
+    global _link
+    if _link is not None:
+        _link.detach()
+        _link = None
+
+
+def tell(**message: Any) -> None:
+    if _link is not None:
+        _link.tell(**message)
+
+
+def report_export(*, failed: bool, gave_up: bool) -> None:
+    if _link is not None:
+        _link.tell(event="exported", failed=failed, gave_up=gave_up, beats=_link.heartbeat.beats)

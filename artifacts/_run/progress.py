@@ -1,0 +1,51 @@
+"""Says what an export is doing, once it has taken more than a moment."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from contextlib import suppress
+
+QUIET_SECONDS = 1.5
+
+
+class Progress:
+    def __init__(self) -> None:
+        # Taken now: the streams are muted while the user's code runs again.
+        self._stream = sys.stderr
+        self._activity = "collecting"
+        self._shown: str | None = None
+        self._is_slow = False
+        self._timer = threading.Timer(QUIET_SECONDS, self._became_slow)
+        self._timer.name = "artifacts-progress"
+        self._timer.daemon = True
+
+    def __enter__(self) -> Progress:
+        try:
+            self._timer.start()
+        except RuntimeError:  # At interpreter exit, or out of memory.
+            self._is_slow = True
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self._timer.cancel()
+        if self._timer.is_alive():
+            self._timer.join(QUIET_SECONDS)
+
+    def now(self, activity: str) -> None:
+        self._activity = activity
+        if self._is_slow:
+            self._show()
+
+    def _became_slow(self) -> None:
+        self._is_slow = True
+        self._show()
+
+    def _show(self) -> None:
+        if self._stream is None or self._shown == self._activity:
+            return
+        lead = "writing a bundle (Ctrl-C stops it): " if self._shown is None else ""
+        self._shown = self._activity
+        with suppress(OSError, ValueError):
+            self._stream.write(f"artifacts: {lead}{self._activity} ...\n")
+            self._stream.flush()

@@ -1,0 +1,156 @@
+"""Keeps an export and the user's process from disturbing each other."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import signal
+import sys
+import threading
+import traceback
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from .. import rng
+from .._containment import contained
+
+_STACK_ROOM = 1000
+_RESERVE_BYTES = 64 * 2**20
+_SIGACTION_BYTES = 512  # More than any platform's `struct sigaction`.
+_LAST_ERROR_NAMES = ("last_type", "last_value", "last_traceback", "last_exc")
+_WAITING_FUNCTIONS = {"join", "wait", "_wait_for_tstate_lock", "_shutdown"}
+
+_reserve: mmap.mmap | None = None
+
+
+def reserve_memory() -> None:
+    """Hold address space for an export after a MemoryError. Untouched, it takes no RAM."""
+    global _reserve
+    if _reserve is None:
+        with suppress(OSError):
+            _reserve = mmap.mmap(-1, _RESERVE_BYTES, access=mmap.ACCESS_COPY)
+
+
+def in_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def main_thread_is_busy() -> bool:
+    """Whether the main thread goes on, maybe training, while this one exports."""
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    if in_main_thread() or frame is None:
+        return False
+    in_threading = frame.f_globals is vars(threading)
+    return not (in_threading and frame.f_code.co_name in _WAITING_FUNCTIONS)
+
+
+@contextmanager
+def room_to_work() -> Iterator[None]:
+    global _reserve
+    _reserve = None
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + _STACK_ROOM)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+@contextmanager
+def process_preserved(exception: BaseException | None) -> Iterator[None]:
+    with ExitStack() as stack:
+        if exception is not None:
+            stack.callback(_exception_restorer(exception))
+        # Putting shared state back would undo what a running main thread did meanwhile.
+        if not main_thread_is_busy():
+            stack.callback(_restore_environment, dict(os.environ))
+            stack.callback(last_error_restorer())
+            stack.enter_context(warnings.catch_warnings())
+            warnings.simplefilter("ignore")
+            stack.enter_context(_rng_preserved())
+        yield
+
+
+@contextmanager
+def _rng_preserved() -> Iterator[None]:
+    """After a device-side assert the state can be neither read nor set; the export goes on."""
+    preserved = ExitStack()
+    with contained():
+        preserved.enter_context(rng.preserve_state())
+    try:
+        yield
+    finally:
+        with contained():
+            preserved.close()
+
+
+def _restore_environment(saved: dict[str, str]) -> None:
+    for name in os.environ.keys() - saved.keys():
+        del os.environ[name]
+    os.environ.update({k: v for k, v in saved.items() if os.environ.get(k) != v})
+
+
+def last_error_restorer() -> Callable[[], None]:
+    saved = {name: getattr(sys, name) for name in _LAST_ERROR_NAMES if hasattr(sys, name)}
+
+    def restore() -> None:
+        for name in _LAST_ERROR_NAMES:
+            vars(sys).pop(name, None)
+        vars(sys).update(saved)
+
+    return restore
+
+
+def _exception_restorer(exception: BaseException) -> Callable[[], None]:
+    """A re-run step may raise the very same exception object again, which rewrites it."""
+    slots = ("__traceback__", "__context__", "__cause__", "__suppress_context__")
+    saved = {slot: getattr(exception, slot) for slot in slots}
+    notes = vars(exception).get("__notes__")
+    note_count = len(notes) if isinstance(notes, list) else 0
+
+    def restore() -> None:
+        for slot, value in saved.items():
+            vars(BaseException)[slot].__set__(exception, value)
+        if notes is None:
+            vars(exception).pop("__notes__", None)
+        elif isinstance(notes, list):
+            del notes[note_count:]
+
+    return restore
+
+
+@contextmanager
+def sigterm_deferred(unshown: BaseException | None) -> Iterator[None]:
+    """Deliver SIGTERM afterwards. If that ends the process, `unshown` is printed first."""
+    previous = signal.getsignal(signal.SIGTERM)
+    if not in_main_thread() or previous is None or previous == signal.SIG_IGN:
+        yield
+        return
+    received: list[int] = []
+    restore_native_handler = _native_handler_restorer(signal.SIGTERM)
+    signal.signal(signal.SIGTERM, lambda number, _frame: received.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+        restore_native_handler()
+        if received:
+            if unshown is not None and previous == signal.SIG_DFL:
+                with suppress(OSError, ValueError):
+                    traceback.print_exception(unshown)
+            signal.raise_signal(signal.SIGTERM)
+
+
+def _native_handler_restorer(number: int) -> Callable[[], object]:
+    """`signal.getsignal` does not see handlers set from C, such as faulthandler's."""
+    try:
+        import ctypes
+
+        sigaction = ctypes.CDLL(None).sigaction
+    except (ImportError, OSError, TypeError, AttributeError):  # No ctypes, or no POSIX.
+        return lambda: None
+    action = ctypes.create_string_buffer(_SIGACTION_BYTES)
+    if sigaction(number, None, action) != 0:
+        return lambda: None
+    return lambda: sigaction(number, action, None)
