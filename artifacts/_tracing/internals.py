@@ -14,6 +14,10 @@ from torch.utils import _python_dispatch
 from .._containment import Unavailable
 
 
+# Every call of a compiled function passes through this function of this module.
+DYNAMO_FRAMES, DYNAMO_ENTRY = "torch._dynamo.eval_frame", "_callback_from_stance"
+
+
 def _find(dotted: str, fallback: Any = None) -> Any:
     found: Any = torch
     for name in dotted.split("."):
@@ -39,9 +43,6 @@ without_function_modes: Callable[[], AbstractContextManager[Any]] = _find(
 )
 without_dispatch_modes: Callable[[], AbstractContextManager[Any]] = _find(
     "_C._DisableTorchDispatch", nullcontext
-)
-compile_callback: Callable[[], object] = _find(
-    "_C._dynamo.eval_frame.get_eval_frame_callback", _nothing
 )
 _jit_tracing_state = _find("_C._get_tracing_state", _nothing)
 _dispatch_mode_count = _find("_C._len_torch_dispatch_stack", _nothing)

@@ -85,6 +85,7 @@ class Observer:
             self.recorder.fault = str(reason)
 
     def detach(self) -> None:
+        self.count_compiled_step()
         self.between.leave()
         if self._remove_patches is not None:
             self._remove_patches()
@@ -104,6 +105,11 @@ class Observer:
             self._paused -= 1
             if is_ours and switch.observer is self:
                 switch.busy = was_busy
+
+    def count_compiled_step(self) -> None:
+        if switch.stepped and switch.observer is self:
+            switch.stepped = False
+            self.recorder.count_step()
 
     def last_inputs(self, model: nn.Module) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
         for event in reversed(self.current.module_calls):
@@ -248,7 +254,7 @@ class Observer:
         if self._paused or not self._step_is_open:
             return
         self._step_is_open = False
-        self.recorder.step += 1
+        self.recorder.count_step()
         self.between.leave()
         self.current.close()
         if self._row is not None:

@@ -5,7 +5,9 @@ Module hooks would break `fullgraph=True`, TorchScript and `torch.save(model)`; 
 """
 
 import functools
+import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -17,6 +19,7 @@ from torch.optim.optimizer import (
 )
 
 from . import internals
+from .imports import when_imported
 from .tracebacks import drop_own_frame
 
 if TYPE_CHECKING:
@@ -29,6 +32,8 @@ class _Switch:
     observer: "Observer | None" = None
     # True while a recorded call runs, or while recording is off: wrappers just pass through.
     busy = True
+    # Set by a compiled optimizer step. A flag, since Dynamo would recompile for each count.
+    stepped = False
 
 
 switch = _Switch()
@@ -93,39 +98,59 @@ def _before_step(optimizer: Any, args: Any, kwargs: Any) -> None:
 
 
 def _after_step(optimizer: Any, args: Any, kwargs: Any) -> None:
-    if not is_compiling() and switch.observer is not None:
+    if is_compiling():
+        switch.stepped = True
+    elif switch.observer is not None:
         switch.observer.optimizer_returned(optimizer)
+
+
+def _wrap_compiled_entry(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Dynamo would trace into our function mode and guard on it, so the mode leaves first."""
+
+    @functools.wraps(original)
+    def entry(callback: Any) -> Any:
+        if callback is not None and switch.observer is not None:
+            switch.observer.between.leave()
+        return original(callback)
+
+    return entry
 
 
 def install(observer: "Observer") -> Callable[[], None]:
     """Returns the function that removes everything again."""
-    wrappers: list[tuple[Any, str, Any]] = [
-        (nn.Module, "__call__", _wrap_module_call(nn.Module.__call__)),
-        (torch.Tensor, "backward", _wrap_backward(torch.Tensor.backward)),
-        (torch.autograd, "backward", _wrap_backward(torch.autograd.backward)),
-        (torch.amp.GradScaler, "scale", _wrap_scale(torch.amp.GradScaler.scale)),
-    ]
-    for _, _, wrapper in wrappers:
+    undo = ExitStack()
+
+    def wrap(owner: Any, name: str, make_wrapper: Callable[[Any], Any]) -> None:
+        original = getattr(owner, name)
+        wrapper = make_wrapper(original)
         internals.hide_from_dynamo(wrapper.__code__, callees_too=False)
+        setattr(owner, name, wrapper)
+        undo.callback(_unwrap, owner, name, wrapper, original)
+
+    def wrap_dynamo() -> None:
+        frames = sys.modules[internals.DYNAMO_FRAMES]
+        if hasattr(frames, internals.DYNAMO_ENTRY):
+            wrap(frames, internals.DYNAMO_ENTRY, _wrap_compiled_entry)
+
     for helper in (drop_own_frame, _before_step, _after_step):
         internals.hide_from_dynamo(helper.__code__, callees_too=True)
+    wrap(nn.Module, "__call__", _wrap_module_call)
+    wrap(torch.Tensor, "backward", _wrap_backward)
+    wrap(torch.autograd, "backward", _wrap_backward)
+    wrap(torch.amp.GradScaler, "scale", _wrap_scale)
+    undo.callback(when_imported(internals.DYNAMO_FRAMES, wrap_dynamo))
+    undo.callback(register_optimizer_step_pre_hook(_before_step).remove)
+    undo.callback(register_optimizer_step_post_hook(_after_step).remove)
+    undo.callback(_switch_to, None)
+    _switch_to(observer)
+    return undo.close
 
-    originals = [getattr(owner, name) for owner, name, _ in wrappers]
-    for owner, name, wrapper in wrappers:
-        setattr(owner, name, wrapper)
-    handles = [
-        register_optimizer_step_pre_hook(_before_step),
-        register_optimizer_step_post_hook(_after_step),
-    ]
-    switch.observer, switch.busy = observer, False
 
-    def remove() -> None:
-        switch.observer, switch.busy = None, True
-        for handle in handles:
-            handle.remove()
-        for (owner, name, wrapper), original in zip(wrappers, originals, strict=True):
-            # If somebody has wrapped ours in turn, it stays and passes calls through.
-            if getattr(owner, name) is wrapper:
-                setattr(owner, name, original)
+def _switch_to(observer: "Observer | None") -> None:
+    switch.observer, switch.busy, switch.stepped = observer, observer is None, False
 
-    return remove
+
+def _unwrap(owner: Any, name: str, wrapper: Any, original: Any) -> None:
+    # If somebody has wrapped ours in turn, it stays and passes calls through.
+    if getattr(owner, name) is wrapper:
+        setattr(owner, name, original)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 class Recorder:
     def __init__(self) -> None:
-        self.step = 0
+        self._step = 0
         self.history = History()
         self.sync = False
         self.keep_models = False
@@ -35,6 +35,16 @@ class Recorder:
             weakref.WeakValueDictionary()
         )
         self._kept: dict[type, object] = {}
+
+    @property
+    def step(self) -> int:
+        """Completed optimizer steps, over all optimizers."""
+        if self.observer is not None:
+            self.observer.count_compiled_step()
+        return self._step
+
+    def count_step(self) -> None:
+        self._step += 1
 
     def models(self) -> list[nn.Module]:
         """The living modules that the script called itself, in order of first call."""
