@@ -1,0 +1,65 @@
+"""Turns each kind of graph into text."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from .._containment import describe
+from ..errors import ArtifactsError
+
+_ACCEPTED = (
+    "text, an fx Graph or GraphModule, an ExportedProgram, a ScriptModule, "
+    "or an object with a format() method"
+)
+
+
+def graph_text(graph: object) -> str:
+    """The graph as it is now; a later pass may change it in place."""
+    if isinstance(graph, str):
+        return graph
+    kind = type(graph).__name__
+    try:
+        text = _torch_graph_text(graph)
+        if text is None and callable(format_graph := getattr(graph, "format", None)):
+            text = str(format_graph())
+    except Exception as error:
+        raise ArtifactsError(
+            f"This {kind} cannot be written as text ({describe(error)})"
+        ) from error
+    if text is None:
+        torch = sys.modules.get("torch")
+        is_model = torch is not None and isinstance(graph, torch.nn.Module)
+        hint = " To have a model traced, pass it to add_model()." if is_model else ""
+        raise ArtifactsError(f"add_graph() takes {_ACCEPTED}, not {kind}.{hint}")
+    return text
+
+
+def _torch_graph_text(graph: Any) -> str | None:
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return None
+    if isinstance(graph, torch.fx.GraphModule):
+        return _paragraphs(graph.print_readable(print_output=False), graph.graph)
+    if isinstance(graph, torch.fx.Graph | torch.Graph | torch.export.ExportedProgram):
+        return _paragraphs(graph)
+    if isinstance(graph, torch.jit.ScriptFunction):
+        return _script_text(graph)
+    if isinstance(graph, torch.jit.ScriptModule):
+        return _script_text(graph.forward) if hasattr(graph, "graph") else _methods_text(graph)
+    return None
+
+
+def _script_text(function: Any) -> str:
+    """`code` stops at the first level of submodules; the inlined graph has all of them."""
+    return _paragraphs(function.code, function.inlined_graph)
+
+
+def _methods_text(module: Any) -> str:
+    """A ScriptModule without `forward` has only the methods that were exported."""
+    names = module._c._method_names()
+    return _paragraphs(*(_script_text(getattr(module, name)) for name in names))
+
+
+def _paragraphs(*parts: object) -> str:
+    return "\n\n".join(str(part).strip() for part in parts) + "\n"
