@@ -4,10 +4,11 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from .._storage import records
+from .._storage import records, walks
 from .._storage.facts import Facts
 from .._storage.reader import BundleReader
-from . import frames, plots, wording
+from .._values.names import format_size
+from . import plots, wording
 from .diagram import WIDTH, model_diagrams
 from .listings import Listing, Listings
 from .page import render_page
@@ -40,8 +41,8 @@ def render_html(reader: BundleReader) -> str:
         facts=facts,
         failure=facts.failure,
         findings=wording.ordered_findings(facts),
-        failing_frame=frames.failing_frame(facts.failure) if facts.failure else None,
-        frames=frames,
+        failing_frame=walks.failing_frame(facts.failure) if facts.failure else None,
+        walks=walks,
         snippet=listings.snippet,
         sources=sources,
         anchors={view.file.path: view.anchor for view in sources if view.listing and view.marked},
@@ -66,7 +67,6 @@ def render_html(reader: BundleReader) -> str:
         collect_env=wording.clip_middle(facts.text("environment.txt") or "", 30_000),
         packages=facts.packages,
         git=facts.git,
-        remotes=_rows(facts.git.remotes) if facts.git else [],
         patch=wording.clip_middle(facts.text("git.patch") or "", 60_000),
         output=_output(facts),
         attachments=facts.section("attachments", records.Attachments),
@@ -78,12 +78,13 @@ def _sources(facts: Facts, listings: Listings) -> list[SourceView]:
     """The failing file, the others in the traceback, then the rest."""
     failure = facts.failure or records.Failure()
     marked: dict[str, set[int]] = {}
-    for place in (failure, *frames.all_frames(failure)):
-        if place.file and place.line:
-            marked.setdefault(place.file, set()).add(place.line)
+    places = [(frame.file, frame.line) for frame in walks.all_frames(failure)]
+    for path, line in [(failure.file, failure.line), *places]:
+        if path and line:
+            marked.setdefault(path, set()).add(line)
     order = {path: index for index, path in enumerate(marked)}
     files = facts.source.files if facts.source else []
-    views = []
+    views: list[SourceView] = []
     for file in sorted(files, key=lambda file: order.get(file.path, len(order)))[:_MAX_ROWS]:
         lines = marked.get(file.path, set())
         around = (failure.line if file.path == failure.file else None) or min(lines, default=1)
@@ -113,8 +114,19 @@ def _environment(environment: dict[str, Any]) -> dict[str, list[tuple[str, str]]
     facts = {key: value for key, value in environment.items() if value not in (None, {}, [])}
     if isinstance(facts.get("command"), list):
         facts["command"] = shlex.join(map(str, facts["command"]))
+    if "memory" in facts:
+        facts["memory"] = _with_sizes(facts["memory"])
+    if isinstance(facts.get("devices"), list):
+        facts["devices"] = [_with_sizes(device) for device in facts["devices"]]
     groups = {key.capitalize(): facts.pop(key, None) for key in ("devices", "flags", "variables")}
     return {name: _rows(data) for name, data in {"Machine": facts, **groups}.items() if data}
+
+
+def _with_sizes(entry: Any) -> Any:
+    """The whole numbers of memory and device entries are bytes."""
+    if not isinstance(entry, dict):
+        return entry
+    return {k: format_size(v) if type(v) is int and v < 2**63 else v for k, v in entry.items()}
 
 
 def _output(facts: Facts) -> str:

@@ -14,7 +14,7 @@ PAGE_SIZE = 50
 # The characters of all rows together; about 14,000 rows.
 _ROOM = 3_000_000
 _BAD = frozenset({"nan", "inf", "gradient-nan", "gradient-inf"})
-_ODD = frozenset({"not-in-optimizer", "meta", "lazy"})
+_ODD = frozenset({"not-in-optimizer", "not-in-model", "no-gradient", "meta", "lazy"})
 _MAX_STATUSES = 20
 
 

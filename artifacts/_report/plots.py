@@ -39,16 +39,23 @@ class Plot:
 def step_plots(steps: Steps | None) -> list[Plot]:
     if steps is None:
         return []
-    rows = [*steps.history, *steps.recent]
-    bad = steps.first_bad.step if steps.first_bad else None
+    last = steps.history[-1].step if steps.history else -1
+    rows = [*steps.history, *(row for row in steps.recent if row.step > last)]
+    rates = [(row.step, row.lr) for row in steps.recent]
     series = {
-        "Loss": {row.step: row.loss for row in rows if row.loss is not None},
-        "Gradient norm": {row.step: row.grad_norm for row in rows if row.grad_norm is not None},
+        "Loss": [(row.step, row.loss) for row in rows],
+        "Gradient norm": [(row.step, row.grad_norm) for row in rows],
+        "Learning rate": rates if len({rate for _, rate in rates} - {None}) > 1 else [],
     }
-    rates = {row.step: row.lr for row in rows if row.lr is not None}
-    if len(set(rates.values())) > 1:
-        series["Learning rate"] = rates
-    plots = [plot(name, sorted(data.items()), bad=bad) for name, data in series.items() if data]
+    bad = steps.first_bad.step if steps.first_bad else None
+    plots = []
+    for name, readings in series.items():
+        data = [(step, value) for step, value in readings if value is not None]
+        if len(data) > 1 and data[0][0] == data[-1][0]:
+            # Without an optimizer, the step count stands still.
+            plots.append(plot(name, enumerate(value for _, value in data), x_label="pass"))
+        elif data:
+            plots.append(plot(name, data, bad=bad))
     samples = [sample for sample in steps.memory if sample.rss is not None]
     by_step = len({sample.step for sample in samples}) > 1
     memory = [

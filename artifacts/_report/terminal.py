@@ -9,9 +9,9 @@ from pathlib import Path
 from .._storage.facts import Facts
 from .._storage.reader import BundleReader
 from .._storage.records import Failure, Finding
+from .._storage.walks import failing_frame
 from .._values.names import one_line, printable
 from . import wording
-from .frames import failing_frame
 
 _LABEL_WIDTH = 10
 _MAX_LINES = 12

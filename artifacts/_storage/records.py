@@ -54,6 +54,9 @@ class Frame:
     locals: list[Value] = field(default_factory=list)
     module: str | None = None
     repeated: int = 0
+    # Frames after this one, and locals, that the export left out.
+    omitted: int = 0
+    locals_omitted: int = 0
 
 
 @dataclass
@@ -65,6 +68,7 @@ class Error:
     cause: Error | None = None
     context: Error | None = None
     children: list[Error] = field(default_factory=list)
+    children_omitted: int = 0
 
 
 @dataclass
@@ -128,8 +132,8 @@ class Git:
     commit: str | None = None
     branch: str | None = None
     is_dirty: bool = False
-    remotes: Any = None
-    untracked: Any = None
+    remotes: dict[str, str] = field(default_factory=dict)
+    untracked: list[str] = field(default_factory=list)
     patch_truncated: bool = False
 
 
@@ -139,7 +143,6 @@ class Module:
     type: str = ""
     extra: str = ""
     total_parameters: int = 0
-    training: bool = True
 
 
 @dataclass

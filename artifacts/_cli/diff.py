@@ -1,0 +1,51 @@
+"""`artifacts diff`: what differs between two runs."""
+
+import argparse
+import json
+from pathlib import Path
+
+from .._compare.bundles import compare
+from .._compare.changes import Diff
+from .._containment import say
+from .._storage.locate import locate
+from .._values.names import one_line
+from ..errors import ArtifactsError
+from .printing import emit, say_warnings
+
+DIFFERENT = 1
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Exits 0 if the runs are alike, and 1 if they differ."
+    kinds = "a bundle folder, a zip, a number, or an output directory for its newest bundle"
+    parser.add_argument("a", metavar="A", help=f"the good run: {kinds}")
+    parser.add_argument("b", metavar="B", help="the bad run")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print the differences as JSON")
+    form.add_argument("--html", metavar="FILE", type=Path, help="write them as one offline page")
+
+
+def run(args: argparse.Namespace) -> int:
+    a, b = locate(args.a), locate(args.b)
+    result = compare(a, b)
+    for reader in (a, b):
+        say_warnings(reader)
+    if args.html is not None:
+        _write_page(result, args.html)
+        say(one_line(f"artifacts: {result.verdict.lower()}; wrote {args.html}"))
+    else:
+        emit(json.dumps(result.to_dict(), indent=2) if args.json else str(result))
+    return DIFFERENT if result else 0
+
+
+def _write_page(result: Diff, path: Path) -> None:
+    from .._report.diff_page import is_diff_page, render_diff
+
+    try:
+        if path.is_file() and path.stat().st_size and not is_diff_page(path):
+            raise ArtifactsError(
+                f"{one_line(path)} exists and is not an earlier diff page; choose another name"
+            )
+        path.write_bytes(render_diff(result).encode())
+    except OSError as error:
+        raise ArtifactsError(f"cannot write {one_line(path)}: {error.strerror}") from None
