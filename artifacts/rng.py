@@ -1,0 +1,89 @@
+"""Seed, save and restore the global generators of Python, NumPy and torch."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from . import _generators
+from .errors import BundleError
+
+if TYPE_CHECKING:
+    from .bundle import Bundle
+
+__all__ = ["get_state", "preserve_state", "restore", "seed", "set_state"]
+
+# Leaves room for the offsets below within NumPy's 32 bits.
+_SEED_LIMIT = 2**32 - 10_000
+
+
+def seed(base_seed: int, one_cuda_seed: bool = False) -> None:
+    """Give each generator its own seed, so that no two produce the same stream.
+
+    Python gets `base_seed`, NumPy `base_seed + 1`, torch `base_seed + 2` and CUDA device i
+    `base_seed + 3 + i`; with `one_cuda_seed`, all devices get `base_seed + 3`.
+    Raises ValueError unless `0 <= base_seed < 2**32 - 10000`.
+    """
+    base = _generators.checked_seed(base_seed, _SEED_LIMIT)
+    import torch
+
+    _generators.seed_host(base, python_seed=base, numpy_seed=base + 1, torch_seed=base + 2)
+    torch.cuda.manual_seed_all(base + 3)
+    if not one_cuda_seed and torch.cuda.device_count() > 1:
+        # torch can hold back one seed for all devices until CUDA starts, but not one for each.
+        torch.cuda.init()
+        for index, generator in enumerate(torch.cuda.default_generators):
+            generator.manual_seed(base + 3 + index)
+
+
+def get_state() -> dict[str, Any]:
+    """The state of every generator, in a form that a default `torch.load` accepts.
+
+    The keys are `random`, `numpy.random`, `torch.random`, `torch.cuda` (empty until CUDA is
+    started) and one for each other accelerator that is started.
+    """
+    state = {generator.key: generator.get() for generator in _generators.HOST}
+    for accelerator in _generators.ACCELERATORS:
+        if accelerator is _generators.CUDA or accelerator.is_started():
+            state[accelerator.key] = accelerator.get()
+    return state
+
+
+def set_state(state: Mapping[str, Any], *, cpu_only: bool = False) -> None:
+    """Restore what `get_state` returned. A bad state raises ValueError and changes nothing.
+
+    `cpu_only` leaves accelerators out, for a GPU run's state on a machine without those GPUs.
+    """
+    if not isinstance(state, Mapping):
+        raise _generators.StateError(f"expected get_state()'s dict, not {type(state).__name__}")
+    missing = [generator.key for generator in _generators.HOST if generator.key not in state]
+    if missing:
+        raise _generators.StateError(f"the state lacks {', '.join(missing)}")
+    _generators.set_state(state, cpu_only=cpu_only)
+
+
+@contextmanager
+def preserve_state() -> Iterator[None]:
+    """A context manager and decorator: the generators end as they began, also after an error."""
+    state = get_state()
+    try:
+        yield
+    finally:
+        for key, value in state.items():
+            _generators.BY_KEY[key].set(value)
+        for accelerator in _generators.ACCELERATORS:
+            if accelerator.is_started() and not state.get(accelerator.key):
+                accelerator.rewind()
+
+
+def restore(bundle: Bundle | str | os.PathLike[str], *, cpu_only: bool = False) -> None:
+    """Set the generators to their state at the time of a bundle's export."""
+    from .bundle import Bundle, load
+
+    reader = (bundle if isinstance(bundle, Bundle) else load(bundle))._reader
+    data = reader.data("rng")
+    if not isinstance(data, dict) or not isinstance(data.get("state"), dict):
+        raise BundleError(f"{reader.path} holds no RNG state")
+    _generators.set_state(_generators.from_json(data["state"]), cpu_only=cpu_only)
