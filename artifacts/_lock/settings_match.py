@@ -1,0 +1,57 @@
+"""Compares a config with the one in a bundle, which redaction and JSON have both changed."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from .._capture.config import shareable_settings
+from .._values.canonical import canonicalize_config
+from .._values.redaction import MARKER, Redactor
+from .._values.yaml_form import EXPONENT_NUMBER
+
+_ABSENT = object()
+
+
+def changed_settings(recorded: Any, config: Any) -> Iterator[tuple[str, str, str]]:
+    """Each differing setting: its dotted key, what was recorded, and what it is now."""
+    redactor = Redactor()
+    expected = canonicalize_config(shareable_settings(recorded, redactor))
+    actual = canonicalize_config(shareable_settings(config, redactor))
+    # A key that held a secret was renamed, so only its presence can be compared.
+    hidden_keys = [key for key in expected if MARKER in key and key not in actual]
+    for key in sorted(expected.keys() | actual.keys()):
+        before, now = expected.get(key, _ABSENT), actual.get(key, _ABSENT)
+        is_renamed = before is _ABSENT and any(_fits(hidden, key) for hidden in hidden_keys)
+        if key not in hidden_keys and not is_renamed and not _is_same(before, now):
+            yield key, _shown(before), _shown(now)
+
+
+def _is_same(before: Any, now: Any) -> bool:
+    if before is _ABSENT or now is _ABSENT:
+        return False
+    if isinstance(before, str) and isinstance(now, float) and EXPONENT_NUMBER.match(before):
+        # The run read `1e-3` with PyYAML, which leaves it as text.
+        return float(before.replace("_", "")) == now
+    if type(before) is type(now) and (before == now or (before != before and now != now)):
+        return True
+    # The run's own patterns and secret variables may not be known here, nor ours there.
+    return any(
+        isinstance(hidden, str) and MARKER in hidden and _fits(hidden, str(other))
+        for hidden, other in ((before, now), (now, before))
+    )
+
+
+def _fits(redacted: str, text: str) -> bool:
+    """Whether the text is the redacted one, with anything in place of each marker."""
+    first, *middle, last = (piece.strip("\n") for piece in redacted.split(MARKER))
+    if not text.startswith(first):
+        return False
+    position = len(first)
+    for piece in middle:
+        if (found := text.find(piece, position)) < 0:
+            return False
+        position = found + len(piece)
+    return text[position:].rstrip("\n").endswith(last)
+
+
+def _shown(value: Any) -> str:
+    return "no such setting" if value is _ABSENT else repr(value)
