@@ -101,8 +101,9 @@ class Facts:
             return self.unreadable[name]
         status = self.sections.get(name)
         if status and status.status != "ok":
-            return f"{status.status}: {status.reason or 'no reason was recorded'}"
-        return "not recorded" if self.complete else "not recorded before the export stopped"
+            outcome = "not captured" if status.status == "skipped" else "could not be captured"
+            return f"{outcome}: {status.reason}" if status.reason else outcome
+        return "not captured" if self.complete else "not captured before the export stopped"
 
     def _is_null(self, file: str) -> bool:
         return (self.text(file) or "").strip() == "null"

@@ -31,6 +31,16 @@ def failing_frame(failure: Failure) -> Frame | None:
     return next((frame for frame in all_frames(failure) if (frame.file, frame.line) == place), None)
 
 
+def library(frame: Frame) -> str:
+    """The top-level module of a frame in an installed package, else an empty string."""
+    _, installed, inside = frame.file.replace("\\", "/").rpartition("-packages/")
+    return inside.partition("/")[0].removesuffix(".py") if installed else ""
+
+
+def libraries(frames: list[Frame]) -> list[str]:
+    return list(dict.fromkeys(filter(None, map(library, frames))))
+
+
 def runs(frames: list[Frame]) -> list[tuple[bool, list[Frame]]]:
     """Neighbouring frames, grouped by whether they are in the user's code."""
     return [(user, list(group)) for user, group in groupby(frames, lambda frame: frame.user)]

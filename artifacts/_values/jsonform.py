@@ -14,6 +14,7 @@ MAX_CONTAINERS = 2_000_000
 WRITTEN_DEPTH = MAX_DEPTH - 8
 TOO_DEEP = "<nested too deeply>"
 
+_MAX_INDENTED = 200_000
 _TAG = "$float"
 _NON_FINITE = ("nan", "inf", "-inf")
 # Python refuses to convert integers of more than 4,300 digits.
@@ -50,7 +51,11 @@ def decode(data: Any) -> Any:
 
 
 def dumps(data: Any) -> str:
-    text = json.dumps(encode(data), indent=1, ensure_ascii=False, allow_nan=False)
+    encoded = encode(data)
+    text = json.dumps(encoded, ensure_ascii=False, allow_nan=False)
+    # Indenting is several times slower, and helps only in a file that a person would read.
+    if len(text) < _MAX_INDENTED:
+        text = json.dumps(encoded, indent=1, ensure_ascii=False)
     return well_formed(text) + "\n"
 
 

@@ -5,7 +5,7 @@ import re
 
 _MAX_NAME_BYTES = 120
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_UNSAFE_IN_NAME = re.compile(r"[^\w.+=@-]+")
+_UNSAFE_IN_NAME = re.compile(r"[^\w.+@-]+")
 _WINDOWS_DEVICE = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"

@@ -29,6 +29,7 @@ _COMMON_WORDS = frozenset(
 )
 _FIELD_NAME = re.compile(r"[a-z_]{1,16}")
 _LINE_EDGE = " \t\r\"',"
+_MARGIN = re.compile(r"""\A(?:\+|-(?!----[A-Z]))?\s*(?:- )?["']*""")
 _PATH_SO_FAR = re.compile(r"/[\w.-]+\Z")
 
 
@@ -51,7 +52,10 @@ class Redactor:
         text = self.known_values(text)
         known_before = len(self._known)
         if len(text) >= SHORTEST_SHAPE:
-            text = self._shapes(self._assignments(self._private_keys(text), python))
+            by_key = self._assignments(self._private_keys(text), python)
+            text = self._shapes(by_key)
+            if text != by_key:  # A token may have run into the key after it.
+                text = self._assignments(text, python)
         if len(self._known) > known_before:
             text = self.known_values(text)
         for pattern in self._extra:
@@ -214,11 +218,12 @@ class Redactor:
         inherited = level if level is Suspicion.CERTAIN else Suspicion.NONE
         copy: dict[Any, Any] = {}
         for key, value in data.items():
+            if key in clean and (value is None or type(value) is float):
+                copy[key] = value  # Most of a table of statistics.
+                continue
             own = Suspicion.NONE
             if isinstance(key, str):
-                # In {"name": "API_KEY", "value": ...}, the name is the key.
-                is_named = key == "value" and isinstance(value, str)
-                own = suspicion_of(str(data.get("name", key)) if is_named else key)
+                own = _suspicion_of_field(data, key)
                 key = self._key(key, copy, clean)
             copy[key] = self._walk(value, own if own > inherited else inherited, depth, clean)
         return copy
@@ -251,6 +256,16 @@ def compile_patterns(patterns: Iterable[str | re.Pattern[str]]) -> list[re.Patte
     return compiled
 
 
+def _suspicion_of_field(record: dict[Any, Any], key: str) -> Suspicion:
+    """In {"name": "API_KEY", "value": ...} and in a string's summary, the name is the key."""
+    value, name = record[key], record.get("name")
+    if key not in ("value", "text") or not (isinstance(value, str) and isinstance(name, str)):
+        return suspicion_of(key)
+    if key == "text" and record.get("type") != "str":
+        return Suspicion.NONE
+    return Suspicion.CERTAIN if is_secret(name, value.strip("'\"")) else Suspicion.NONE
+
+
 def _is_command(items: Sequence[Any]) -> bool:
     return all(isinstance(item, str) for item in items) and any(
         item.startswith("--") and " " not in item and suspicion_of(item) for item in items
@@ -261,19 +276,22 @@ def _blank(text: str, spans: Iterable[tuple[int, int]]) -> str:
     pieces, position = [], 0
     for start, end in spans:
         secret = text[start:end]
-        lines = map(_blank_line, secret.split("\n")) if "\n" in secret else [MARKER]
-        pieces += [text[position:start], "\n".join(lines)]
+        if "\n" in secret:
+            blanked = "\n".join(map(_blank_line, secret.split("\n")))
+        elif secret.isdigit() and text.endswith(('":', '": '), 0, start):
+            blanked = f'"{MARKER}"'  # So that JSON stays valid.
+        else:
+            blanked = MARKER
+        pieces += [text[position:start], blanked]
         position = end
     return "".join([*pieces, text[position:]])
 
 
 def _blank_line(line: str) -> str:
     """Indentation, quotes and a patch's sign stay, so that source and patches keep their form."""
-    sign = line[:1] if line.startswith(("+", "-")) and not line.startswith("-----B") else ""
-    if line.startswith("-----E"):
-        sign = ""
-    content = line[len(sign) :].strip(_LINE_EDGE)
-    return sign + line[len(sign) :].replace(content, MARKER, 1) if content else line
+    start = len(line) - len(_MARGIN.sub("", line))
+    content = line[start:].rstrip(_LINE_EDGE)
+    return line[:start] + MARKER + line[start + len(content) :] if content else line
 
 
 def _home_patterns() -> list[tuple[str, re.Pattern[str]]]:

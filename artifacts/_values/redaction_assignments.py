@@ -37,19 +37,24 @@ _STRING_BODY = {
     '"""': re.compile(r'[^"]*(?:"(?!"")[^"]*)*'),
     "'''": re.compile(r"[^']*(?:'(?!'')[^']*)*"),
 }
+_SEQUENCE = re.compile(r"""[(\[]\s*["']\Z""")
+_NEXT_ITEM = re.compile(r"""["'],\s{0,80}(["'])""")
+_LOGIN_PAIR = re.compile(r"""\(\s{0,80}["'][^"'\n]{0,80}["'],\s{0,80}(?=["'])""")
 _AFTER_A_STRING = re.compile(r"[\s,)\]};]|\.\w+\(|\Z")
 _BARE = re.compile(r"""(?:(?:Bearer|Basic|Token|Digest) )?[^\s"'`,;&(){}\[\]\\\x1b]+""")
 _REST_OF_WORD = re.compile(r"""[^\s"'`\x1b]*""")
 _REST_OF_LINE = re.compile(r"[^\s#]*(?:(?:[ \t]+(?=[^\s#])|#)[^\s#]*)*")
 _BLOCK_SCALAR = re.compile(r"[|>][+-]?\r?\n[+-]?([ \t]{1,80})(?=\S)")
+_BLOCK_LIST = re.compile(r"\r?\n[+-]?([ \t]{0,80}- )(?=\S)")
 _LINE_START = re.compile(r"[+\-\s]*(?:(?:export|ENV|set) )?")
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _ATTRIBUTE = re.compile(r"[A-Za-z_]+\d?(?:\.[A-Za-z_]+\d{0,2})+:?")
-_NOT_A_VALUE = re.compile(r"[-+*/%|<>=~!?.:@^]+|\$[A-Z_]*|%s|<.*|-?\d*\.\d+(e-?\d+)?|-?\d{1,3}")
+_NOT_A_VALUE = re.compile(r"[-+*/%|<>=~!?.:@^#]+|\$[A-Z_]*|%s|<.*|-?\d*\.\d+(e-?\d+)?|-?\d{1,3}")
 _LITERALS_AND_TYPES = frozenset(
     {*map(str.lower, keyword.kwlist), "null", "nil", "yes", "no", "on", "off"}
     | {"str", "int", "bool", "bytes", "float", "dict", "list", "any", "secretstr", "tensor"}
 )
+_AFTER_A_FLAG_IN_PROSE = frozenset({"/", "argument", "flag", "must", "option", "requires", "to"})
 _USUAL_VARIABLES = frozenset({"arg", "data", "k", "p", "pw", "s", "text", "v", "val", "value", "x"})
 
 
@@ -84,8 +89,20 @@ def find_assigned_secrets(text: str, *, python: bool = False) -> Iterator[Found]
         if is_data and holds_secret(key.level, text[found.start : found.end]):
             yield found
             position = found.end
+            if found.quoted and _SEQUENCE.search(text, key.end, found.start):
+                for item in _later_items(text, position):
+                    yield item
+                    position = item.end
         elif found.end - found.start > _LOOK_BACK:
             cleared_until[key.level] = found.end
+
+
+def _later_items(text: str, position: int) -> Iterator[Found]:
+    """The rest of `api_keys = ["first", "second"]`."""
+    while gap := _NEXT_ITEM.match(text, position):
+        position = _end_of(_STRING_BODY[gap[1]], text, gap.end())
+        if position > gap.end():
+            yield Found(gap.end(), position, quoted=True)
 
 
 def _key_ending_at(text: str, end: int) -> _Key | None:
@@ -106,6 +123,8 @@ def _key_ending_at(text: str, end: int) -> _Key | None:
 def _value_of(key: _Key, text: str, python: bool) -> tuple[Found | None, bool]:
     """Where the key's value lies, and whether it is data rather than code."""
     if assignment := _ASSIGNMENT.match(text, key.end):
+        if key.name == "auth" and (user := _LOGIN_PAIR.match(text, assignment.end())):
+            return _quoted(key, text, user.end())
         if _OPENING.match(text, assignment.end()):
             return _quoted(key, text, assignment.end())
         return _bare(key, text, assignment, python)
@@ -124,6 +143,8 @@ def _quoted(key: _Key, text: str, position: int) -> tuple[Found | None, bool]:
     if opening is None:
         return None, False
     quote, start = opening["quote"], opening.end()
+    if key.level is not Suspicion.CERTAIN and opening.group().startswith("["):
+        return None, False
     line = key.before + text[key.end : position]
     if line.count(quote[-1]) % 2 and _AFTER_A_STRING.match(text, start):
         return None, False  # input("Password: "): this quote closes a string.
@@ -138,7 +159,7 @@ def _flag_value(key: _Key, text: str, start: int) -> tuple[Found | None, bool]:
     end = _end_of(_REST_OF_WORD, text, start)
     value = text[start:end]
     is_metavar = value.rstrip("]") == key.name.lstrip("-").replace("-", "_").upper()
-    is_prose = value in _LITERALS_AND_TYPES or value in ("to", "flag", "option", "argument")
+    is_prose = value in _LITERALS_AND_TYPES or value in _AFTER_A_FLAG_IN_PROSE
     is_data = not (is_metavar or is_prose or value.startswith((MARKER, "{", "$(")))
     return Found(start, end, quoted=False), is_data
 
@@ -149,7 +170,10 @@ def _bare(
     start, sign = assignment.end(), assignment["sign"]
     if sign not in ("=", ":"):
         return None, False
-    if sign == ":" and (block := _BLOCK_SCALAR.match(text, start)):
+    block = _BLOCK_SCALAR.match(text, start)
+    if block is None and key.level is Suspicion.CERTAIN and _LINE_START.fullmatch(key.before):
+        block = _BLOCK_LIST.match(text, start)
+    if sign == ":" and block:
         lines = re.compile(rf".*(?:\n[+-]?{block[1]}.*)*")
         return Found(block.end(), _end_of(lines, text, block.end()), quoted=False), not python
     word = _BARE.match(text, start)

@@ -11,12 +11,14 @@ class Shape(NamedTuple):
     pattern: re.Pattern[str]
 
 
-def _token(prefix: str, rest: str) -> str:
+def _token(prefix: str, rest: str, word: str = "A-Za-z0-9") -> str:
     """A prefix that starts a word, also right after an escaped newline or a terminal colour.
 
     The prefix comes first because `re` searches fastest for a pattern that starts with a literal.
     """
-    return rf"{prefix}(?:(?<![A-Za-z0-9]{prefix})|(?<=\\[nrt]{prefix})|(?<=\dm{prefix})){rest}"
+    gaps = (r"\\[nrt]", r"[\[;]\dm", r"[\[;]\d\dm")
+    after_gap = "|".join(f"(?<={gap}{prefix})" for gap in gaps)
+    return f"{prefix}(?:(?<![{word}]{prefix})|{after_gap}){rest}"
 
 
 _IN_URL = r"""[^\s"'<>/]"""
@@ -42,7 +44,7 @@ SHAPES = tuple(
         ("Slack token", r"xox[abeprs]-[A-Za-z0-9-]{10,}"),
         ("Slack token", r"hooks\.slack\.com/services/([\w/]{20,})"),
         ("PyPI token", r"pypi-AgE[\w-]{40,}"),
-        ("JSON web token", r"eyJ(?<![\w-]eyJ)[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*"),
+        ("JSON web token", _token("eyJ", r"[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*", word=r"\w-")),
         ("bearer token", r"Bearer ((?=[A-Za-z._~+/-]{0,64}\d)[\w.~+/-]{12,}=*|[\w.~+/-]{24,}=*)"),
         ("netrc password", r"login[ \t]{1,8}\S{1,128}\s{1,16}password[ \t]{1,8}([^\s=:]\S*)"),
     )
