@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -12,7 +12,6 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _python_dispatch
 
 from .._containment import Unavailable
-
 
 # Every call of a compiled function passes through this function of this module.
 DYNAMO_FRAMES, DYNAMO_ENTRY = "torch._dynamo.eval_frame", "_callback_from_stance"
@@ -122,16 +121,39 @@ def sequence_number(node: Any) -> int | None:
     return node._sequence_nr() if hasattr(node, "_sequence_nr") else None
 
 
-def saved_tensor_names(node: Any) -> Iterator[str]:
-    """Attributes that unpack what an autograd node saved; a stale or freed one raises."""
+def saved_tensors(node: Any) -> Iterator[tuple[str, Tensor | None]]:
+    """Attributes that unpack what a node saved (a stale one raises), each with its tensor as is.
+
+    Those behind hooks are left out: unpacking one would make checkpointing run a forward.
+    """
     for name in dir(node):
-        if name.startswith("_raw_saved_"):
-            yield "saved_tensors" if name == "_raw_saved_tensors" else name.removeprefix("_raw")
+        if not name.startswith("_raw_saved_"):
+            continue
+        try:
+            raw = getattr(node, name)
+        except RuntimeError:
+            continue
+        saves = raw if isinstance(raw, tuple) else (raw,)
+        if any(getattr(each, "unpack_hook", None) is not None for each in saves):
+            continue
+        tensor = getattr(saves[0], "data", None) if len(saves) == 1 else None
+        attribute = "saved_tensors" if name == "_raw_saved_tensors" else name.removeprefix("_raw")
+        yield attribute, tensor if isinstance(tensor, Tensor) else None
 
 
-def custom_function_of(node: Any) -> type | None:
-    """The `autograd.Function` subclass whose backward this node is."""
-    return getattr(node, "_forward_cls", None)
+def custom_function_call(frame: FrameType | None) -> tuple[Any, tuple[Any, ...], FrameType] | None:
+    """The `autograd.Function` whose forward runs this frame, its arguments, and its frame."""
+    for _ in range(_CUSTOM_FUNCTION_DEPTH):
+        if frame is None:
+            break
+        if frame.f_code is _CUSTOM_APPLY:
+            return frame.f_locals["cls"], frame.f_locals["args"], frame
+        frame = frame.f_back
+    return None
+
+
+_CUSTOM_APPLY = _find("autograd.Function.apply.__code__")
+_CUSTOM_FUNCTION_DEPTH = 6
 
 
 def written_arguments(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:

@@ -20,7 +20,7 @@ from .inventory import Inventories, Inventory
 from .modules import unwrap
 from .passes import Held, Pass, describe_inputs
 from .patches import switch
-from .sites import user_site
+from .sites import Site, user_site
 
 if TYPE_CHECKING:
     from .recorder import Recorder
@@ -73,6 +73,9 @@ class Observer:
         self._remove_patches: Callable[[], None] | None = None
         # True in the eager stretches of a compiled function, where a mode would cause recompiles.
         self.in_compiled_code = False
+        # The user's lines of the latest optimizer step and the latest finished backward.
+        self.update_site: Site | None = None
+        self.backward_site: Site | None = None
         self._paused = 0
         self._step_is_open = False
         self._row: Row | None = None
@@ -170,6 +173,8 @@ class Observer:
             return False
         if name == "__get__" and func.__self__.__name__ not in _TENSOR_PROPERTIES:
             return False
+        if not torch.is_grad_enabled() and self._noted_custom_function(caller):
+            return False
         tensors = trees.flatten((args, kwargs) if kwargs else args, Tensor)
         record = self.current
         # Anything else, such as loading the next batch, is held when the pass comes to use it.
@@ -180,6 +185,21 @@ class Observer:
             return False
         record.add("function", lambda: func, args, kwargs, user_site(caller))
         switch.busy = True
+        return True
+
+    def _noted_custom_function(self, caller: FrameType) -> bool:
+        """A mode sees only the ops inside a custom Function; the pass needs the Function."""
+        found = internals.custom_function_call(caller)
+        if found is None:
+            return False
+        function, args, frame = found
+        # Its node was made last, since nothing makes one while gradients are off.
+        number = internals.next_sequence_number() - 1
+        record = self.current
+        if number not in record.custom_functions:
+            event = record.add("function", lambda: function.apply, args, {}, user_site(frame))
+            event.grad_enabled = event.is_custom_function = True
+            record.custom_functions[number] = len(record.events) - 1
         return True
 
     @_harmless
@@ -237,6 +257,7 @@ class Observer:
         }
         losses = trees.flatten(args[0] if args else kwargs.get("tensors"), Tensor)
         record.close()
+        self.backward_site = record.events[-1].site if record.events else None
         self.health.check(record, self._row, losses[0] if losses else None, self._gradients())
 
     @_harmless
@@ -255,6 +276,7 @@ class Observer:
             return
         self._step_is_open = False
         self.recorder.count_step()
+        self.update_site = user_site(sys._getframe(3))
         self.between.leave()
         self.current.close()
         if self._row is not None:

@@ -134,8 +134,13 @@ class Event:
     inventory: Inventory | None = None
     state: list[tuple[weakref.ref[nn.Module], str, Any]] | None = None
     training: bool = True
+    is_custom_function: bool = False
     # Holding the error itself would keep all its frames alive.
     raised: tuple[int, type] | None = None
+
+    @property
+    def has_parameters(self) -> bool:
+        return self.inventory is not None and bool(self.inventory.parameters)
 
     def named_arguments(self) -> dict[str, Any]:
         names = self.inventory.argument_names if self.inventory else ()
@@ -160,6 +165,10 @@ class Pass:
         self.scaled: tuple[Tensor, Tensor] | None = None
         # Parameters that the pass used outside any module.
         self.loose_parameters: dict[int, Tensor] = {}
+        # Autograd nodes numbered below this are from before the pass.
+        self.first_sequence = internals.next_sequence_number()
+        # A custom Function's node number -> its event. Its results are known only by their node.
+        self.custom_functions: dict[int, int] = {}
         self._links: dict[int, Link] = {}
         self._held: dict[int, Held] = {}
 
@@ -182,7 +191,12 @@ class Pass:
 
     def link_of(self, tensor: Tensor) -> Link | None:
         link = self._links.get(id(tensor))
-        return link if link is not None and link.tensor() is tensor else None
+        if link is not None and link.tensor() is tensor:
+            return link
+        if self.custom_functions and tensor.grad_fn is not None:
+            event = self.custom_functions.get(internals.sequence_number(tensor.grad_fn) or -1)
+            return None if event is None else Link(event, tensor.output_nr, tensor)
+        return None
 
     def uses_own_results(self, tensors: list[Tensor]) -> bool:
         return any(self.link_of(tensor) is not None for tensor in tensors)

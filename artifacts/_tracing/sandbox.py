@@ -33,7 +33,9 @@ class StandIns:
 
     def __init__(self, *, on_cpu: bool = False, weights: Mapping[int, Tensor] = {}) -> None:
         self.on_cpu = on_cpu
-        self.shared_storages: set[int | None] = set()
+        self.undo = ExitStack()
+        self._borrowed: set[int] = set()
+        self._tensors: set[int] = set()
         self._weights = weights
         self._made: dict[int, tuple[Any, Any]] = {}
 
@@ -42,9 +44,24 @@ class StandIns:
             self._made[id(value)] = (value, self._make(value, depth))
         return self._made[id(value)][1]
 
+    def made(self, tensor: Tensor) -> bool:
+        return id(tensor) in self._tensors
+
+    def is_borrowed(self, module: nn.Module) -> bool:
+        return id(module) in self._borrowed
+
+    def borrow(self, root: nn.Module) -> None:
+        """Give a module and its parts stand-in state, until `borrowed` ends."""
+        for _, module in all_modules(root):
+            if not self.is_borrowed(module):
+                self._borrowed.add(id(module))
+                _swap(module, self, self.undo.callback)
+
     def _make(self, value: Any, depth: int) -> Any:
         if isinstance(value, Tensor):
-            return self._tensor(value)
+            tensor = self._tensor(value)
+            self._tensors.add(id(tensor))
+            return tensor
         if isinstance(value, nn.Module) or not depth:
             return value
         if (pairs := trees.children(value)) is not None:
@@ -77,8 +94,6 @@ class StandIns:
             values = values.to(tensor.device)
         if values.is_inference() or (not is_parameter and _size(values) <= MAX_CLONED_BYTES):
             values = values.clone()
-        else:
-            self.shared_storages.add(internals.storage_key(values))
         if is_parameter and type(values) is Tensor:
             twin = nn.Parameter(values, requires_grad=tensor.requires_grad)
             vars(twin).update(vars(tensor))
@@ -126,19 +141,15 @@ def borrowed(
     """Inside, the models hold stand-ins and nothing prints. After, all is as it was."""
     stand_ins = stand_ins or StandIns()
     roots = models.values() if isinstance(models, Mapping) else models
-    modules = {id(module): module for root in roots for _, module in all_modules(root)}
-    with ExitStack() as undo:
-        if stand_ins.on_cpu:
-            undo.enter_context(torch.random.fork_rng(devices=[]))
-        else:
-            undo.enter_context(rng.preserve_state())
+    with stand_ins.undo as undo:
+        undo.enter_context(rng.preserve_state())
         undo.enter_context(_muted())
         undo.enter_context(torch.inference_mode(False))
         undo.enter_context(torch.enable_grad())
         undo.enter_context(internals.eager_only())
         undo.callback(_restore_environment, dict(os.environ))
-        for module in modules.values():
-            _swap(module, stand_ins, undo.callback)
+        for root in roots:
+            stand_ins.borrow(root)
         _active.append(stand_ins)
         undo.callback(_active.pop)
         yield stand_ins
@@ -194,9 +205,9 @@ def _muted() -> Iterator[None]:
 
 
 class _WeightGuard(internals.DispatchMode):
-    def __init__(self, stand_ins: StandIns) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._stand_ins = stand_ins
+        self._new_storages: set[int | None] = {None}
         self.backups: list[tuple[Tensor, Tensor]] = []
         self.refused: str | None = None
 
@@ -205,22 +216,33 @@ class _WeightGuard(internals.DispatchMode):
         if getattr(func, "namespace", None) in _COLLECTIVE_NAMESPACES:
             self.refused = f"the step communicates with other ranks ({internals.op_name(func)})"
             raise Unavailable(self.refused)
-        for tensor in internals.written_arguments(func, args, kwargs):
-            key = internals.storage_key(tensor)
-            if key is not None and key in self._stand_ins.shared_storages:
-                self.backups.append((tensor.detach(), tensor.clone()))
-        return func(*args, **kwargs)
+        with internals.without_function_modes():
+            written = internals.written_arguments(func, args, kwargs)
+            for tensor in written if not _only_reshapes(func) else ():
+                if internals.storage_key(tensor) not in self._new_storages and not tensor.is_meta:
+                    self.backups.append((tensor.detach(), tensor.clone()))
+        result = func(*args, **kwargs)
+        if not written and not getattr(func, "is_view", False):
+            with internals.without_function_modes():
+                old = set(map(internals.storage_key, trees.flatten(args, Tensor)))
+                made = set(map(internals.storage_key, trees.flatten(result, Tensor)))
+            self._new_storages |= made - old
+        return result
+
+
+def _only_reshapes(op: Any) -> bool:
+    return torch.Tag.inplace_view in getattr(op, "tags", ())
 
 
 @contextmanager
 def protect_weights() -> Iterator[None]:
-    """Inside `borrowed`: undo writes to memory that stand-ins share, and refuse collectives."""
-    guard = _WeightGuard(_active[-1])
+    """Inside `borrowed`: undo writes to memory that was there before, and refuse collectives."""
+    guard = _WeightGuard()
     try:
         with guard:
             yield
     finally:
-        with torch.no_grad(), internals.without_function_modes():
+        with torch.inference_mode(), internals.without_function_modes():
             for tensor, before in reversed(guard.backups):
                 tensor.data.copy_(before)
     if guard.refused is not None:

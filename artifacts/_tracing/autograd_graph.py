@@ -1,0 +1,49 @@
+"""Reads an autograd graph without running it."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from . import internals
+
+MAX_NODES = 200_000
+
+
+class StaleSave(NamedTuple):
+    """A tensor that backward needs and that has been written since it was saved."""
+
+    node: Any
+    attribute: str
+    # The tensor as it is now, where this torch gives it.
+    tensor: Tensor | None
+
+
+def nodes(tensors: Iterable[Tensor]) -> Iterator[Any]:
+    """Every node that backward from these tensors would visit, nearest first."""
+    found = [each.grad_fn for each in tensors if each.grad_fn is not None]
+    seen = set(found)
+    for node in found:
+        yield node
+        for following, _ in node.next_functions:
+            if following is not None and following not in seen and len(found) < MAX_NODES:
+                seen.add(following)
+                found.append(following)
+
+
+def leaves(tensors: Iterable[Tensor]) -> list[Tensor]:
+    """The tensors whose `.grad` backward would write."""
+    return [node.variable for node in nodes(tensors) if hasattr(node, "variable")]
+
+
+def first_stale_save(tensors: Iterable[Tensor]) -> StaleSave | None:
+    """The one that backward meets first: it runs the newest nodes first."""
+    by_age = sorted(nodes(tensors), key=lambda node: internals.sequence_number(node) or 0)
+    for node in reversed(by_age):
+        for attribute, saved in internals.saved_tensors(node):
+            try:
+                getattr(node, attribute)
+            except RuntimeError as error:
+                if "inplace" in str(error):
+                    return StaleSave(node, attribute, saved)
+    return None
