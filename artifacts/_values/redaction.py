@@ -12,8 +12,16 @@ from urllib.parse import quote
 from ..errors import ArtifactsError
 from .jsonform import TOO_DEEP, WRITTEN_DEPTH
 from .redaction_assignments import find_assigned_secrets
-from .redaction_keys import MARKER, STEMS, Suspicion, holds_secret, is_secret, is_secret_key
-from .redaction_keys import suspicion as suspicion_of
+from .redaction_keys import (
+    MARKER,
+    STEMS,
+    Suspicion,
+    holds_secret,
+    is_secret,
+    is_secret_key,
+    suspicion,
+    suspicion_of_field,
+)
 from .redaction_patterns import SHAPES, SHORTEST_SHAPE, find_private_keys
 
 __all__ = ["MARKER", "Redactor", "is_secret", "is_secret_key"]
@@ -189,8 +197,10 @@ class Redactor:
         self._counts["home folder"] += 1
         return "~"
 
-    def _walk(self, data: Any, level: Suspicion, depth: int, clean: set[str]) -> Any:
-        """`level` is that of the key above; `clean` holds strings already seen to be harmless."""
+    def _walk(
+        self, data: Any, level: Suspicion, depth: int, clean: set[str], above: Any = ""
+    ) -> Any:
+        """`level` is that of the key `above`; `clean` holds strings seen to be harmless."""
         if isinstance(data, str):
             if level and holds_secret(level, data):
                 return self.hide(data)
@@ -203,7 +213,7 @@ class Redactor:
         if depth >= WRITTEN_DEPTH:
             return TOO_DEEP
         if isinstance(data, dict):
-            return self._mapping(data, level, depth + 1, clean)
+            return self._mapping(data, level, depth + 1, clean, above)
         if isinstance(data, list | tuple):
             if _is_command(data):
                 data = self.argv(data)
@@ -213,7 +223,7 @@ class Redactor:
         return data
 
     def _mapping(
-        self, data: dict[Any, Any], level: Suspicion, depth: int, clean: set[str]
+        self, data: dict[Any, Any], level: Suspicion, depth: int, clean: set[str], above: Any
     ) -> dict[Any, Any]:
         inherited = level if level is Suspicion.CERTAIN else Suspicion.NONE
         copy: dict[Any, Any] = {}
@@ -223,9 +233,9 @@ class Redactor:
                 continue
             own = Suspicion.NONE
             if isinstance(key, str):
-                own = _suspicion_of_field(data, key)
+                own = suspicion_of_field(data, key, str(above))
                 key = self._key(key, copy, clean)
-            copy[key] = self._walk(value, own if own > inherited else inherited, depth, clean)
+            copy[key] = self._walk(value, max(own, inherited), depth, clean, key)
         return copy
 
     def _key(self, key: str, taken: dict[Any, Any], clean: set[str]) -> str:
@@ -256,19 +266,9 @@ def compile_patterns(patterns: Iterable[str | re.Pattern[str]]) -> list[re.Patte
     return compiled
 
 
-def _suspicion_of_field(record: dict[Any, Any], key: str) -> Suspicion:
-    """In {"name": "API_KEY", "value": ...} and in a string's summary, the name is the key."""
-    value, name = record[key], record.get("name")
-    if key not in ("value", "text") or not (isinstance(value, str) and isinstance(name, str)):
-        return suspicion_of(key)
-    if key == "text" and record.get("type") != "str":
-        return Suspicion.NONE
-    return Suspicion.CERTAIN if is_secret(name, value.strip("'\"")) else Suspicion.NONE
-
-
 def _is_command(items: Sequence[Any]) -> bool:
     return all(isinstance(item, str) for item in items) and any(
-        item.startswith("--") and " " not in item and suspicion_of(item) for item in items
+        item.startswith("--") and " " not in item and suspicion(item) for item in items
     )
 
 

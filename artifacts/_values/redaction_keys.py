@@ -3,6 +3,7 @@
 import re
 from enum import IntEnum
 from functools import lru_cache
+from typing import Any
 
 MARKER = "[REDACTED]"
 # Every name that `suspicion` flags holds one of these, so text is searched for them alone.
@@ -92,6 +93,20 @@ def _suspicion(name: str) -> Suspicion:
     if words[-1] == "token" and _VOCABULARY.intersection(words):
         return Suspicion.NONE
     return _DOUBTFUL.get(words[-1], Suspicion.NONE)
+
+
+def suspicion_of_field(record: dict[Any, Any], key: str, above: str) -> Suspicion:
+    """A field is also judged by the key above it, as in {"wandb": {"key": ...}}.
+
+    In {"name": "API_KEY", "value": ...} and in a string's summary, the name is the key.
+    """
+    value, name = record[key], record.get("name")
+    if key not in ("value", "text") or not (isinstance(value, str) and isinstance(name, str)):
+        level = suspicion(key)
+        return max(level, suspicion(f"{above}.{key}")) if level else level
+    if key == "text" and record.get("type") != "str":
+        return Suspicion.NONE
+    return Suspicion.CERTAIN if is_secret(name, value.strip("'\"")) else Suspicion.NONE
 
 
 def is_secret_key(name: str) -> bool:

@@ -248,6 +248,11 @@ def test_a_bare_token_key_is_judged_by_its_value(redactor):
     assert redactor.data({"token": "x8Fq2LmZ90"}) == {"token": MARKER}
 
 
+def test_a_doubtful_key_is_settled_by_the_key_above(redactor):
+    data = {"wandb": {"key": "abc"}, "sort": {"key": "abc"}}
+    assert redactor.data(data) == {"wandb": {"key": MARKER}, "sort": {"key": "abc"}}
+
+
 def test_a_named_record_is_judged_by_its_name(redactor):
     local = {"name": "token", "type": "str", "text": "'x8Fq2LmZ90'"}
     assert redactor.data([local, {"name": "API_KEY", "value": "abc"}]) == [
