@@ -122,7 +122,7 @@ def _class_around(code: CodeType, cls: type) -> str | None:
         return None
     for node in ast.walk(tree):
         if isinstance(node, ast.ClassDef) and node.name == peek.class_name(cls):
-            first = min(part.lineno for part in (node, *node.decorator_list))
+            first = (node.decorator_list[0] if node.decorator_list else node).lineno
             last = node.end_lineno or first
             if first <= code.co_firstlineno <= last:
                 return "\n".join(split_lines(text)[first - 1 : last]) + "\n"

@@ -2,15 +2,13 @@
 
 import argparse
 import re
-import sys
 from pathlib import PurePath
 from types import SimpleNamespace
 from typing import Any
 
-from .._tracing.sites import is_user_file
 from .._values import peek
 from .surroundings import Sighting
-from .user_files import module_file
+from .user_files import is_users_class
 
 MAX_ENTRIES = 200
 _CONFIG_WORDS = frozenset({"cfg", "conf", "config", "configs", "configuration", "settings"})
@@ -37,6 +35,8 @@ def _ranked(sighting: Sighting) -> tuple[tuple[int, ...], Any] | None:
     """Lower is likelier to describe the whole run rather than one part of it."""
     value = sighting.value
     naming = _naming(sighting.name)
+    if not sighting.direct and sighting.name[-1:].isdigit():
+        return None  # One of a list, as in a sweep: nothing says that it is this run's.
     if peek.inherits(value, "omegaconf", "DictConfig"):
         if not sighting.direct and naming is None:
             return None
@@ -98,7 +98,7 @@ def _as_config(value: Any) -> Any:
         return _as_config(peek.attributes(value))
     # A plain class of settings, used as it is or through an instance.
     cls = value if peek.is_a(value, type) else type(value)
-    if not _is_users_class(cls) or _is_live(value) or _naming(peek.class_name(cls)) is None:
+    if not is_users_class(cls) or _is_live(value) or _naming(peek.class_name(cls)) is None:
         return None
     stored: dict[str, Any] = {}
     for base in reversed(peek.lineage(cls)):
@@ -108,19 +108,13 @@ def _as_config(value: Any) -> Any:
     return {k: v for k, v in stored.items() if not k.startswith("_") and _is_plain(v)} or None
 
 
-def _is_users_class(cls: type) -> bool:
-    name = peek.class_module(cls)
-    filename = module_file(sys.modules.get(name))
-    return is_user_file(filename) if filename else name == "__main__"
-
-
 def _is_live(value: object) -> bool:
     return peek.is_tensor(value) or peek.is_module(value) or peek.is_optimizer(value)
 
 
 def _carried_by(model: object) -> Any:
     stored = peek.attributes(model)
-    hyperparameters = stored.get("_hparams")
+    hyperparameters: Any = stored.get("_hparams")
     if peek.is_a(hyperparameters, dict) and dict.__len__(hyperparameters):
         return dict(dict.items(hyperparameters))
     for config in (hyperparameters, stored.get("config"), stored.get("cfg")):

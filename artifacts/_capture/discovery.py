@@ -51,9 +51,7 @@ def _complete_training(scene: Scene, seen: list[Sighting], calls: list[ModuleCal
     else:
         scene.models = choose_models(seen, failing, recorded, optimizers)
     if not scene.models:
-        # Any part of the process may own these, so only the likeliest is taken.
-        everywhere = [Sighting("", each, False, False) for each in live_instances(torch.nn.Module)]
-        scene.models = choose_models(everywhere, [], [], optimizers)
+        scene.models = _likeliest_in_process(torch.nn.Module, optimizers)
     if not scene.optimizers:
         scene.optimizers = _training(scene.models, optimizers)
     if not scene.optimizers and scene.models:
@@ -62,6 +60,14 @@ def _complete_training(scene: Scene, seen: list[Sighting], calls: list[ModuleCal
     if not scene.optimizers:
         # It trains none of the models: a stale optimizer is a finding in itself.
         scene.optimizers = optimizers
+
+
+def _likeliest_in_process(base: type, optimizers: list[Optimizer]) -> dict[str, nn.Module]:
+    everywhere = [Sighting("", each, False, False) for each in live_instances(base)]
+    models = choose_models(everywhere, [], [], optimizers)
+    # Libraries keep a few modules of their own, which have no weights.
+    parts = all_modules(models[ROOT_NAME]) if models else []
+    return models if any(own_parameters(part) for _, part in parts) else {}
 
 
 def _add_failing_model(scene: Scene, seen: list[Sighting], failing: list[nn.Module]) -> None:

@@ -8,7 +8,7 @@ from .._tracing.sites import is_user_file
 from .._values import peek
 from .._values.summaries import clip
 from .edits import changed_since_import
-from .frame_locals import learn_secrets, summarize_locals
+from .frame_locals import summarize_locals
 from .inspector import Inspector
 from .live_frames import Position, raised_through, running_module
 from .scene import Scene
@@ -45,7 +45,6 @@ class ErrorTree:
         self._module_names = names
         self._contexts = SourceContexts(scene.redactor)
         self._seen: set[int] = set()
-        self._errors: list[tuple[BaseException, dict[str, Any]]] = []
         # For each frame: how soon its locals get their turn, the frame, and its data.
         self._frames: list[tuple[tuple[bool, int, int], Position, dict[str, Any]]] = []
         self._edited: dict[str, bool] = {}
@@ -58,10 +57,6 @@ class ErrorTree:
 
     def describe(self, error: BaseException) -> dict[str, Any]:
         data = self._error(error, depth=0)
-        for _, position, _ in self._frames:
-            learn_secrets(position, self._scene.redactor)
-        for each, entry in self._errors:
-            entry.update(self._words(each))
         self._add_locals()
         return data
 
@@ -70,9 +65,9 @@ class ErrorTree:
         data: dict[str, Any] = {
             "type": peek.type_name(error),
             "module": peek.class_module(type(error)),
+            **self._words(error),
             "frames": self._traceback(error),
         }
-        self._errors.append((error, data))
         hidden = error.__suppress_context__ or error.__cause__ is not None
         data["cause"] = self._linked(error.__cause__, depth)
         data["context"] = None if hidden else self._linked(error.__context__, depth)
@@ -105,7 +100,7 @@ class ErrorTree:
         frames = []
         for number, (position, repeated, omitted) in enumerate(_thin(raised_through(error))):
             data = {**self._frame(position), "repeated": repeated, "omitted": omitted}
-            turn = (not position.is_user, len(self._errors), -number)
+            turn = (not position.is_user, len(self._seen), -number)
             self._frames.append((turn, position, data))
             frames.append(data)
         if site := syntax_error_site(error):

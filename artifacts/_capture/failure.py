@@ -8,13 +8,15 @@ from contextlib import suppress
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+from .._containment import contained
 from .._tracing.modules import module_names, unwrap
 from .._tracing.sites import Site, is_user_file
 from .._tracing.tracebacks import entries, error_chain
 from .._values import peek
 from .error_tree import ErrorTree, syntax_error_site
+from .frame_locals import learn_secrets
 from .inspector import Inspector
-from .live_frames import ModuleCall, callers, module_calls, raised_through
+from .live_frames import ModuleCall, callers, chain_positions, module_calls, raised_through
 from .scene import Captured, Scene
 from .traceback_text import plain_traceback, python_traceback
 from .user_files import relative_name
@@ -40,7 +42,10 @@ def capture(scene: Scene) -> Captured:
     if error is None:
         return Captured(None)
     inspector = Inspector(scene.redactor, min(MAX_SECONDS, scene.options.time_budget))
-    names = module_names(scene.models)
+    learn_secrets(chain_positions(error), scene.redactor)
+    names: dict[int, str] = {}
+    with contained():
+        names = module_names(scene.models)
     call = _failing_call(error, names)
     # The module's inputs are worth the most, so they get their share of the time first.
     module = _describe_call(call, names, inspector)

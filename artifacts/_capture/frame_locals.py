@@ -2,26 +2,45 @@
 
 import linecache
 import re
+from collections.abc import Iterable
+from itertools import islice
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from .._values import peek
 from .._values.array_summaries import is_array
-from .._values.redaction import Redactor, is_secret_key
+from .._values.redaction import Redactor, is_secret
 from .._values.summaries import REDACTION_MARGIN
 from .inspector import Inspector
 from .live_frames import Position, is_module_level, variables
 
 MAX_USER_LOCALS = 100
 MAX_LIBRARY_LOCALS = 12
+_MAX_SEARCHED = 500
 # What an interactive shell keeps among the user's variables.
 _SHELL_NAMES = frozenset({"In", "Out", "exit", "quit"})
 
 
-def learn_secrets(position: Position, redactor: Redactor) -> None:
+def learn_secrets(positions: Iterable[Position], redactor: Redactor) -> None:
     """A secret must be known before any text that holds it is cut short."""
-    for name, value in variables(position.frame).items():
-        if type(value) is str and len(value) <= REDACTION_MARGIN and is_secret_key(name):
+    opened: set[int] = set()
+    for position in positions:
+        if id(position.frame) in opened:
+            continue
+        opened.add(id(position.frame))
+        found = variables(position.frame)
+        _learn(found.items(), redactor)
+        for value in islice(found.values(), _MAX_SEARCHED) if position.is_user else ():
+            if id(value) not in opened and not peek.is_a(value, ModuleType, type):
+                opened.add(id(value))
+                held = value if peek.is_a(value, dict) else peek.attributes(value)
+                _learn(list(islice(dict.items(held), _MAX_SEARCHED)), redactor)
+
+
+def _learn(entries: Iterable[tuple[Any, Any]], redactor: Redactor) -> None:
+    for name, value in entries:
+        is_text = type(name) is str and type(value) is str
+        if is_text and len(value) <= REDACTION_MARGIN and is_secret(name, value):
             redactor.learn({name: value})
 
 
@@ -56,8 +75,9 @@ def _most_telling(found: dict[str, Any], position: Position) -> list[str]:
     code = position.frame.f_code
     on_line = _names_on_line(position)
     arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    latest_first = reversed(found)
     return sorted(
-        reversed(found),
+        latest_first,
         key=lambda name: (name not in on_line, name not in arguments, not is_array(found[name])),
     )
 

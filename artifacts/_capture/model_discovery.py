@@ -11,6 +11,7 @@ from .._values import peek
 from .._values.names import safe_file_name
 from .live_frames import is_built_module
 from .surroundings import Sighting
+from .user_files import is_users_class
 
 if TYPE_CHECKING:
     from torch import nn
@@ -49,7 +50,8 @@ def choose_models(
     """`failing` are the modules whose calls the error passed through, outermost first."""
     unnamed = [Sighting("", each, False, False) for each in (*failing, *recorded)]
     modules = _distinct([*sightings, *unnamed])
-    candidates = _outermost([m for m in modules if not _is_criterion(m[0])], optimizers)
+    criteria = _outermost([each for each in modules if _is_criterion(each[0])], optimizers)
+    candidates = _outermost(_outside(criteria, modules), optimizers)
     if not any(each.size for each in candidates):
         # A model that computes its own loss may well be named after that.
         everything = _outermost(modules, optimizers)
@@ -69,7 +71,9 @@ def choose_models(
         return {}
     in_use = called | {id(unwrap(each)) for each in failing}
     models = {ROOT_NAME: root.module}
-    for each in candidates:
+    # A criterion whose weights are trained, as in ArcFace, has statuses worth listing.
+    learning = [each for each in criteria if each.trained and each.parts.isdisjoint(root.parts)]
+    for each in {id(each.module): each for each in (*candidates, *learning)}.values():
         # Where nothing was recorded, a name in the user's code is the only sign of use.
         used = each.trained or each.parts & in_use or (each.name is not None and not recorded)
         if each is not root and each.size and used and len(models) < MAX_MODELS:
@@ -101,6 +105,19 @@ def _is_criterion(module: nn.Module) -> bool:
     if peek.inherits(module, "torch", "_Loss") or peek.inherits(module, "torchmetrics", "Metric"):
         return True
     return peek.type_name(module).endswith(("Loss", "Criterion"))
+
+
+def _outside(
+    criteria: list[_Candidate], modules: list[tuple[nn.Module, str | None]]
+) -> list[tuple[nn.Module, str | None]]:
+    """Leaves out a criterion's own network, but not a named model that it only refers to."""
+    inside = {part for each in criteria for part in each.parts}
+    return [
+        (module, name)
+        for module, name in modules
+        if id(module) not in inside
+        or (name and not _is_criterion(module) and is_users_class(type(module)))
+    ]
 
 
 def _outermost(

@@ -11,7 +11,7 @@ from typing import Any
 
 from .._containment import Unavailable
 from .._tracing.sites import is_user_file
-from .._values.redaction import MARKER, Redactor
+from .._values.redaction import Redactor
 from .._values.summaries import clip
 from .user_files import is_pseudo_file
 
@@ -89,35 +89,29 @@ class SourceContexts:
 
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = redactor
-        self._files: dict[str, tuple[list[str], set[str] | None]] = {}
+        self._files: dict[str, list[str]] = {}
 
     def around(
         self, filename: str, line: int | None, module_globals: Mapping[str, Any] | None = None
     ) -> dict[str, Any] | None:
         if filename not in self._files:
             self._files[filename] = self._read(filename, module_globals)
-        lines, harmless = self._files[filename]
+        lines = self._files[filename]
         if line is None or not 1 <= line <= len(lines):
             return None
         first = max(1, line - CONTEXT_LINES)
-        shown = [self._clean(text, harmless) for text in lines[first - 1 : line + CONTEXT_LINES]]
+        shown = [
+            text if len(text) <= MAX_LINE else clip(text, self._redactor, MAX_LINE)
+            for text in lines[first - 1 : line + CONTEXT_LINES]
+        ]
         return {"first_line": first, "lines": shown}
 
-    def _read(
-        self, filename: str, module_globals: Mapping[str, Any] | None
-    ) -> tuple[list[str], set[str] | None]:
+    def _read(self, filename: str, module_globals: Mapping[str, Any] | None) -> list[str]:
         try:
             text = read_source(filename, module_globals)
         except Unavailable:
-            return [], None
-        if not is_user_file(filename):
-            return split_lines(text), None
-        # A secret that spans lines, such as a private key, shows only in the whole file.
-        return split_lines(text), set(split_lines(self._redactor.text(text)))
-
-    def _clean(self, line: str, harmless: set[str] | None) -> str:
-        if harmless is not None and line not in harmless:
-            line = self._redactor.text(line)
-            if line not in harmless:
-                return MARKER
-        return line if len(line) <= MAX_LINE else clip(line, self._redactor, MAX_LINE)
+            return []
+        if is_user_file(filename):
+            # A secret that spans lines, such as a private key, shows only in the whole file.
+            text = self._redactor.text(text, python=True)
+        return split_lines(text)

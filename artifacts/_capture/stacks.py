@@ -25,10 +25,7 @@ _MAX_STARTING_FRAMES = 3
 def parse_stacks(
     text: str, project_root: Path, redactor: Redactor | None = None
 ) -> list[dict[str, Any]]:
-    """Every thread's frames, outermost first. Of several dumps of a thread, the last one counts.
-
-    A frame's `path` is the file's name as Python had it, for `source_of_files`.
-    """
+    """Every thread's frames, outermost first. Of several dumps of a thread, the last one counts."""
     contexts = SourceContexts(redactor or Redactor())
     stacks = []
     for thread, (current, sites) in _threads(text).items():
@@ -70,7 +67,13 @@ def _without_ours(sites: list[Site]) -> list[Site]:
         if is_our_file(site.file):
             sites = sites[position:]
             break
-    kept = [site for site in sites if not is_our_file(site.file)]
+    relays = {
+        position + 1
+        for position, site in enumerate(sites)
+        # The recorder calls torch through a frame that passes for the caller's line.
+        if site.function == "__torch_function__" and is_our_file(site.file)
+    }
+    kept = [s for i, s in enumerate(sites) if i not in relays and not is_our_file(s.file)]
     only_waiting = all(os.path.basename(site.file) == "threading.py" for site in kept)
     return [] if only_waiting and len(kept) < len(sites) else kept
 
@@ -80,7 +83,6 @@ def _frame(
 ) -> dict[str, Any]:
     return {
         "file": relative_name(site.file, project_root),
-        "path": site.file,
         "line": site.line or None,
         "function": site.function,
         "user": is_user_file(site.file),

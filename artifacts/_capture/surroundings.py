@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from .._values import peek
 from .live_frames import Position, callers, chain_positions, is_module_level, variables
-from .user_files import main_script
+from .user_files import is_users_class, main_script
 
 MAX_FRAMES = 300
 MAX_HELD = 100
+_OUR_PRIVATE_MODULES = __name__.partition(".")[0] + "._"
 _PLAIN = (str, bytes, int, float, type(None), type, ModuleType, FunctionType)
 
 
@@ -53,7 +54,7 @@ def sightings(positions: list[Position]) -> list[Sighting]:
         Sighting(name, value, by_user, direct=True)
         for scope, by_user in scopes
         for name, value in scope.items()
-        if type(name) is str and not _is_interpreters(name, scope)
+        if type(name) is str and not _is_interpreters(name, scope) and not _is_ours(value)
     ]
     opened: set[int] = set()
     level = found
@@ -69,12 +70,17 @@ def _is_interpreters(name: str, scope: dict[str, Any]) -> bool:
     return name.startswith("__") or ("get_ipython" in scope and (name[0] == "_" or name == "Out"))
 
 
+def _is_ours(value: object) -> bool:
+    return peek.class_module(type(value)).startswith(_OUR_PRIVATE_MODULES)
+
+
 def _held(holder: Sighting, opened: set[int]) -> Iterator[Sighting]:
     value = holder.value
     if id(value) in opened or peek.is_a(value, *_PLAIN) or peek.is_tensor(value):
         return
     opened.add(id(value))
     entries: Any
+    by_user = holder.by_user
     if peek.is_a(value, dict):
         entries = list(islice(dict.items(value), MAX_HELD))
     elif peek.is_a(value, list, tuple):
@@ -83,11 +89,12 @@ def _held(holder: Sighting, opened: set[int]) -> Iterator[Sighting]:
     elif type(value) is MethodType:
         entries = [(holder.name, value.__self__)]
     else:
-        entries = peek.attributes(value).items()
+        by_user = by_user and is_users_class(type(value))
+        entries = [each for each in peek.attributes(value).items() if each[0] != "_modules"]
     for key, entry in entries:
-        if not peek.is_a(entry, *_PLAIN):
+        if not peek.is_a(entry, *_PLAIN) and not _is_ours(entry):
             name = f"{holder.name}_{key}" if type(key) is int else key
-            yield Sighting(name if type(name) is str else holder.name, entry, holder.by_user, False)
+            yield Sighting(name if type(name) is str else holder.name, entry, by_user, False)
 
 
 def live_instances(cls: type) -> list[Any]:

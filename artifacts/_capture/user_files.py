@@ -58,6 +58,12 @@ def module_file(module: object) -> str | None:
     return filename if type(filename) is str else None
 
 
+def is_users_class(cls: type) -> bool:
+    name = peek.class_module(cls)
+    filename = module_file(sys.modules.get(name))
+    return is_user_file(filename) if filename else name not in sys.builtin_module_names
+
+
 def main_script() -> str | None:
     filename = module_file(sys.modules.get("__main__"))
     return (

@@ -18,8 +18,9 @@ from typing import Any
 
 from . import peek
 from .array_summaries import TensorStatistics, is_array, summarize_array
-from .names import printable
-from .redaction import MARKER, Redactor, is_secret_key
+from .names import one_line
+from .redaction import MARKER, Redactor
+from .redaction_keys import Suspicion, holds_secret, suspicion
 
 Summary = dict[str, Any]
 
@@ -49,7 +50,7 @@ def summarize(
 
     `call_repr` is the only way in which the value's own code runs: put a time limit there.
     """
-    secret = name is not None and is_secret_key(name)
+    secret = suspicion(name or "")
     return _Summarizer(redactor, tensor_statistics, call_repr).summarize(value, 0, secret)
 
 
@@ -86,35 +87,38 @@ class _Summarizer:
     call_repr: Callable[[object], str]
     values_left: int = MAX_VALUES
 
-    def summarize(self, value: Any, depth: int, secret: bool) -> Summary:
+    def summarize(self, value: Any, depth: int, secret: Suspicion) -> Summary:
         self.values_left -= 1
         if is_array(value):
             summary = summarize_array(value, self.tensor_statistics)
         else:
             summary = {"type": peek.type_name(value), **self._describe(value, depth, secret)}
-        summary["text"] = _shorten(printable(summary["text"]))
+        summary["text"] = _shorten(one_line(summary["text"]))
         return summary
 
-    def _describe(self, value: Any, depth: int, secret: bool) -> Summary:
+    def _describe(self, value: Any, depth: int, secret: Suspicion) -> Summary:
         if peek.is_a(value, str, bytes, bytearray):
             return self._text(value, secret)
+        if secret is Suspicion.CERTAIN and type(value) is int and 1000 <= value < 10**100:
+            return {"text": self.redactor.hide(str(value))}
         if (known := _scalar(value) or self._by_name(value)) is not None:
             return known
         contents = _container_contents(value)
         if contents is None:
-            if not secret and _has_own_repr(value) and _is_harmless(value):
+            if secret is not Suspicion.CERTAIN and _has_own_repr(value) and _is_harmless(value):
                 return {"text": self._repr(value)}
             contents = _object_contents(value)
         return self._unpack(value, contents, depth, secret)
 
-    def _text(self, value: Any, secret: bool) -> Summary:
+    def _text(self, value: Any, secret: Suspicion) -> Summary:
         if not peek.is_a(value, str):
             # Raw bytes may be a tensor's storage or a key.
             size = (bytes if peek.is_a(value, bytes) else bytearray).__len__(value)
             return {"text": f"<{size:,} bytes>", "length": size}
         length = str.__len__(value)
-        if secret and length:
-            return {"text": self.redactor.hide(str.__getitem__(value, slice(REDACTION_MARGIN)))}
+        start = str.__getitem__(value, slice(REDACTION_MARGIN))
+        if holds_secret(secret, start):
+            return {"text": self.redactor.hide(start)}
         return {"text": repr(clip(value, self.redactor, MAX_TEXT - 2)), "length": length}
 
     def _by_name(self, value: Any) -> Summary | None:
@@ -151,13 +155,14 @@ class _Summarizer:
         # The object holds no array, but its repr may still fetch one from elsewhere.
         return " ".join(_ADDRESS.sub("", _PRINTED_ARRAY.sub(r"\1(…)", text)).split())
 
-    def _unpack(self, value: object, contents: _Contents, depth: int, secret: bool) -> Summary:
+    def _unpack(self, value: object, contents: _Contents, depth: int, secret: Suspicion) -> Summary:
         items, parts = [], []
         for key, entry in contents.entries if depth < MAX_DEPTH else ():
             if self.values_left <= 0:
                 break
             name = self._key(key)
-            hidden = secret or (type(key) is str and is_secret_key(key[:MAX_TEXT]))
+            own = suspicion(key) if type(key) is str else Suspicion.NONE
+            hidden = secret if secret is Suspicion.CERTAIN else own
             item = self.summarize(_stored_value(entry), depth + 1, hidden)
             items.append({"name": name, **item})
             label = "" if contents.separator is None else name + contents.separator
@@ -178,9 +183,9 @@ class _Summarizer:
 
     def _key(self, key: object) -> str:
         if peek.is_a(key, str):
-            return printable(clip(key, self.redactor, 60))  # type: ignore[arg-type]
+            return one_line(clip(key, self.redactor, 60))  # type: ignore[arg-type]
         plain = _Summarizer(self.redactor, None, self.call_repr, values_left=4)
-        return _shorten(plain.summarize(key, MAX_DEPTH - 1, secret=False)["text"], 60)
+        return _shorten(plain.summarize(key, MAX_DEPTH - 1, Suspicion.NONE)["text"], 60)
 
 
 def _scalar(value: Any) -> Summary | None:
@@ -264,7 +269,7 @@ def _is_harmless(value: object) -> bool:
         if too_large or len(seen) > _MAX_HELD_OBJECTS or is_array(held):
             return False
         stored = dict.keys(held) if peek.is_a(held, dict) else peek.attributes(held)  # type: ignore[arg-type]
-        if any(type(key) is str and is_secret_key(key[:MAX_TEXT]) for key in list(stored)):
+        if any(type(key) is str and suspicion(key) for key in list(stored)):
             return False
         pending += gc.get_referents(held)
     return True

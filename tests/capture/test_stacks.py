@@ -1,0 +1,72 @@
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+from support import python, write
+
+from artifacts._capture import stacks
+from artifacts._capture.stacks import parse_stacks
+
+
+def dump(*frames, header="Current thread 0x01"):
+    lines = [f'  File "{file}", line {line} in {function}' for file, line, function in frames]
+    return "\n".join([f"{header} (most recent call first):", *lines, ""])
+
+
+def functions(text):
+    return [[frame["function"] for frame in s["frames"]] for s in parse_stacks(text, Path.cwd())]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_real_crash_gives_each_thread_with_source():
+    script = write(
+        "données/tr ain.py",
+        """
+        import faulthandler, os, resource, threading
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        faulthandler.enable()
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+        def étape():
+            os.abort()
+        étape()
+        """,
+    )
+    result = python(script)
+    assert result.returncode == -signal.SIGABRT
+    other, current = sorted(parse_stacks(result.stderr, Path.cwd()), key=lambda s: s["current"])
+    frame = current["frames"][-1]
+    assert (frame["file"], frame["line"], frame["function"]) == ("données/tr ain.py", 6, "étape")
+    assert frame["context"]["lines"][5] == "    os.abort()"
+    assert frame["user"]
+    assert not any(each["user"] for each in other["frames"])
+
+
+def test_last_dump_of_a_thread_counts():
+    assert functions(dump(("a.py", 1, "early")) + dump(("a.py", 2, "late"))) == [["late"]]
+
+
+def test_our_frames_and_what_started_them_are_left_out():
+    text = dump(("a.py", 1, "<module>"), (stacks.__file__, 5, "run"), ("<frozen runpy>", 9, "go"))
+    assert functions(text) == [["<module>"]]
+
+
+def test_our_own_threads_are_left_out():
+    import threading
+
+    waiting = [(threading.__file__, 1, "wait"), (stacks.__file__, 2, "watch")]
+    assert functions(dump(*waiting, (threading.__file__, 3, "run"), header="Thread 0x02")) == []
+
+
+def test_recursion_is_folded():
+    (stack,) = parse_stacks(dump(*[("a.py", 2, "down")] * 100), Path.cwd())
+    assert [frame["repeated"] for frame in stack["frames"]] == [99]
+
+
+def test_unknown_line_and_a_dump_cut_short_are_read():
+    (stack,) = parse_stacks(dump(("a.py", "???", "f"), header="Stack") + '  File "b', Path.cwd())
+    assert [(frame["line"], frame["context"]) for frame in stack["frames"]] == [(None, None)]
+
+
+def test_other_text_gives_no_stacks():
+    assert parse_stacks('Killed\n  File "a.py", line 1 in f\n\0', Path.cwd()) == []
