@@ -28,7 +28,7 @@ def choose_config(
     carried = _carried_by(model)
     if carried is not None:
         return carried
-    return next(filter(None, map(_constants, namespaces)), None)
+    return (_constants(namespaces[0]) or None) if namespaces else None
 
 
 def _ranked(sighting: Sighting) -> tuple[tuple[int, ...], Any] | None:

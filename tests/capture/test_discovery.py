@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 import torch
-from support.scenes import scene_of, script_error
+from support.raised import scene_of, script_error
 from torch import nn
 
 from artifacts._capture.discovery import complete_scene

@@ -4,7 +4,7 @@ import threading
 import pytest
 import torch
 from support import write
-from support.scenes import caught, import_file, scene_of, script_error
+from support.raised import caught, import_file, scene_of, script_error
 from torch import nn
 
 import artifacts
@@ -193,7 +193,7 @@ def test_repr_that_hangs_is_tried_once(how):
     class Stuck:
         def __repr__(self):
             calls.append(self)
-            while not release.wait(None if how == "blocks" else 0):
+            while not (release.wait() if how == "blocks" else release.is_set()):
                 pass
             return "late"
 

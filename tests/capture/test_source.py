@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 from support import python, write
-from support.scenes import caught, import_file, scene_of, script_error
+from support.raised import caught, import_file, scene_of, script_error
 
 from artifacts import ArtifactsError
 from artifacts._capture import source
