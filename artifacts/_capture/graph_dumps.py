@@ -68,7 +68,7 @@ def trace(model: nn.Module, inputs: Inputs | None) -> str:
         call.register_forward_hook(leave_guard)
         # The check would run the model twice more, and fail on dropout.
         traced = torch.jit.trace(call, call.tensors(), check_trace=False, strict=False)
-    return f"{traced.inlined_graph}"
+        return str(traced.inlined_graph)
 
 
 class TensorsOnly(nn.Module):

@@ -8,6 +8,7 @@ from typing import Any
 from .._containment import describe
 from ..errors import ArtifactsError
 
+_ANNOTATIONS = {"val", "example_value", "tensor_meta", "stack_trace"}
 _ACCEPTED = (
     "text, an fx Graph or GraphModule, an ExportedProgram, a ScriptModule, "
     "or an object with a format() method"
@@ -40,25 +41,24 @@ def _torch_graph_text(graph: Any) -> str | None:
     if torch is None:
         return None
     if isinstance(graph, torch.fx.GraphModule):
-        return _paragraphs(graph.print_readable(print_output=False), graph.graph)
+        # print_readable() adds shapes and source lines, but its imports take a second.
+        annotated = any(_ANNOTATIONS & node.meta.keys() for node in graph.graph.nodes)
+        code = graph.print_readable(print_output=False) if annotated else graph.code
+        return _paragraphs(code, graph.graph)
     if isinstance(graph, torch.fx.Graph | torch.Graph | torch.export.ExportedProgram):
         return _paragraphs(graph)
     if isinstance(graph, torch.jit.ScriptFunction):
         return _script_text(graph)
     if isinstance(graph, torch.jit.ScriptModule):
-        return _script_text(graph.forward) if hasattr(graph, "graph") else _methods_text(graph)
+        from .._tracing.compile_internals import script_methods
+
+        return _paragraphs(*map(_script_text, script_methods(graph)))
     return None
 
 
 def _script_text(function: Any) -> str:
     """`code` stops at the first level of submodules; the inlined graph has all of them."""
     return _paragraphs(function.code, function.inlined_graph)
-
-
-def _methods_text(module: Any) -> str:
-    """A ScriptModule without `forward` has only the methods that were exported."""
-    names = module._c._method_names()
-    return _paragraphs(*(_script_text(getattr(module, name)) for name in names))
 
 
 def _paragraphs(*parts: object) -> str:

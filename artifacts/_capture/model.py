@@ -10,7 +10,7 @@ from torch.nn.parameter import is_lazy
 
 from .._containment import Unavailable
 from .._tracing.sites import is_user_file
-from .._values.names import printable
+from .._values.names import one_line
 from .module_tree import members, type_name, walk
 from .scene import Captured, Scene
 
@@ -72,7 +72,7 @@ def tree_text(description: dict[str, Any]) -> str:
         if row["same_as"] is not None:
             remarks.append(f"same module as {row['same_as']}")
         line = f"{'  ' * depth}{row['path'] or description['name']}: {row['type']}({row['extra']})"
-        lines.append(printable(f"{line}  # {', '.join(remarks)}" if remarks else line))
+        lines.append(one_line(f"{line}  # {', '.join(remarks)}" if remarks else line))
     return "\n".join(lines) + "\n"
 
 

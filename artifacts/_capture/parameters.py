@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from .._containment import Unavailable
-from .._values.names import printable
+from .._values.names import one_line
 from .scene import Captured, Scene
 
 
@@ -35,4 +35,4 @@ def capture(scene: Scene) -> Captured:
 def _line(scene: Scene, name: str, status: str) -> str:
     line = f"{name} :: {status}"
     # Escaping first would hide a secret of several lines from the writer's redaction.
-    return (line if line.isprintable() else printable(scene.redactor.text(line))) + "\n"
+    return (line if line.isprintable() else one_line(scene.redactor.text(line))) + "\n"

@@ -16,6 +16,8 @@ from .._containment import Unavailable, describe
 from .._tracing import compile_internals, internals, sandbox
 from .._tracing.budget import OutOfTime, time_limit
 from .._tracing.modules import communicates, module_names, unwrap
+from .._tracing.rerun import list_ops
+from .._tracing.tracebacks import error_chain
 from . import graph_dumps
 from .graph_formats import graph_text
 from .scene import Inputs, Scene
@@ -86,8 +88,6 @@ class Tracers:
         if (obstacle := self._out_of_memory() or self._out_of_time()) is not None:
             return Result(reason=obstacle)
 
-        from .._tracing.rerun import list_ops
-
         names = module_names(scene.models)
         return _outcome(lambda: list_ops(model, inputs.args, inputs.kwargs, names, self._share()))
 
@@ -145,6 +145,7 @@ class Tracers:
         def trace() -> str:
             # The limit is innermost, so that it never interrupts the clean-up around it.
             with sandbox.borrowed([model, *self._scene.models.values()]), internals.eager_only():
+                compile_internals.shed_compile_wrappers(model)
                 copies = sandbox.stand_in(inputs)
                 with (
                     sandbox.protect_weights() if protect else nullcontext(),
@@ -172,8 +173,8 @@ class Tracers:
         return f"the time budget of {self._scene.options.time_budget:g} s was used up"
 
     def _out_of_memory(self) -> str | None:
-        error = self._scene.exception
-        if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        errors = error_chain(self._scene.exception)
+        if any(isinstance(error, MemoryError | torch.OutOfMemoryError) for error in errors):
             return "the run was out of memory, so the model was not called again"
         return None
 

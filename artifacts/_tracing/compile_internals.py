@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 import torch
 
 from .._containment import Unavailable
+from .modules import unwrap
 
 MAX_GRAPHS = 40
 T = TypeVar("T")
@@ -90,6 +91,28 @@ def _latest(items: list[T]) -> Iterator[tuple[int, T]]:
         raise Unavailable(f"only the last {MAX_GRAPHS} of {len(items)} were kept")
 
 
+def script_methods(module: Any) -> list[Any]:
+    """`forward` alone, since its inlined graph has what it calls; else the exported methods."""
+    compiled = getattr(module, "_c", None)
+    if compiled is None or compiled._has_method("forward"):
+        return [module.forward]
+    return [compiled._get_method(name) for name in compiled._method_names()]
+
+
+def shed_compile_wrappers(borrowed: torch.nn.Module) -> None:
+    """The tracers refuse compiled submodules, so give them the ones inside."""
+    for module in list(borrowed.modules()):
+        if isinstance(module, torch.jit.ScriptModule):
+            continue
+        attributes = vars(module)
+        attributes.pop("_compiled_call_impl", None)
+        children = attributes["_modules"]
+        if any(child is not None and unwrap(child) is not child for child in children.values()):
+            attributes["_modules"] = {
+                name: None if child is None else unwrap(child) for name, child in children.items()
+            }
+
+
 @contextmanager
 def logging_preserved() -> Iterator[None]:
     """Loading and running Dynamo resets the levels and handlers of torch's loggers."""
@@ -100,6 +123,8 @@ def logging_preserved() -> Iterator[None]:
         if isinstance(logger, logging.Logger)
     ]
     try:
+        # TORCH_TRACE's logger ignores logging.disable(), and our tracing is not the user's.
+        logging.getLogger("torch.__trace").handlers.clear()
         yield
     finally:
         for logger, level, propagate, handlers in saved:
@@ -116,6 +141,10 @@ def tracer_state_preserved() -> Iterator[None]:
             for name in names:
                 if hasattr(owner, name):
                     undo.callback(_reset, owner, name, getattr(owner, name))
+        # With this off, fx follows a compiled function as it is written.
+        config = _loaded("torch._dynamo.config")
+        if hasattr(config, "error_on_nested_fx_trace"):
+            undo.enter_context(config.patch(error_on_nested_fx_trace=False))
         undo.enter_context(getattr(torch._C, "_PreserveDispatchKeyGuard", nullcontext)())
         # TorchScript remembers each module type, also one that it compiled by half.
         if (types := _loaded("torch.jit._recursive", "concrete_type_store")) is not None:

@@ -1,0 +1,206 @@
+import logging
+import math
+import os
+import random
+import sys
+import time
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from support import python, write
+from support.scenes import scene_of
+from torch import nn
+
+from artifacts._capture import graph_dumps, graphs, tracers
+from artifacts._capture.scene import Inputs, Options
+from artifacts._tracing.budget import OutOfTime
+
+PATIENT = Options(time_budget=600)
+
+
+class Messy(nn.Module):
+    """Changes everything that it can reach, and then calls `finish`."""
+
+    def __init__(self, finish=lambda x: None):
+        super().__init__()
+        self.linear, self.norm, self.drop = nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout()
+        self.table = nn.Embedding(3, 4, max_norm=0.1)
+        self.calls, self.seen, self.finish = 0, [], finish
+
+    def forward(self, x):
+        print("noise")
+        print("noise", file=sys.stderr)
+        warnings.warn("noise", stacklevel=1)
+        logging.getLogger("messy").critical("noise")
+        os.environ["MESSY"] = "1"
+        self.calls += 1
+        self.seen.append(x)
+        self.last = x
+        self.drop.register_forward_hook(lambda *_: None)
+        for parameter in self.linear.parameters():
+            parameter.data.mul_(2)
+        x.add_(random.random() + np.random.rand())
+        y = self.drop(self.norm(self.linear(x))) + self.table(torch.tensor(1)) * math.sqrt(2)
+        self.norm.eval()
+        self.finish(y)
+        return y
+
+
+def trained(model):
+    for parameter in model.parameters():
+        parameter.grad = torch.rand_like(parameter)
+    return model
+
+
+def state_of(model, x):
+    tensors = [x, *model.parameters(), *model.buffers(), *(p.grad for p in model.parameters())]
+    loggers = logging.root.manager.loggerDict
+    return {
+        "rng": (random.getstate(), str(np.random.get_state()), torch.get_rng_state().tolist()),
+        "tensors": [(id(t), t._version, t.requires_grad, t.tolist()) for t in tensors],
+        "attributes": [
+            {
+                name: (id(value), len(value) if isinstance(value, list | dict) else None)
+                for name, value in vars(module).items()
+            }
+            for module in model.modules()
+        ],
+        "environment": dict(os.environ),
+        "logging": [
+            logging.root.manager.disable,
+            *((loggers[name].level, loggers[name].handlers[:]) for name in ("torch", "torch.fx")),
+        ],
+        "output": (sys.stdout, sys.stderr, warnings.filters[:]),
+        "patches": (nn.Module.__call__, nn.Module.__getattr__, dict(vars(math))),
+        "modes": (
+            torch.is_grad_enabled(),
+            torch.compiler.is_compiling(),
+            torch.jit.is_tracing(),
+            torch.backends.mkldnn.enabled,
+            torch._C._len_torch_function_stack(),
+            torch._C._len_torch_dispatch_stack(),
+            str(torch._C._dispatch_tls_local_include_set()),
+            str(torch._C._dispatch_tls_local_exclude_set()),
+        ),
+    }
+
+
+@pytest.fixture(autouse=True)
+def _export_is_loaded():
+    logging.getLogger("torch.fx")
+    graph_dumps.export_something_small()
+
+
+def reasons(captured):
+    return {entry["kind"]: entry["reason"] for entry in captured.data["graphs"]}
+
+
+def test_tracing_changes_nothing_and_prints_nothing(capfd, caplog, recwarn):
+    model, x = trained(Messy()), torch.ones(3, 4)
+    before = state_of(model, x)
+    found = reasons(graphs.capture(scene_of(model, x, options=PATIENT)))
+    assert state_of(model, x) == before
+    assert (found["ops"], found["torchscript"]) == (None, None)
+    assert (*capfd.readouterr(), caplog.text, len(recwarn)) == ("", "", "", 0)
+
+
+def spin_in_python(x):
+    while True:
+        time.sleep(0.001)
+
+
+def spin_in_torch(x):
+    while True:
+        x = x.neg()
+
+
+@pytest.mark.parametrize("spin", [spin_in_python, spin_in_torch])
+@pytest.mark.parametrize("tracer", ["forward", "fx", "export", "trace"])
+def test_a_tracer_that_overruns_is_stopped_and_changes_nothing(tracer, spin, capfd):
+    model, x = trained(Messy(spin)), torch.ones(3, 4)
+    before = state_of(model, x)
+    runner = tracers.Tracers(scene_of(model, options=Options(time_budget=0.6)))
+    dump = getattr(graph_dumps, tracer)
+    result = runner._attempt(model, Inputs((x,)), dump, protect=tracer != "export")
+    assert "time budget" in result.reason
+    assert state_of(model, x) == before
+    assert capfd.readouterr() == ("", "")
+
+
+def test_an_interruption_of_fx_s_own_clean_up_is_repaired(monkeypatch):
+    def interrupted(self):
+        raise OutOfTime
+
+    model, x = trained(Messy()), torch.ones(3, 4)
+    before = state_of(model, x)
+    monkeypatch.setattr(torch.fx._symbolic_trace._Patcher, "revert_all_patches", interrupted)
+    runner = tracers.Tracers(scene_of(model, options=PATIENT))
+    assert "time budget" in runner._attempt(model, Inputs((x,)), graph_dumps.fx).reason
+    assert state_of(model, x) == before
+
+
+def test_one_budget_bounds_all_tracers_of_all_models():
+    models = {f"model{index}": Messy(spin_in_python) for index in range(30)}
+    inputs = dict.fromkeys(models, Inputs((torch.ones(3, 4),)))
+    scene = scene_of(models=models, example_inputs=inputs, options=Options(time_budget=1))
+    started = time.monotonic()
+    captured = graphs.capture(scene)
+    assert time.monotonic() - started < 15
+    assert "time budget of 1 s was used up" in reasons(captured)["fx"]
+    assert sum(entry["kind"] == "modules" for entry in captured.data["graphs"]) == 30
+
+
+def test_the_user_s_compiled_model_does_not_recompile():
+    compiled_graphs = []
+
+    def backend(graph, inputs):
+        compiled_graphs.append(graph)
+        return graph
+
+    torch.compiler.reset()
+    inner = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
+    model, x = torch.compile(inner, backend=backend, fullgraph=True), torch.ones(3, 4)
+    model(x)
+    found = reasons(graphs.capture(scene_of(model, x, options=PATIENT)))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        model(x)
+    torch.compile(lambda x: x + 1, backend=backend)(x)
+    assert (found["export"], found["dynamo"]) == (None, None)
+    assert len(compiled_graphs) == 2
+
+
+def test_loading_the_tracers_keeps_the_environment_and_torch_s_logging():
+    script = write(
+        "first.py",
+        """
+        import logging, os, sys, pathlib, torch
+        from artifacts._capture import graphs
+        from artifacts._capture.scene import Inputs, Options, Scene
+        from artifacts._values.redaction import Redactor
+
+        def state():
+            loggers = map(logging.getLogger, ["", "torch", "torch._dynamo", "torch.export"])
+            return dict(os.environ), [(each.level, each.handlers[:]) for each in loggers]
+
+        def export_reason(seconds):
+            scene = Scene(Options(time_budget=seconds), Redactor(), pathlib.Path())
+            scene.models["model"] = torch.nn.Linear(2, 2)
+            scene.example_inputs["model"] = Inputs((torch.ones(2),))
+            entries = graphs.capture(scene).data["graphs"]
+            return next(entry["reason"] for entry in entries if entry["kind"] == "export")
+
+        logging.getLogger("torch._dynamo").setLevel(logging.ERROR)
+        before = state()
+        assert "time budget" in export_reason(1)
+        assert "torch._dynamo" not in sys.modules
+        assert export_reason(600) is None
+        assert state() == before
+        logging.getLogger("torch._dynamo").error("still heard")
+        """,
+    )
+    finished = python(script)
+    assert finished.returncode == 0, finished.stderr
+    assert finished.stdout == ""
+    assert [line.endswith("still heard") for line in finished.stderr.splitlines()] == [True]
