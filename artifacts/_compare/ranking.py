@@ -1,11 +1,10 @@
 """Puts the likeliest cause first."""
 
 from dataclasses import replace
-from pathlib import PurePosixPath
 
 from .._storage.facts import Facts
-from .._storage.records import Failure, Frame
-from .._storage.walks import all_frames
+from .._storage.records import Failure
+from .._storage.walks import all_frames, library
 from .changes import Change
 from .values import mentions
 
@@ -44,7 +43,7 @@ class _Suspects:
         self._account = "\n".join([*cause, failure.message])[:_MAX_ACCOUNT]
         frames = list(all_frames(failure))
         self._user_files = {frame.file for frame in frames if frame.user}
-        self._libraries = {_library(frame) for frame in frames if not frame.user}
+        self._libraries = {library(frame).lower() for frame in frames if not frame.user}
 
     def clue(self, change: Change) -> str | None:
         value = change.b if self._is_b else change.a
@@ -70,11 +69,6 @@ class _Suspects:
         is_telling = type(value) in (int, float, str) and len(str(value)) > 1
         terms += [str(value)] if is_telling else []
         return any(len(term) > 1 and mentions(self._account, term) for term in terms)
-
-
-def _library(frame: Frame) -> str:
-    inside = frame.file.replace("\\", "/").rpartition("-packages/")[2]
-    return "".join(PurePosixPath(inside).parts[:1]).removesuffix(".py").lower()
 
 
 def _edited_numbers(patch: str, sign: str) -> set[int]:

@@ -1,22 +1,32 @@
-"""A picture of a model as nested boxes, laid out for diagram.html to draw."""
+"""A picture of a model as nested boxes, laid out for figures.html to draw."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
 
 from .._storage.facts import Facts
 from .._storage.records import Models
 from . import wording
-from .module_tree import Node, build_tree
+from .module_tree import Node, build_tree, pruned
 
-WIDTH = 920
+# The width and the preferred height of the picture, for a wide window and for a narrow one.
+_WIDE, _NARROW = (1040, 1100), (366, 1500)
+# How many boxes to try, until the picture is low enough.
+_NODE_BUDGETS = (160, 80, 40, 20)
 _MAX_MODELS = 6
 _MAX_SUSPECTS = 5
-_PADDING, _GAP, _HEADER, _CARD = 10, 7, 30, 58
-_MIN_CARD, _MAX_CARD = 104, 280
+_PADDING, _GAP, _HEADER, _CARD = 9, 7, 28, 58
+_MIN_CARD, _MAX_CARD = 92, 280
 # Labels are in a monospaced font, whose characters are about 0.6 of its size wide.
 _CHARACTER, _SMALL_CHARACTER = 7.3, 6.4
-# In "in_features=8, out_features=4, bias=True", as torch's layers describe themselves.
-_SIZES = re.compile(r"in_features=(\d+), out_features=(\d+)(, bias=True)?")
+# Torch's layers describe themselves at length, as in "in_features=8, out_features=4, bias=True".
+_SIZES = re.compile(r"in_features=(\d+), out_features=(\d+)")
+_SQUARE = re.compile(r"\((\d+), \1\)")
+_USUAL = re.compile(
+    r"(, )?(bias=True|inplace=\w+|eps=1e-\d+|momentum=0.1|\w*affine=True|track_running_stats=True"
+    r"|stride=1\b|dilation=1\b|padding=0\b|ceil_mode=False)"
+)
 
 
 @dataclass
@@ -39,8 +49,8 @@ class Box:
 @dataclass
 class Diagram:
     label: str
-    height: float = 0
-    boxes: list[Box] = field(default_factory=list)
+    wide: list[Box]
+    narrow: list[Box]
 
 
 def model_diagrams(facts: Facts) -> list[Diagram]:
@@ -57,30 +67,52 @@ def model_diagrams(facts: Facts) -> list[Diagram]:
         root = build_tree(model, marks, prefix=model.name if index else "")
         size = wording.plural(root.parameters, "parameter")
         modules = wording.plural(len(model.modules), "module")
-        diagram = Diagram(f"{wording.clip(model.name, 80)}: {modules}, {size}")
-        diagram.height = _place_group(root, 2, 2, WIDTH - 4, diagram.boxes) + 4
-        diagrams.append(diagram)
+        label = f"{wording.clip(model.name, 80)}: {modules}, {size}"
+        trees = cache(partial(pruned, root))
+        diagrams.append(Diagram(label, _fit(trees, *_WIDE), _fit(trees, *_NARROW)))
     return diagrams
 
 
-def _place_group(node: Node, x: float, y: float, width: float, boxes: list[Box]) -> float:
-    """Groups take a whole row, and layers flow like words. Returns the bottom edge."""
-    box = _box(node, x, y, width, is_group=True)
-    boxes.append(box)
-    left, inner = x + _PADDING, width - 2 * _PADDING
-    top, used = y + _HEADER, 0.0
+def _fit(trees: Callable[[int], Node], width: float, height: float) -> list[Box]:
+    for budget in _NODE_BUDGETS:
+        boxes = _lay_out(trees(budget), width - 6)
+        if boxes[0].height <= height:
+            break
+    _move(boxes, 2, 2)
+    return boxes
+
+
+def _lay_out(node: Node, room: float) -> list[Box]:
+    """The node's box at the origin, then all that it holds. Children flow like words."""
+    if not node.children:
+        return [_box(node, min(_card_width(node), room), _CARD)]
+    inner = room - 2 * _PADDING
+    rows: list[list[list[Box]]] = [[]]
+    used = 0.0
     for child in node.children:
-        needed = inner if child.children else min(_card_width(child), inner)
-        if used and used + needed > inner:
-            top, used = top + _CARD + _GAP, 0
-        if child.children:
-            top = _place_group(child, left, top, inner, boxes) + _GAP
-        else:
-            boxes.append(_box(child, left + used, top, needed, is_group=False))
-            used += needed + _GAP
-    bottom = top + (_CARD + _GAP if used else 0) + _PADDING - _GAP
-    box.height = bottom - y
-    return bottom
+        boxes = _lay_out(child, inner)
+        if used and used + boxes[0].width > inner:
+            rows.append([])
+            used = 0
+        _move(boxes, _PADDING + used, 0)
+        rows[-1].append(boxes)
+        used += boxes[0].width + _GAP
+    top: float = _HEADER
+    for row in rows:
+        height = max(boxes[0].height for boxes in row)
+        for boxes in row:
+            _move(boxes, 0, top)
+        top += height + _GAP
+    inside = [box for row in rows for boxes in row for box in boxes]
+    heading = (len(node.name) + len(node.type) + len(_tag(node)) + 5) * _CHARACTER + _PADDING
+    width = round(min(max(heading, *(box.x + box.width for box in inside)) + _PADDING, room))
+    return [_box(node, width, top - _GAP + _PADDING), *inside]
+
+
+def _move(boxes: list[Box], right: float, down: float) -> None:
+    for box in boxes:
+        box.x += right
+        box.y += down
 
 
 def _tag(node: Node) -> str:
@@ -91,34 +123,40 @@ def _tag(node: Node) -> str:
 
 
 def _detail(node: Node) -> str:
+    if node.like:
+        return f"built like {node.like}"
     if node.hidden:
         return f"{node.hidden:,} inside"
-    return _SIZES.sub(r"\1 → \2", wording.first_line(node.extra)).replace(", inplace=False", "")
+    extra = _SQUARE.sub(r"\1", _SIZES.sub(r"\1 → \2", wording.first_line(node.extra)))
+    return _USUAL.sub("", extra).replace("kernel_size", "k").strip(", ")
 
 
 def _card_width(node: Node) -> float:
     first = len(node.name) * _CHARACTER + (len(_tag(node)) + 2) * _SMALL_CHARACTER
-    widest = max(first, len(node.type) * _CHARACTER, min(len(_detail(node)), 26) * _SMALL_CHARACTER)
+    widest = max(first, len(node.type) * _CHARACTER, min(len(_detail(node)), 32) * _SMALL_CHARACTER)
     return round(min(max(widest + 2 * _PADDING + 1, _MIN_CARD), _MAX_CARD))
 
 
-def _box(node: Node, x: float, y: float, width: float, *, is_group: bool) -> Box:
+def _box(node: Node, width: float, height: float) -> Box:
+    is_group = bool(node.children)
     tag = _tag(node)
     room = width - 2 * _PADDING
     beside_tag = max(int((room - (len(tag) + 1) * _SMALL_CHARACTER) / _CHARACTER), 4)
-    name = wording.clip(node.name, beside_tag // 2 if is_group else beside_tag)
+    name = wording.clip(
+        node.name, max(beside_tag // 2, beside_tag - len(node.type) - 2) if is_group else beside_tag
+    )
     type_room = beside_tag - len(name) - 2 if is_group else int(room / _CHARACTER)
     size = wording.plural(node.parameters, "parameter") + (" each" if node.repeat > 1 else "")
     about = f"{node.path.strip('.') or node.name}: {node.type}({node.extra})"
     return Box(
-        x=x,
-        y=y,
+        x=0,
+        y=0,
         width=width,
-        height=_CARD,
+        height=height,
         is_group=is_group,
         name=name,
-        type=wording.clip(node.type, type_room),
-        detail=wording.clip(_detail(node), int(room / _SMALL_CHARACTER)),
+        type=wording.clip(node.type, max(type_room, 4)),
+        detail=wording.clip(_detail(node), max(int(room / _SMALL_CHARACTER), 4)),
         tag=tag,
         tooltip=f"{wording.clip(about, 300)}, {size}",
         mark=node.mark,

@@ -9,7 +9,7 @@ from .._storage.facts import Facts
 from .._storage.reader import BundleReader
 from .._values.names import format_size
 from . import plots, wording
-from .diagram import WIDTH, model_diagrams
+from .diagram import model_diagrams
 from .listings import Listing, Listings
 from .page import render_page
 from .parameter_table import PAGE_SIZE, parameter_table
@@ -48,7 +48,6 @@ def render_html(reader: BundleReader) -> str:
         anchors={view.file.path: view.anchor for view in sources if view.listing and view.marked},
         added_source=listings.code("function.txt"),
         diagrams=model_diagrams(facts),
-        diagram_width=WIDTH,
         geometry=plots,
         step_plots=plots.step_plots(facts.steps),
         metric_series=series,

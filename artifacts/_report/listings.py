@@ -17,6 +17,7 @@ _HIGHLIGHT_BUDGET = 80_000
 _SNIPPET_BUDGET = 40_000
 _MAX_LINE = 400
 _MAX_SNIPPET_LINES = 21
+_LINES_AFTER = 2
 # What the markup around a line weighs, in characters.
 _LINE_OVERHEAD = 20
 _STYLES = (
@@ -88,6 +89,7 @@ class Listings:
             return None
         first = frame.context.first_line
         lines = [_cut(line.rstrip("\r\n")) for line in frame.context.lines[:_MAX_SNIPPET_LINES]]
+        del lines[max((frame.line or 0) - first + 1 + _LINES_AFTER, _LINES_AFTER) :]
         # Colours from the whole file are right even where the snippet starts inside a string.
         plain, coloured = self._coloured.get(frame.file, ([], ()))
         span = slice(first - 1, first - 1 + len(lines))
@@ -98,7 +100,9 @@ class Listings:
         elif text.count('"""') % 2 == 0 and len(text) <= self._snippet_colour_left:
             self._snippet_colour_left -= len(text)
             marked = highlight(text)
-        return Listing(list(enumerate(marked, first)), len(lines))
+        filled = [n for n, line in enumerate(lines) if line.strip() or first + n == frame.line]
+        kept = list(enumerate(marked, first))[min(filled, default=0) : max(filled, default=0) + 1]
+        return Listing(kept, len(kept))
 
     def _take(self, lines: list[str], kind: str, limit: int) -> list[str]:
         room = min(limit, self._room[kind])

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 
 from .._storage.records import Model
 
-MAX_NODES = 220
-MAX_DEPTH = 9
+_MAX_DEPTH = 9
 _MAX_CHILDREN = 40
 _MAX_PERIOD = 12
+# The path of a repeated block, which no module has.
+_BLOCK = "."
 _DIGITS = re.compile(r"\d+")
 
 
@@ -32,6 +34,8 @@ class Node:
     repeat: int = 1
     # How many children are not drawn.
     hidden: int = 0
+    # An earlier sibling whose picture stands for this one too.
+    like: str = ""
 
 
 def build_tree(model: Model, marks: dict[str, str], prefix: str = "") -> Node:
@@ -54,7 +58,6 @@ def build_tree(model: Model, marks: dict[str, str], prefix: str = "") -> Node:
         node.holds_mark = bool(node.mark) or any(child.holds_mark for child in node.children)
         key = (node.type, node.extra, node.parameters, tuple(map(_likeness, node.children)))
         node.structure = structures.setdefault(key, len(structures))
-    _prune(root)
     return root
 
 
@@ -62,28 +65,37 @@ def _likeness(node: Node) -> tuple[str, int]:
     return _DIGITS.sub("0", node.name), node.structure
 
 
-def _prune(root: Node) -> None:
-    """Open modules level by level while there is room, and always on the way to a mark."""
-    room = MAX_NODES
+def pruned(tree: Node, room: int) -> Node:
+    """A copy, opened level by level up to about `room` nodes, and always on the way to a mark."""
+    root = copy(tree)
     queue = deque([(root, 0)])
     while queue:
         node, depth = queue.popleft()
         total = len(node.children)
-        if depth >= MAX_DEPTH:
+        if not total:
+            continue
+        if depth >= _MAX_DEPTH:
             node.children, node.hidden = _marked_below(node), total
             continue
         # The children of a repeated block are one period, which is already folded.
-        children = node.children if node.path == _BLOCK else _fold(node.children)
+        children = [*map(copy, node.children)] if node.path == _BLOCK else _fold(node.children)
         if len(children) <= room or node.holds_mark or node is root:
-            node.children = _shorten(children, _MAX_CHILDREN if room > 0 else 4)
+            node.children = _shorten(children, max(min(room, _MAX_CHILDREN), 8))
+            _refer_back(node.children)
             room -= len(node.children)
             queue.extend((child, depth + 1) for child in node.children)
         else:
             node.children, node.hidden = [], total
+    return root
 
 
-# No module has this path.
-_BLOCK = "."
+def _refer_back(siblings: list[Node]) -> None:
+    drawn: dict[int, Node] = {}
+    for node in siblings:
+        if node.children and not node.holds_mark and node.path != _BLOCK:
+            first = drawn.setdefault(node.structure, node)
+            if first is not node:
+                node.children, node.like = [], first.name
 
 
 def _marked_below(top: Node) -> list[Node]:
@@ -92,9 +104,8 @@ def _marked_below(top: Node) -> list[Node]:
         node = pending.pop()
         pending += [child for child in node.children if child.holds_mark]
         if node.mark:
-            node.name = node.path.removeprefix(top.path + ".")
-            node.children, node.hidden = [], len(node.children)
-            found.append(node)
+            name = node.path.removeprefix(top.path + ".")
+            found.append(replace(node, name=name, children=[], hidden=len(node.children)))
     return found
 
 
@@ -104,7 +115,9 @@ def _fold(siblings: list[Node]) -> list[Node]:
     folded, start = [], 0
     while start < len(siblings):
         period, times = 1, 1
-        for size in range(1, _MAX_PERIOD + 1):
+        for size in range(1, min(_MAX_PERIOD + 1, len(keys) - start)):
+            if keys[start + size] != keys[start]:
+                continue
             run, repeats = keys[start : start + size], 1
             while keys[start + repeats * size : start + (repeats + 1) * size] == run:
                 repeats += 1
@@ -113,7 +126,7 @@ def _fold(siblings: list[Node]) -> list[Node]:
             if worthwhile and size * repeats > period * times:
                 period, times = size, repeats
         members = siblings[start : start + period * times]
-        node = members[0]
+        node = copy(members[0])
         if times > 1:
             name = f"{node.name} … {members[-1].name}"
             if period > 1:

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from .._storage.records import Parameter, Parameters
 from . import wording
 
-PAGE_SIZE = 50
+PAGE_SIZE = 200
 # The characters of all rows together; about 14,000 rows.
 _ROOM = 3_000_000
 _BAD = frozenset({"nan", "inf", "gradient-nan", "gradient-inf"})

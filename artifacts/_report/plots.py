@@ -1,4 +1,4 @@
-"""Line plots, laid out for plot.html to draw."""
+"""Line plots, laid out for figures.html to draw."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator

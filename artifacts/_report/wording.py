@@ -91,7 +91,9 @@ def title(facts: Facts) -> str:
 def message(facts: Facts) -> str:
     """What goes under the title."""
     if facts.failure:
-        return facts.failure.message.strip()
+        text = facts.failure.message.strip()
+        # The message of `sys.exit(3)` is "3", which the title has already.
+        return "" if facts.failure.kind == "exit" and text == str(facts.failure.exit_code) else text
     return "" if facts.healthy else facts.why_missing("failure")
 
 
@@ -108,10 +110,10 @@ def location(failure: Failure) -> str:
 
 
 def module_label(failure: Failure) -> str:
-    if failure.module is None:
-        return ""
-    kind = f" ({failure.module_type})" if failure.module_type else ""
-    return clip((failure.module or "the model") + kind, 300)
+    """A module outside the model, such as the criterion, has a type but no path."""
+    if not failure.module:
+        return clip(failure.module_type or ("" if failure.module is None else "model"), 300)
+    return clip(failure.module + (f" ({failure.module_type})" if failure.module_type else ""), 300)
 
 
 def where(failure: Failure) -> str:
@@ -119,7 +121,7 @@ def where(failure: Failure) -> str:
     place = location(failure)
     if place and failure.function:
         place += f" in {clip(failure.function, 100)}"
-    module = ("module " if failure.module else "") + module_label(failure)
+    module = f"module {module_label(failure)}" if module_label(failure) else ""
     step = "" if failure.step is None else f"step {failure.step}"
     return ", ".join(part for part in (place, module, step) if part)
 

@@ -53,6 +53,7 @@ function setUpTable(box) {
     const matching = rows.filter(
       (row) => (!status || hasStatus(row)) && words.every((word) => textOf(row).includes(word)),
     );
+    if (newLimit <= limit) body.closest(".scroll").scrollTop = 0;
     limit = newLimit;
     body.replaceChildren(...matching.slice(0, limit));
     if (more) more.hidden = matching.length <= limit;
@@ -86,7 +87,7 @@ function setUpTable(box) {
   }
 
   search.addEventListener("input", () => show());
-  more?.addEventListener("click", () => show(limit + 10 * pageSize));
+  more?.addEventListener("click", () => show(limit + 5 * pageSize));
   for (const header of box.querySelectorAll("[data-sort]")) {
     header.addEventListener("click", () => sortBy(header));
   }
