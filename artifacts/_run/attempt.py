@@ -56,6 +56,8 @@ def export_once(plans: list[Plan], exception: BaseException | None, *, requested
     with _writing(scene, writer):
         export.write_bundle(scene, writer)
         export.announce(writer.path)
+    if exception is not None:
+        exported.path = writer.path  # A full disk may have moved it.
     return writer.path
 
 

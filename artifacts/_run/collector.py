@@ -8,12 +8,13 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, SupportsFloat, SupportsIndex, TypeVar, cast
 
 from .._capture.scene import Options
+from .._containment import describe, is_strict, say
 from ..errors import ArtifactsError
 from . import checks, nesting
 from .decorating import decorate
 from .failures import current_failure, is_failure
 from .hooks import Hooks, is_reimporting_main
-from .plan import DEFAULT_DIRECTORY, Addition, Kind, Plan
+from .plan import DEFAULT_DIRECTORY, Addition, Kind, Plan, choose_directory
 
 if TYPE_CHECKING:
     from torch import nn
@@ -151,11 +152,20 @@ class DebugArtifacts:
         failure = checks.exception(exception)
         if failure is None:
             failure = current_failure()
-        path = nesting.export(nesting.open_plans(self._plan), failure, requested=True)
+        from .._storage.containers import Folder
+        from .._storage.reader import BundleReader
+        from ..bundle import Bundle
 
-        from ..bundle import load
-
-        return load(path)
+        plans = nesting.open_plans(self._plan)
+        try:
+            return Bundle(BundleReader.open(nesting.export(plans, failure, requested=True)))
+        except Exception as error:
+            # Raising from the user's `except` block would put our error in the place of theirs.
+            if failure is None or is_strict():
+                raise
+            say(f"artifacts: the export failed: {describe(error)}")
+            unwritten = choose_directory(plans) / "not-written"
+            return Bundle(BundleReader(unwritten, Folder(unwritten)))
 
     def uninstall(self) -> None:
         """Undo the `install()` that returned this collector."""

@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import sys
-import time
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from .._capture import config, environment
+from .._capture import environment
 from .._capture.discovery import complete_scene
 from .._capture.scene import Scene
-from .._containment import Unavailable, contained, say
+from .._containment import contained, say
 from .._report.terminal import render_notice
 from .._storage.reader import BundleReader
 from .._storage.writer import BundleWriter
+from .._values.canonical import plain_settings
 from .._values.names import printable
+from ..errors import ConfigError
 from .progress import Progress
-from .sections import OBSERVING, RUNNING, Section, write_section
+from .sections import OBSERVING, RUNNING, Section, record_outcome, write_section
 
+REPLAY_IS_OFF = ("skipped", "replay is turned off")
 _ACTIVITIES = {"rerun": "running the failed step again", "graphs": "tracing the model"}
 _IDS = ("attempt", "signature", "config_hash")
 
@@ -33,11 +36,16 @@ def identity() -> dict[str, Any]:
 def begin_bundle(directory: Path, scene: Scene) -> BundleWriter:
     writer = BundleWriter.create(directory, scene.redactor, identity())
     if writer.fell_back:
-        say(printable(f"artifacts: {writer.fell_back}; the bundle goes to {writer.path}"))
+        _say_fallback(writer)
     return writer
 
 
+def _say_fallback(writer: BundleWriter) -> None:
+    say(printable(f"artifacts: {writer.fell_back}; the bundle goes to {writer.path}"))
+
+
 def write_bundle(scene: Scene, writer: BundleWriter) -> None:
+    first_path = writer.path
     with Progress() as progress:
         with contained():
             environment.prefetch()
@@ -50,6 +58,8 @@ def write_bundle(scene: Scene, writer: BundleWriter) -> None:
         _write_replay(scene, writer, progress)
         progress.now("writing the report")
         finish_bundle(writer)
+    if writer.path != first_path:
+        _say_fallback(writer)
 
 
 def amend_bundle(scene: Scene, writer: BundleWriter, names: Collection[str]) -> None:
@@ -76,10 +86,9 @@ def prepare(scene: Scene, writer: BundleWriter) -> None:
 def learn_secrets(scene: Scene) -> None:
     for arguments in (scene.command or [], sys.argv):
         scene.redactor.argv([str(argument) for argument in arguments])
-    try:
-        scene.redactor.learn(config.capture(scene).data)
-    except Unavailable:
-        return
+    if scene.config is not None:
+        with suppress(ConfigError):  # The config section gives the reason.
+            scene.redactor.learn(plain_settings(scene.config))
 
 
 def write_sections(
@@ -88,16 +97,19 @@ def write_sections(
     for section in sections:
         progress.now(_ACTIVITIES.get(section.name, "collecting"))
         write_section(section, scene, writer)
-        with contained():
-            lock = scene.results.get("lock")
-            if section.name == "lock" and lock:
-                writer.update(ids={name: lock.get(name) for name in _IDS})
-            writer.commit()
+        commit_sections(scene, writer)
+
+
+def commit_sections(scene: Scene, writer: BundleWriter) -> None:
+    with contained():
+        if lock := scene.results.get("lock"):
+            writer.update(ids={name: lock.get(name) for name in _IDS})
+        writer.commit()
 
 
 def _write_replay(scene: Scene, writer: BundleWriter, progress: Progress) -> None:
     if not scene.options.replay:
-        writer.record_section("replay", "skipped", "replay is turned off", 0.0)
+        writer.record_section("replay", *REPLAY_IS_OFF)
         return
     if find_spec(".._replay.export", __package__) is None:
         return
@@ -132,6 +144,7 @@ def _render(writer: BundleWriter, *, complete: bool = False) -> None:
     from .._report.html import render_html
     from .._report.markdown import render_markdown
 
+    writer.record_section("report", "ok")  # So that an earlier try's status is not shown.
     writer.commit()
     reader = BundleReader.open(writer.path)
     # The last views describe the bundle as it will be once they are in it.
@@ -141,14 +154,7 @@ def _render(writer: BundleWriter, *, complete: bool = False) -> None:
 
 
 def _write_stage(name: str, writer: BundleWriter, write: Callable[[], object]) -> None:
-    started = time.perf_counter()
-    with contained(_record_failure(writer, name)):
-        try:
-            write()
-        except Unavailable as reason:
-            writer.record_section(name, "skipped", str(reason), time.perf_counter() - started)
-        else:
-            writer.record_section(name, "ok", None, time.perf_counter() - started)
+    record_outcome(name, write, writer)
     with contained():
         writer.commit()
 

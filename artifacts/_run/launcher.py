@@ -86,6 +86,7 @@ def _run_as_main(command: list[str], first_path: list[str]) -> None:
         main.__loader__ = SourceFileLoader("__main__", path)
         code = compile(Path(path).read_bytes(), path, "exec", dont_inherit=True)
     assert code is not None
+    link.describe_process()
     exec(code, vars(main))
 
 

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 from .._capture import output
 from .._containment import Unavailable, contained
-from .._tracing.sites import is_user_file
 from .channel import Channel
 from .heartbeat import Heartbeat
+from .self_description import SelfDescription
 
 if TYPE_CHECKING:
     from .._tracing.recorder import Recorder
@@ -44,7 +44,8 @@ class _Link:
         self._channel_inode = os.fstat(channel).st_ino
         self._lock = threading.RLock()
         self._module_count = 0
-        self._modules_seen: set[str] = set()
+        self._description = SelfDescription()
+        self._real_exit = os._exit
         for descriptor in (stacks, channel):
             os.set_inheritable(descriptor, False)
 
@@ -59,6 +60,7 @@ class _Link:
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGXCPU):
             if signal.getsignal(number) == signal.SIG_DFL:
                 faulthandler.register(number, self._stacks, chain=True)
+        os._exit = self._exit_at_once  # type: ignore[assignment]
         self.tell(event="ready")
 
     def detach(self) -> None:
@@ -83,8 +85,8 @@ class _Link:
                 self._channel.send(**message)
 
     def _on_progress(self) -> None:
-        if not self._module_count:
-            self.describe_process()
+        if not self.heartbeat.beats:
+            self.describe_process(training=True)
         self.heartbeat.beat(self._recorder.step)
 
     def _on_row(self, row: dict[str, Any]) -> None:
@@ -92,20 +94,19 @@ class _Link:
         with contained():
             self.heartbeat.add_row(row)
         if len(sys.modules) != self._module_count:
-            self.describe_process()
+            self.describe_process(training=True)
 
-    def describe_process(self) -> None:
-        """Send what a bundle needs and only a living process can tell."""
-        self._module_count = len(sys.modules)
+    def describe_process(self, *, training: bool) -> None:
         with contained():
-            files = []
-            for name, module in list(sys.modules.items()):
-                if name not in self._modules_seen:
-                    self._modules_seen.add(name)
-                    file = _file_of(module)
-                    if file is not None and is_user_file(file):
-                        files.append(file)
-            self.tell(event="process", files=files, variables=dict(os.environ))
+            self.tell(event="process", **self._description.news(training=training))
+        self._module_count = len(sys.modules)
+
+    def _exit_at_once(self, status: int) -> None:
+        """Stands in for `os._exit`, to leave word of where it was called."""
+        if _link is self and isinstance(status, int) and self._is_intact():
+            self.describe_process(training=False)
+            faulthandler.dump_traceback(self._stacks)
+        self._real_exit(status)
 
     def _read_output(self) -> tuple[bytes, bool]:
         with self._lock, suppress(OSError):
@@ -115,15 +116,6 @@ class _Link:
                 if reply is not None:
                     return reply["output"].encode("latin-1"), reply["truncated"]
         raise Unavailable("the supervisor, which keeps the output, did not answer")
-
-
-def _file_of(module: object) -> str | None:
-    try:
-        # Plain attribute access would wake lazy modules.
-        file = object.__getattribute__(module, "__dict__").get("__file__")
-    except AttributeError:
-        return None
-    return file if isinstance(file, str) else None
 
 
 _link: _Link | None = None
@@ -145,6 +137,11 @@ def _disconnect() -> None:
     if _link is not None:
         _link.detach()
         _link = None
+
+
+def describe_process() -> None:
+    if _link is not None:
+        _link.describe_process(training=False)
 
 
 def tell(**message: Any) -> None:

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
@@ -48,22 +49,38 @@ def write_section(section: Section, scene: Scene, writer: BundleWriter) -> None:
     """Capture and write one section. If it fails, that is recorded and the export goes on."""
     if find_spec(section.module, __package__) is None:
         return
+    store_section(section.name, lambda: _capture(section, scene), scene, writer)
+
+
+def store_section(
+    name: str, capture: Callable[[], Captured], scene: Scene, writer: BundleWriter
+) -> None:
+    def write() -> None:
+        captured = capture()
+        scene.results[name] = captured.data
+        writer.write_json(f"data/{name}.json", captured.data)
+        for file_name, content in captured.files.items():
+            writer.write_file(file_name, content)
+
+    record_outcome(name, write, writer)
+
+
+def record_outcome(name: str, work: Callable[[], object], writer: BundleWriter) -> None:
+    """Do one piece of an export, and put how it went into the manifest's `sections`."""
     started = time.perf_counter()
 
     def record(status: str, reason: str | None = None) -> None:
-        writer.record_section(section.name, status, reason, time.perf_counter() - started)
+        writer.record_section(name, status, reason, time.perf_counter() - started)
 
     with contained(lambda reason: record("failed", reason)):
         try:
-            captured = _capture(section, scene)
+            work()
         except Unavailable as reason:
             record("skipped", str(reason))
-            return
-        scene.results[section.name] = captured.data
-        writer.write_json(f"data/{section.name}.json", captured.data)
-        for name, content in captured.files.items():
-            writer.write_file(name, content)
-        record("ok")
+        except SystemExit:
+            record("failed", "code that was run again called sys.exit")
+        else:
+            record("ok")
 
 
 def _capture(section: Section, scene: Scene) -> Captured:

@@ -12,8 +12,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from .. import rng
-from .._containment import contained
+from .. import _generators
 
 _STACK_ROOM = 1000
 _RESERVE_BYTES = 64 * 2**20
@@ -75,14 +74,17 @@ def process_preserved(exception: BaseException | None) -> Iterator[None]:
 @contextmanager
 def _rng_preserved() -> Iterator[None]:
     """After a device-side assert the state can be neither read nor set; the export goes on."""
-    preserved = ExitStack()
-    with contained():
-        preserved.enter_context(rng.preserve_state())
+    state = {}
+    with suppress(RuntimeError):
+        for key, generator in _generators.BY_KEY.items():
+            if generator.is_started():
+                state[key] = generator.get()
     try:
         yield
     finally:
-        with contained():
-            preserved.close()
+        with suppress(RuntimeError):
+            for key, value in state.items():
+                _generators.BY_KEY[key].set(value)
 
 
 def _restore_environment(saved: dict[str, str]) -> None:

@@ -192,7 +192,8 @@ class Supervisor:
 
     def _write_bundle(self, status: int) -> None:
         # Late, since a healthy run never needs the sections, the storage or the views.
-        from .postmortem import Death, write_postmortem
+        from .death import Death
+        from .postmortem import write_postmortem
 
         hung = self._hang_stacks is not None
         death = Death(

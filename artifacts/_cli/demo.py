@@ -1,0 +1,39 @@
+"""`artifacts demo`: fail a small training run, and export its bundle."""
+
+import argparse
+import shutil
+import subprocess
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+
+from .._capture.scene import Options
+from .._containment import say
+from .._run.command import launcher_command
+from .._run.plan import DEFAULT_DIRECTORY, Plan
+from ..errors import ArtifactsError
+
+_SCRIPT = Path(__file__).with_name("demo_training.py")
+_UNCAUGHT_ERROR = 1
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = f"The bundle goes to ./{DEFAULT_DIRECTORY}."
+
+
+def run(args: argparse.Namespace) -> int:
+    if find_spec("torch") is None:
+        raise ArtifactsError("the demo trains a model, and torch is not installed")
+    say("artifacts: training a small classifier whose code has a bug; it is meant to fail")
+    plan = Plan.create(DEFAULT_DIRECTORY, Options())
+    with tempfile.TemporaryDirectory(prefix="artifacts-demo-") as folder:
+        # Outside the package, so that the report treats it as the user's code.
+        plan.command = [str(shutil.copyfile(_SCRIPT, Path(folder, "train.py")))]
+        try:
+            status = subprocess.run(launcher_command(plan, None), check=False).returncode
+        except KeyboardInterrupt:
+            return 130
+    if status != _UNCAUGHT_ERROR:
+        raise ArtifactsError(f"the demo's script ended with status {status}, not with its error")
+    say("\nOpen the report with `artifacts open`. For your own script: `artifacts run train.py`.")
+    return 0

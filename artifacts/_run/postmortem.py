@@ -1,0 +1,120 @@
+"""The supervisor's export: a bundle for a dead script, or the rest of one that it began."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from functools import partial
+
+from .._capture import environment, output
+from .._capture.scene import Captured, Scene
+from .._capture.source import source_of_files
+from .._capture.user_files import find_project_root
+from .._containment import Unavailable, contained, say
+from .._storage.reader import BundleReader
+from .._storage.writer import BundleWriter
+from .._values import jsonform
+from .._values.names import printable
+from .._values.redaction import Redactor
+from ..errors import BundleError
+from . import export
+from .death import Death, describe_death, describe_lost_error
+from .journal import Journal
+from .plan import Plan
+from .sections import OBSERVING, RUNNING, store_section, write_section
+
+# These find the same in any process.
+_INDEPENDENT = ("config", "output", "git", "packages", "lock")
+
+
+def write_postmortem(plan: Plan, journal: Journal, death: Death) -> None:
+    scene = _build_scene(plan, journal)
+    output.read_from(lambda: death.output)
+    writer, done = _open_bundle(plan, journal, scene)
+    try:
+        with contained():
+            environment.prefetch()
+            export.learn_secrets(scene)
+        _write_missing_sections(done, scene, writer, journal, death)
+        export.finish_bundle(writer)
+    except KeyboardInterrupt:
+        say(printable(f"artifacts: the export was interrupted; {writer.path} is incomplete"))
+        raise
+    export.announce(writer.path)
+
+
+def _build_scene(plan: Plan, journal: Journal) -> Scene:
+    facts = journal.facts
+    # The script may have loaded secrets into its environment, and then printed them.
+    os.environ.update(facts.get("variables", {}))
+    config = facts.get("config")
+    return Scene(
+        options=plan.options,
+        redactor=Redactor([*plan.options.redact, *facts.get("redact", ())]),
+        project_root=find_project_root(facts.get("script")),
+        command=plan.command,
+        config=None if config is None else jsonform.decode(config),
+    )
+
+
+def _open_bundle(plan: Plan, journal: Journal, scene: Scene) -> tuple[BundleWriter, set[str]]:
+    """The writer, and the names of the sections that the script wrote itself."""
+    if journal.unfinished is not None:
+        try:
+            reader = BundleReader.open(journal.unfinished["path"])
+        except BundleError:  # It was deleted, or moved off a full disk.
+            pass
+        else:
+            sections = reader.manifest["sections"]
+            scene.results.update({name: reader.data(name) for name in sections})
+            done = {name for name in sections if name != "failure" or reader.data(name)}
+            return BundleWriter.resume(reader.path, scene.redactor), done
+    return export.begin_bundle(plan.directory, scene), set()
+
+
+def _write_missing_sections(
+    done: set[str], scene: Scene, writer: BundleWriter, journal: Journal, death: Death
+) -> None:
+    error = journal.unfinished and journal.unfinished["error"]
+    from_journal: dict[str, Callable[[], Captured]] = {
+        "failure": partial(describe_lost_error, error, death, journal, scene)
+        if error
+        else partial(describe_death, death, journal, scene),
+        "steps": partial(_steps, journal),
+        "source": partial(_source, journal, scene),
+        "environment": partial(_environment, journal, scene),
+    }
+    if journal.unfinished is not None:
+        lost = ("failed", f"the script ended ({death.name}) during its export")
+    else:
+        lost = ("skipped", f"the script ended ({death.name}) before it could export")
+    for section in (*OBSERVING, *RUNNING):
+        if section.name in done:
+            continue
+        if section.name in from_journal:
+            store_section(section.name, from_journal[section.name], scene, writer)
+        elif section.name in _INDEPENDENT:
+            write_section(section, scene, writer)
+        else:
+            writer.record_section(section.name, *lost)
+        export.commit_sections(scene, writer)
+    if "replay" not in done:
+        writer.record_section("replay", *(lost if scene.options.replay else export.REPLAY_IS_OFF))
+
+
+def _steps(journal: Journal) -> Captured:
+    if not journal.memory.points and journal.heartbeat.step is None:
+        raise Unavailable("the script ended before anything was recorded")
+    return Captured({**journal.steps.data(), "memory": list(journal.memory.points)})
+
+
+def _source(journal: Journal, scene: Scene) -> Captured:
+    stacks = (scene.results.get("failure") or {}).get("stacks", ())
+    running = [frame["path"] for stack in stacks for frame in stack["frames"]]
+    return source_of_files([*running, *journal.user_files], scene.project_root)
+
+
+def _environment(journal: Journal, scene: Scene) -> Captured:
+    data = environment.capture(scene).data
+    data.update(journal.facts.get("torch", {}))
+    return Captured(data, {"environment.txt": environment.environment_text(data)})

@@ -1,0 +1,62 @@
+"""What a bundle needs and only the living script can tell, in case it dies without a word."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import suppress
+from typing import Any
+
+from .._capture.user_files import main_script, module_file
+from .._tracing.sites import is_user_file
+from .._values import jsonform
+from ..errors import ConfigError
+from . import nesting
+from .plan import merge_options
+
+
+class SelfDescription:
+    def __init__(self) -> None:
+        self._modules_seen: set[str] = set()
+
+    def news(self, *, training: bool) -> dict[str, Any]:
+        """Before `training` starts, only what costs no further imports."""
+        plans = nesting.open_plans()
+        facts = {
+            "files": self._new_user_files(),
+            "script": main_script(),
+            "variables": dict(os.environ),
+            "redact": merge_options(plans).redact,
+        }
+        if training:
+            from .._capture import torch_facts
+
+            facts["torch"] = {"flags": torch_facts.flags(), "threads": torch_facts.threads()}
+            facts["config"] = _settings()
+        return facts
+
+    def _new_user_files(self) -> list[str]:
+        modules = {
+            name: sys.modules.get(name) for name in sys.modules.copy().keys() - self._modules_seen
+        }
+        self._modules_seen.update(modules.keys() - {"__main__"})
+        files = filter(None, map(module_file, modules.values()))
+        return [file for file in files if is_user_file(file) and os.path.exists(file)]
+
+
+def _settings() -> Any:
+    """The config that was given, else one among the script's globals.
+
+    Frames are left alone: reading their locals would keep those objects alive.
+    """
+    from .._capture.config_discovery import choose_config
+    from .._capture.surroundings import script_globals, sightings
+    from .._values.canonical import plain_settings
+
+    additions = (item for plan in nesting.open_plans() for item in reversed(plan.additions))
+    config = next((item.value for item in additions if item.kind == "config"), None)
+    if config is None:
+        config = choose_config(sightings([]), None, script_globals([]))
+    with suppress(ConfigError):
+        return None if config is None else jsonform.encode(plain_settings(config))
+    return None
