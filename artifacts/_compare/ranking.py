@@ -1,5 +1,6 @@
 """Puts the likeliest cause first."""
 
+import re
 from dataclasses import replace
 
 from .._storage.facts import Facts
@@ -40,7 +41,9 @@ class _Suspects:
         self._failure = failure
         self._is_b = is_b
         cause = [facts.cause.summary, *facts.cause.evidence] if facts.cause else []
-        self._account = "\n".join([*cause, failure.message])[:_MAX_ACCOUNT]
+        account = "\n".join([*cause, failure.message])[:_MAX_ACCOUNT]
+        # Torch writes shapes as "4x24".
+        self._account = re.sub(r"(?<=\d)x(?=\d)", " ", account)
         frames = list(all_frames(failure))
         self._user_files = {frame.file for frame in frames if frame.user}
         self._libraries = {library(frame).lower() for frame in frames if not frame.user}
