@@ -33,6 +33,7 @@ def forward(model: nn.Module, inputs: Inputs | None) -> str:
 
 
 def fx(model: nn.Module, inputs: Inputs | None) -> str:
+    _refuse_transformers(model, "torch.fx")
     constants = _constant_arguments(model, inputs)
     return graph_text(torch.fx.symbolic_trace(model, concrete_args=constants or None))
 
@@ -54,6 +55,7 @@ def export_something_small() -> str:
 
 
 def script(model: nn.Module, inputs: Inputs | None) -> str:
+    _refuse_transformers(model, "torch.jit.script")
     _initialize_lazy_layers(model, inputs)
     return graph_text(torch.jit.script(model))
 
@@ -112,6 +114,13 @@ def _initialize_lazy_layers(model: nn.Module, inputs: Inputs | None) -> None:
     if inputs is None:
         raise Unavailable("the model has lazy layers, and there are no inputs to initialize them")
     forward(model, inputs)
+
+
+def _refuse_transformers(model: nn.Module, tracer: str) -> None:
+    """It would fail on their decorators and configs, with an error that explains nothing."""
+    in_library = getattr(type(model).forward, "__module__", "").startswith("transformers.")
+    if in_library and "PreTrainedModel" in class_names(model):
+        raise Unavailable(f"{tracer} cannot read transformers models")
 
 
 def _turn_off_attention_caches(model: nn.Module) -> None:

@@ -124,7 +124,7 @@ class Tracers:
         if obstacle is None:
             traced = self._attempt(model, inputs, graph_dumps.trace)
         if traced.text is not None:
-            heading = f"# One traced call. torch.jit.script failed: {scripted.reason}"
+            heading = f"# One traced call. Scripting failed: {scripted.reason}"
             return Result(f"{heading}\n\n{traced.text}")
         if scripted.reason == traced.reason:
             return scripted

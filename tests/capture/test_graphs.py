@@ -193,7 +193,7 @@ def test_a_data_dependent_branch_is_kept_by_torchscript_alone():
 def test_an_lstm_that_cannot_be_scripted_is_traced():
     dump = Dump(Recurrent(), X)
     assert dump.reason == {}
-    assert "torch.jit.script failed" in dump.text["torchscript"]
+    assert "Scripting failed" in dump.text["torchscript"]
     assert "aten::lstm" in dump.text["torchscript"]
 
 
@@ -271,7 +271,7 @@ def test_a_small_bert_is_exported_and_traced():
     )
     tokens = torch.ones(2, 5, dtype=torch.long)
     dump = Dump(BertForSequenceClassification(config), tokens, kwargs={"attention_mask": tokens})
-    assert dump.reason.keys() <= {"fx"}
+    assert dump.reason == {"fx": "torch.fx cannot read transformers models"}
     assert "aten.embedding" in dump.text["export"]
 
 

@@ -65,7 +65,11 @@ def test_a_plain_tensor_is_described_in_full():
 
 @pytest.mark.parametrize(
     "name",
-    ["float16", "bfloat16", "float64", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e8m0fnu", "uint8", "int8", "int16", "int32", "int64", "uint16", "uint32", "uint64", "bool"],
+    [
+        *("float16", "bfloat16", "float64", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz"),
+        *("float8_e8m0fnu", "uint8", "int8", "int16", "int32", "int64"),
+        *("uint16", "uint32", "uint64", "bool"),
+    ],
 )
 def test_real_dtypes(name):
     if not hasattr(torch, name):

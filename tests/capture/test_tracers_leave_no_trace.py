@@ -114,6 +114,7 @@ def spin_in_python(x):
 def spin_in_torch(x):
     while True:
         x = x.neg()
+        time.sleep(0.001)
 
 
 @pytest.mark.parametrize("spin", [spin_in_python, spin_in_torch])
