@@ -87,7 +87,7 @@ def _object_chunks(value: Any, label: str, depth: int) -> Iterator[Any]:
         yield _array_header(value)
         yield from array_chunks(value)
     elif isinstance(value, bytes | bytearray):
-        yield b"b%d:%b" % (len(value), value)
+        yield b"b%d:%b" % (len(value), bytes(value))
     elif isinstance(value, Mapping):
         yield b"{"
         for key in sorted(value, key=_value_hash):

@@ -1,7 +1,7 @@
 """A lock's YAML form. Changes only add fields, and a reader ignores those it does not know."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from .._capture.fingerprints import LOCK_HEADER
 from .._capture.installed import normalized
 from .._containment import say
+from .._values.redaction import MARKER, Redactor
 from .._values.text_files import TextFile, decode_text_file, read_text_file
 from .._values.yaml_form import dump_yaml, load_yaml
 from ..errors import ConfigError, LockError
@@ -22,10 +23,15 @@ _TEXT_FIELDS = (
 )
 # `dependencies` is written last, so a file that was cut short lacks it.
 _REQUIRED_FIELDS = ("format_version", "experiment_id", "python_version", "dependencies")
+_Check = Callable[[Any], bool]
 
 
-def as_text(fields: Mapping[str, Any]) -> str:
-    return LOCK_HEADER + dump_yaml({"format_version": FORMAT_VERSION, **fields})
+def as_text(fields: Mapping[str, Any], redactor: Redactor | None = None) -> str:
+    # As `name: version`, a package such as azure-keyvault-secrets would be taken for a secret.
+    pins = [f"{name}=={version}" for name, version in fields["dependencies"].items()]
+    data = {"format_version": FORMAT_VERSION, **fields, "dependencies": pins}
+    # Redacted as data, the marker gets quotes; put into the text later, it would read as a list.
+    return LOCK_HEADER + dump_yaml(data if redactor is None else redactor.data(data))
 
 
 def write(path: Path, fields: Mapping[str, Any]) -> Path:
@@ -65,39 +71,51 @@ def _fields(file: TextFile, found: Any) -> dict[str, Any]:
     for name in _REQUIRED_FIELDS:
         if not isinstance(found, dict) or found.get(name) is None:
             raise file.error(None, f"not a whole lock file: it has no {name}")
-
-    def checked(name: str, kind: type, entries: tuple[type, ...] = ()) -> Any:
-        value = found.get(name)
-        if value is None:
-            return kind() if entries else None
-        is_right = isinstance(value, kind)
-        if is_right and entries:
-            items = value.values() if isinstance(value, dict) else value
-            is_right = all(isinstance(item, entries) for item in items)
-        if not is_right:
-            raise _wrong(
-                file, name, {str: "text", list: "a list of names"}.get(kind, "name: value lines")
-            )
-        return {str(k): v for k, v in value.items()} if isinstance(value, dict) else value
-
-    def number(name: str) -> int | None:
-        text = found.get(name)
-        if text is not None and not (isinstance(text, str) and text.isdecimal() and len(text) < 30):
-            raise _wrong(file, name, "a whole number")
-        return None if text is None else int(text)
-
-    if (version := number("format_version") or 0) > FORMAT_VERSION:
+    for name, (description, is_right) in _SHAPES.items():
+        if found.get(name) is not None and not is_right(found[name]):
+            offset = f"\n{file.text}".find(f"\n{name}:")
+            line = file.line_at(offset) if offset >= 0 else None
+            raise file.error(line, f"{name} must be {description}")
+    if (version := int(found["format_version"])) > FORMAT_VERSION:
         say(f"artifacts: {file.name} has the newer format {version}; its additions are ignored")
-    dependencies = checked("dependencies", dict, (str,))
-    return {name: checked(name, str) for name in _TEXT_FIELDS} | {
-        "gpus": checked("gpus", list, (str,)),
-        "seed": number("seed"),
-        "determinism": checked("determinism", dict, (object,)),
-        "sources": checked("sources", dict, (str,)),
-        "dependencies": {normalized(name): version for name, version in dependencies.items()},
+    fields = {name: found[name] for name in _SHAPES if found.get(name) is not None}
+    del fields["format_version"]
+    if "seed" in fields:
+        fields["seed"] = int(fields["seed"])
+    pins = (pin.partition("==") for pin in fields["dependencies"])
+    fields["dependencies"] = {
+        normalized(name.strip()): version.strip() for name, _, version in pins
     }
+    return fields
 
 
-def _wrong(file: TextFile, name: str, expected: str) -> ConfigError:
-    offset = f"\n{file.text}".find(f"\n{name}:")
-    return file.error(file.line_at(offset) if offset >= 0 else None, f"{name} must be {expected}")
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, str) and value.isdecimal() and len(value) < 30
+
+
+def _is_pin(value: Any) -> bool:
+    return isinstance(value, str) and ("==" in value or MARKER in value)
+
+
+def _list_of(is_right: _Check) -> _Check:
+    return lambda value: isinstance(value, list) and all(map(is_right, value))
+
+
+def _mapping_to(is_right: _Check) -> _Check:
+    return lambda value: (
+        isinstance(value, dict) and all(_is_text(k) and is_right(v) for k, v in value.items())
+    )
+
+
+_SHAPES: dict[str, tuple[str, _Check]] = {
+    **dict.fromkeys(_TEXT_FIELDS, ("text", _is_text)),
+    **dict.fromkeys(("format_version", "seed"), ("a whole number", _is_number)),
+    "gpus": ("a list of names", _list_of(_is_text)),
+    "determinism": ("a mapping of settings", _mapping_to(lambda value: True)),
+    "sources": ("a mapping from path to hash", _mapping_to(_is_text)),
+    "dependencies": ("a list of name==version", _list_of(_is_pin)),
+}

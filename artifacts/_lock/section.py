@@ -28,7 +28,7 @@ def capture(scene: Scene) -> Captured:
         model_checksum=_costly_checksum(scene, scene.root_model, "model", problems),
         dataset_checksum=_costly_checksum(scene, scene.dataset, "dataset", problems),
     )
-    captured.files["lock.yaml"] = lock_file.as_text(vars(lock))
+    captured.files["lock.yaml"] = lock_file.as_text(vars(lock), scene.redactor)
     captured.data = {
         "attempt": generate_attempt_id(),
         "signature": signature,

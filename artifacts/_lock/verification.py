@@ -12,7 +12,7 @@ from .._capture import torch_facts
 from .._capture.config import shareable_settings
 from .._capture.environment import working_directory
 from .._capture.git import get_git_metadata
-from .._capture.installed import installed_packages, normalized
+from .._capture.installed import installed_packages
 from .._values.canonical import config_hash, plain_settings
 from .._values.names import printable
 from .._values.redaction import MARKER, Redactor
@@ -160,7 +160,7 @@ def _check_versions(lock: ExperimentLock, now: ExperimentLock, result: Verificat
     _compare(result, "Python version", lock.python_version, now.python_version, "none")
     _compare(result, "torch version", lock.torch_version, now.torch_version, "not installed")
     # A user's pattern can hide a private package's name; any unlisted package may then be it.
-    hidden = [name for name in lock.dependencies if normalized(MARKER) in name]
+    hidden = [name for name in lock.dependencies if MARKER.lower() in name]
     result.unchecked.extend(f"package {name}: redacted in the lock" for name in hidden)
     names = lock.dependencies.keys() | (() if hidden else now.dependencies.keys())
     for name in sorted(names - set(hidden)):

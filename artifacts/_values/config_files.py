@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..errors import ConfigError
-from .plain import MAX_DEPTH, to_plain
+from .plain import MAX_DEPTH, TOO_DEEP, to_plain
 from .text_files import UNREADABLE, TextFile, read_text_file
 
 _STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
@@ -77,8 +77,7 @@ def _check_json_structure(file: TextFile) -> None:
         if token[0] in ("[", "{"):
             opened.append({})
             if len(opened) > MAX_DEPTH:
-                cause = f"nested deeper than the limit of {MAX_DEPTH} levels"
-                raise file.error(file.line_at(token.start()), cause)
+                raise file.error(file.line_at(token.start()), TOO_DEEP)
         elif opened and token[0] in ("]", "}"):
             opened.pop()
         elif opened and token[2]:
@@ -97,12 +96,11 @@ def _parse_toml(file: TextFile) -> Any:
 
     # The parser's time grows with the square of a dotted key's length.
     if deep := re.search(rf"^[ \t\[]*(?:[\w\"'-]+[ \t]*\.[ \t]*){{{MAX_DEPTH}}}", file.text, re.M):
-        cause = f"nested deeper than the limit of {MAX_DEPTH} levels"
-        raise file.error(file.line_at(deep.start()), cause)
+        raise file.error(file.line_at(deep.start()), TOO_DEEP)
     try:
         return tomllib.loads(file.text)
     except RecursionError:
-        raise file.error(None, f"nested deeper than the limit of {MAX_DEPTH} levels") from None
+        raise file.error(None, TOO_DEEP) from None
     except ValueError as error:
         place = _TOML_PLACE.search(str(error))
         last_line = file.line_at(len(file.text.rstrip()))

@@ -27,6 +27,7 @@ from .redaction import MARKER, is_secret_key
 
 MAX_DEPTH = 100
 MAX_VALUES = 1_000_000
+TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 # An object that holds more than this (a dataset, a trainer) counts by its type alone.
 _MAX_OBJECT_VALUES = 10_000
 _MAX_OBJECT_DEPTH = 8
@@ -129,7 +130,8 @@ class _Converter:
         if self._object_depth >= _MAX_OBJECT_DEPTH:
             return described
         attributes = _attributes(value)
-        if not attributes and type(value).__repr__ is not object.__repr__:
+        has_own_repr = any("__repr__" in vars(cls) for cls in type(value).__mro__[:-1])
+        if not attributes and has_own_repr:
             return _ADDRESS.sub("", repr(value))
         before = self._values_left
         allowed = self._values_left = min(before, _MAX_OBJECT_VALUES)

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from .plain import MAX_DEPTH, MAX_VALUES
+from .plain import MAX_DEPTH, MAX_VALUES, TOO_DEEP
 from .text_files import TextFile
 
 _TAG = "tag:yaml.org,2002:"
@@ -77,11 +77,16 @@ class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
+    def text(self, text: str) -> yaml.Node:
+        # Only double quotes escape line breaks; in single ones, U+0085 comes back as a space.
+        return self.represent_scalar(f"{_TAG}str", text, None if text.isprintable() else '"')
+
 
 # The dumper learns the same forms, so that it quotes the texts that look like them.
 for _reader_or_writer in (_Loader, _Dumper):
     _reader_or_writer.add_implicit_resolver(f"{_TAG}float", EXPONENT_NUMBER, list("-+0123456789."))
     _reader_or_writer.add_implicit_resolver(f"{_TAG}int", _LEADING_ZERO, list("-+0"))
+_Dumper.add_representer(str, _Dumper.text)
 _Loader.add_constructor(None, _Loader.unknown_tag)
 _Loader.add_constructor(f"{_TAG}python/tuple", _Loader.python_tuple)
 for _kind in ("timestamp", "value"):
@@ -128,6 +133,8 @@ def _cause_of(error: yaml.MarkedYAMLError, file: TextFile) -> str:
     line = _line_of(error, file)
     if line is not None and re.match(r" *\t", file.text.split("\n")[line - 1]):
         return "a tab in the indentation; YAML allows only spaces there"
+    if "nesting depth" in str(error.problem):  # Newer libyaml has a limit too, and looks ahead.
+        return TOO_DEEP
     if error.context and error.context_mark:
         return f"{error.problem} ({error.context} from line {error.context_mark.line + 1})"
     return str(error.problem)
@@ -140,7 +147,8 @@ def _check_limits(file: TextFile) -> None:
     opened: list[tuple[str | None, int, int]] = []
     count = 0
     for event in yaml.parse(file.text, Loader=_SafeLoader):
-        line, depth = event.start_mark.line + 1, len(opened)
+        line = event.start_mark.line + 1 if event.start_mark else None
+        depth = len(opened)
         if isinstance(event, yaml.CollectionStartEvent):
             depth += 1
             opened.append((event.anchor, count, depth))
@@ -159,6 +167,6 @@ def _check_limits(file: TextFile) -> None:
         if opened and depth > opened[-1][2]:
             opened[-1] = (*opened[-1][:2], depth)
         if depth > MAX_DEPTH:
-            raise file.error(line, f"nested deeper than the limit of {MAX_DEPTH} levels")
+            raise file.error(line, TOO_DEEP)
         if count > MAX_VALUES:
             raise file.error(line, f"expands to more than the limit of {MAX_VALUES:,} values")

@@ -1,0 +1,105 @@
+import json
+import os
+import platform
+
+import pytest
+import torch
+from support import python, write
+from support.projects import install, make_repository
+from support.scenes import scene_of
+
+from artifacts._capture import collect_env, environment, torch_facts
+from artifacts._capture.installed import installed_packages
+
+
+def test_the_text_has_the_platform_then_python_then_collect_envs_report():
+    lines = environment.capture(scene_of()).files["environment.txt"].splitlines()
+    assert lines[:2] == [platform.platform(), f"Python {platform.python_version()}"]
+    assert f"PyTorch version: {torch.__version__}" in lines
+    assert f"Is debug build: {torch.version.debug}" in lines
+    assert any(line.startswith("[pip3] numpy==") for line in lines)
+
+
+def test_the_process_environment_is_left_alone():
+    before = dict(os.environ)
+    environment.prefetch()
+    environment.capture(scene_of())
+    assert dict(os.environ) == before
+
+
+def test_flags_and_threads_are_those_in_force(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
+    data = environment.capture(scene_of()).data
+    assert data["flags"]["cudnn_benchmark"] is True
+    assert data["flags"]["default_dtype"] == "float32"
+    assert data["threads"]["intra_op"] == torch.get_num_threads()
+
+
+def test_only_listed_variables_are_kept(monkeypatch):
+    monkeypatch.setenv("NCCL_DEBUG", "INFO")
+    monkeypatch.setenv("CUSTOMER", "acme")
+    variables = environment.capture(scene_of()).data["variables"]
+    assert variables["NCCL_DEBUG"] == "INFO" and "CUSTOMER" not in variables
+
+
+def test_the_command_loses_its_secrets():
+    scene = scene_of(command=["python", "train.py", "--password", "pw", "--lr", "1"])
+    assert environment.capture(scene).data["command"][2:] == [
+        "--password",
+        "[REDACTED]",
+        "--lr",
+        "1",
+    ]
+
+
+def test_a_failing_collect_env_costs_only_its_own_report(monkeypatch, tmp_path):
+    write("utils/collect_env.py", "raise OSError('no lscpu')")
+    monkeypatch.setattr(collect_env, "torch_folder", lambda: tmp_path)
+    text = environment.capture(scene_of()).files["environment.txt"]
+    assert "collect_env failed: OSError: no lscpu" in text and "Flags:" in text
+
+
+def test_cudnns_version_is_known_without_starting_cuda(monkeypatch):
+    if torch.cuda.is_initialized():
+        pytest.skip("CUDA has been started")
+    install("site", "nvidia_cudnn_cu11", "9.10.2.21")
+    monkeypatch.syspath_prepend("site")
+    assert torch_facts.cudnn_version(installed_packages()) == "9.10.2"
+
+
+@pytest.mark.parametrize("blocked", ["()", "('torch', 'numpy', 'pip')"])
+def test_the_sections_need_no_torch_numpy_pip_or_working_directory(blocked):
+    root = make_repository("project")
+    code = f"""if True:
+        import json, os, pathlib, sys
+        sys.modules.update(dict.fromkeys({blocked}))
+        from artifacts._capture.scene import Options, Scene
+        from artifacts._run.sections import OBSERVING, write_section
+        from artifacts._storage.writer import BundleWriter
+        from artifacts._values.redaction import Redactor
+        scene = Scene(Options(), Redactor(), pathlib.Path({str(root)!r}), config={{"lr": 1}})
+        scene.metrics.append({{"name": "loss", "value": 1.0, "step": 0}})
+        writer = BundleWriter.create("out", scene.redactor)
+        os.mkdir("gone"); os.chdir("gone"); os.rmdir("../gone")
+        names = "rng config git metrics packages environment lock".split()
+        for section in OBSERVING:
+            if section.name in names:
+                write_section(section, scene, writer)
+        assert list(scene.results) == names, scene.results.keys()
+        assert not sys.modules.get("torch") and not sys.modules.get("numpy")
+        print(json.dumps(scene.results["environment"]))
+    """
+    finished = python("-c", code)
+    assert finished.returncode == 0, finished.stderr
+    facts = json.loads(finished.stdout)
+    assert (facts["torch"], facts["cwd"], facts["flags"]) == (torch.__version__, None, {})
+
+
+@pytest.mark.cuda
+def test_a_started_gpu_is_listed_with_its_memory():
+    held = torch.zeros(2**20, device="cuda")
+    data = environment.capture(scene_of()).data
+    device = data["devices"][0]
+    assert device["name"] == torch.cuda.get_device_name(0)
+    assert held.nbytes <= device["allocated"] <= device["reserved"] < device["total_memory"]
+    assert data["cuda"] == torch.version.cuda and data["cudnn"]

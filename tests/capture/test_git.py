@@ -1,0 +1,179 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from support import write
+from support.projects import commit_all, git, make_repository
+from support.scenes import scene_of
+
+from artifacts import get_git_metadata
+from artifacts._capture import git as section
+from artifacts._capture import repository
+from artifacts._containment import Unavailable
+
+NO_GIT = {"commit": None, "is_dirty": False, "diff_sha": None, "repo_root": None}
+
+
+def diff_sha(folder="."):
+    return get_git_metadata(folder)["diff_sha"]
+
+
+def test_a_clean_checkout_from_a_subfolder():
+    root = make_repository(files={"src/train.py": "x = 1\n"})
+    commit = git("rev-parse", "HEAD")
+    assert get_git_metadata("src") == {**NO_GIT, "commit": commit, "repo_root": str(root)}
+
+
+def test_outside_a_checkout():
+    assert get_git_metadata() == get_git_metadata("missing") == NO_GIT
+    with pytest.raises(Unavailable, match="not in a git repository"):
+        section.capture(scene_of())
+
+
+def test_without_the_git_program(monkeypatch):
+    make_repository()
+    monkeypatch.setenv("PATH", "")
+    assert get_git_metadata() == NO_GIT
+
+
+def test_in_a_deleted_working_directory(monkeypatch):
+    root = make_repository("project")
+    os.mkdir("gone")
+    monkeypatch.chdir("gone")
+    os.rmdir("../gone")
+    assert get_git_metadata() == NO_GIT
+    assert get_git_metadata(root)["commit"]
+
+
+def test_before_the_first_commit():
+    git("init", "--quiet", "--initial-branch", "trunk")
+    write("train.py", "x = 1\n")
+    git("add", "train.py")
+    captured = section.capture(scene_of())
+    assert [captured.data[key] for key in ("commit", "branch", "is_dirty")] == [None, "trunk", True]
+    assert "+x = 1" in captured.files["git.patch"]
+
+
+def test_a_worktree_has_its_own_state():
+    make_repository("main")
+    git("worktree", "add", "--detach", "../other", cwd="main")
+    write("other/train.py", "width = 2\n")
+    assert get_git_metadata("other")["repo_root"] == str(Path("other").resolve())
+    assert diff_sha("main") is None is not diff_sha("other")
+
+
+def test_the_hash_depends_on_content_alone():
+    make_repository("a")
+    shutil.copytree("a", "b")
+    git("config", "diff.noprefix", "true", cwd="b")
+    git("config", "core.abbrev", "20", cwd="b")
+    for folder in "ab":
+        write(f"{folder}/train.py", "width = 2\n")
+        write(f"{folder}/new.py", "depth = 2\n")
+    git("add", "--all", cwd="b")
+    assert diff_sha("a") == diff_sha("b")
+
+
+def test_every_kind_of_change_gives_another_hash():
+    make_repository()
+    seen = [diff_sha()]
+    for change in (
+        lambda: write("train.py", "width = 2\n"),
+        lambda: write("train.py", "width = 3\n"),
+        lambda: write("models/new.py", "a = 1\n"),
+        lambda: write("models/new.py", "a = 2\n"),
+        lambda: os.rename("models/new.py", "models/other.py"),
+        lambda: os.remove("train.py"),
+    ):
+        change()
+        seen.append(diff_sha())
+    assert len(set(seen)) == len(seen)
+
+
+def test_a_runs_outputs_and_environments_are_no_change():
+    make_repository()
+    for name in ("out/model.pt", "train.log", "outputs/config.yaml", "env/site-packages/a/b.py"):
+        write(name, "x")
+    assert not get_git_metadata()["is_dirty"]
+
+
+def test_an_edit_inside_a_submodule_counts():
+    library = make_repository("library")
+    make_repository("project")
+    git("submodule", "add", library, "library", cwd="project")
+    commit_all("project")
+    seen = {diff_sha("project")}
+    for width in (2, 3):
+        write("project/library/train.py", f"width = {width}\n")
+        seen.add(diff_sha("project"))
+    assert len(seen) == 3
+
+
+def test_the_hash_cannot_confirm_a_guess_at_a_secret():
+    make_repository()
+    write("train.py", "password = 'hunter2'\n")
+    first = diff_sha()
+    write("train.py", "password = 'letmein'\n")
+    assert diff_sha() == first
+
+
+def test_names_and_content_that_are_not_utf8():
+    make_repository()
+    Path("train.py").write_bytes(b"# caf\xe9\n")
+    Path(os.fsdecode(b"caf\xe9.py")).write_bytes(b"\xff")
+    captured = section.capture(scene_of())
+    assert "+# caf\\xe9" in captured.files["git.patch"]
+    assert captured.data["untracked"] == ["caf\\xe9.py"]
+
+
+def test_the_patch_applies_whatever_the_users_diff_settings():
+    make_repository()
+    for setting in ("diff.noprefix true", "color.ui always", "diff.external false"):
+        git("config", *setting.split())
+    write("train.py", "width = 2\n")
+    write("saved.patch", section.capture(scene_of()).files["git.patch"])
+    git("restore", "train.py")
+    git("apply", "saved.patch")
+    assert Path("train.py").read_text() == "width = 2\n"
+
+
+def test_remotes_lose_their_logins():
+    make_repository()
+    git("remote", "add", "origin", "https://short@example.org/a/b.git")
+    git("remote", "add", "my.fork", "git@example.org:me/b.git")
+    assert section.capture(scene_of()).data["remotes"] == {
+        "origin": "https://example.org/a/b.git",
+        "my.fork": "git@example.org:me/b.git",
+    }
+
+
+def test_the_index_is_neither_refreshed_nor_locked():
+    make_repository(files={"train.py": "a = 1\n", "touched.py": "b = 1\n"})
+    write("train.py", "a = 2\n")
+    os.utime("touched.py", (1, 1))
+    index = Path(".git/index")
+    before = index.stat().st_ino, index.read_bytes(), os.stat(".git").st_mtime_ns
+    assert section.capture(scene_of()).data["changed"] == ["train.py"]
+    assert (index.stat().st_ino, index.read_bytes(), os.stat(".git").st_mtime_ns) == before
+
+
+def test_a_huge_dirty_checkout_gives_a_bounded_patch_that_still_applies():
+    names = ["0-huge.txt", *(f"data{n}.txt" for n in range(300))]
+    make_repository(files=dict.fromkeys(names, "old\n"))
+    for name in names:
+        Path(name).write_text("a new line\n" * (2_000_000 if "huge" in name else 1_000))
+    captured = section.capture(scene_of())
+    patch = captured.files["git.patch"]
+    assert captured.data["patch_truncated"] and len(captured.data["changed"]) == 200
+    assert section.MAX_PATCH_BYTES // 2 < len(patch) <= section.MAX_PATCH_BYTES
+    write("saved.patch", patch)
+    git("apply", "--check", "--reverse", "--exclude=0-huge.txt", "saved.patch")
+
+
+def test_a_git_that_hangs_is_given_up_on(monkeypatch):
+    write("bin/git", "#!/bin/sh\nsleep 600\n").chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path("bin").resolve()), prepend=os.pathsep)
+    monkeypatch.setattr(repository, "_SECONDS", 0.2)
+    with pytest.raises(Unavailable, match="git took more than"):
+        section.capture(scene_of())
