@@ -22,21 +22,24 @@ if TYPE_CHECKING:
 
 
 def complete_scene(scene: Scene) -> None:
-    """Fill in what was not given. A search that fails leaves its part of the scene as it was."""
+    """Fill in what was not given. A fault in one search is raised after the others have run."""
     positions = positions_around(scene.exception)
     seen: list[Sighting] = []
-    with contained():
+    faults: list[str] = []
+    with contained(faults.append):
         seen = sightings(positions)
     if "torch.nn" in sys.modules and "torch.optim" in sys.modules:
         calls = module_calls(chain_positions(scene.exception))
-        with contained():
+        with contained(faults.append):
             _complete_training(scene, seen, calls)
-        with contained():
+        with contained(faults.append):
             _complete_inputs(scene, calls, positions)
     if scene.config is None:
-        with contained():
+        with contained(faults.append):
             model = None if scene.root_model is None else unwrap(scene.root_model)
             scene.config = choose_config(seen, model, script_globals(positions))
+    if faults:
+        raise RuntimeError("; ".join(faults))
 
 
 def _complete_training(scene: Scene, seen: list[Sighting], calls: list[ModuleCall]) -> None:

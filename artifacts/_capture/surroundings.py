@@ -13,6 +13,7 @@ from .user_files import is_users_class, main_script
 
 MAX_FRAMES = 300
 MAX_HELD = 100
+MAX_OPENED = 5000
 _OUR_PRIVATE_MODULES = __name__.partition(".")[0] + "._"
 _PLAIN = (str, bytes, int, float, type(None), type, ModuleType, FunctionType)
 
@@ -60,7 +61,8 @@ def sightings(positions: list[Position]) -> list[Sighting]:
     level = found
     # Two levels reach `self.models["generator"]`.
     for _ in range(2):
-        level = [held for holder in level for held in _held(holder, opened)]
+        inside = (held for holder in level[:MAX_OPENED] for held in _held(holder, opened))
+        level = list(islice(inside, MAX_OPENED))
         found = found + level
     return found
 

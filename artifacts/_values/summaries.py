@@ -6,6 +6,7 @@ that it holds is small and harmless, since nothing says what a `repr` prints.
 
 import gc
 import io
+import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -133,7 +134,7 @@ class _Summarizer:
             return self._by_name(value.__func__)
         if peek.is_a(value, FunctionType, BuiltinFunctionType):
             return {"text": f"<function {value.__qualname__}>"}
-        if peek.inherits(value, "os", "_Environ"):
+        if _is_environment(value):
             return {"text": "<environment variables>"}
         if peek.is_a(value, Enum):
             return {"text": f"{peek.type_name(value)}.{peek.attributes(value).get('_name_')}"}
@@ -198,6 +199,16 @@ def _scalar(value: Any) -> Summary | None:
     if any(type(value) is plain for plain in (bool, int, float)):
         return {"text": repr(value), "value": value}
     return None
+
+
+def _is_environment(value: Any) -> bool:
+    """`os.environ` or a copy of it: only allow-listed variables belong in a bundle."""
+    if type(value) is not dict or 2 * len(value) < len(os.environ):
+        return peek.inherits(value, "os", "_Environ")
+    variables = dict(os.environ)
+    first = _first(value.items())
+    same = sum(type(k) is str and type(v) is str and variables.get(k) == v for k, v in first)
+    return 2 * same > len(first)
 
 
 def _first(entries: Iterable[tuple[Any, Any]]) -> list[tuple[Any, Any]]:

@@ -1,6 +1,7 @@
 import argparse
 import gc
 import textwrap
+import weakref
 
 import pytest
 import torch
@@ -157,6 +158,21 @@ def test_callers_variables_are_searched_without_an_error():
     scene = scene_of()
     complete_scene(scene)
     assert scene.models == {"model": net}
+
+
+def test_search_keeps_no_variable_of_the_callers_alive():
+    activations = torch.ones(3)
+    reference = weakref.ref(activations)
+    complete_scene(scene_of(models={"model": nn.Identity()}))
+    del activations
+    assert reference() is None
+
+
+def test_search_leaves_a_kept_copy_of_the_locals_whole():
+    rate = 0.5
+    settings = locals()
+    complete_scene(scene_of(models={"model": nn.Identity()}))
+    assert settings["rate"] == rate
 
 
 def test_recorder_knows_a_model_and_inputs_that_no_frame_holds():

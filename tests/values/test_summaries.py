@@ -225,7 +225,8 @@ def test_words_of_language_models_are_no_secrets():
 
 def test_environment_shows_no_variable(monkeypatch):
     monkeypatch.setenv("ANYTHING", SECRET)
-    assert summary(os.environ)["text"] == "<environment variables>"
+    for variables in (os.environ, os.environ.copy(), {"RANK": "0", **os.environ}):
+        assert summary(variables)["text"] == "<environment variables>"
 
 
 @pytest.mark.parametrize("start", range(MAX_TEXT - 30, MAX_TEXT, 7))
