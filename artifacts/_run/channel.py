@@ -9,9 +9,14 @@ from typing import Any
 _PATIENCE_SECONDS = 10.0
 
 
+class _LastingSocket(socket.socket):
+    def __del__(self) -> None:
+        """It is in use until the process ends, which is worth no ResourceWarning."""
+
+
 class Channel:
-    def __init__(self, connection: socket.socket) -> None:
-        self.connection = connection
+    def __init__(self, descriptor: int) -> None:
+        self.connection = _LastingSocket(fileno=descriptor)
         self.is_closed = False
         self._unread = b""
 

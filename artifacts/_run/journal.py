@@ -62,6 +62,7 @@ class Journal:
     # The launcher has dealt with a failure, and wants no other bundle.
     is_settled: bool = False
     is_exporting: bool = False
+    is_hung: bool = False
     # The "exporting" message of a bundle that is not finished.
     unfinished: dict[str, Any] | None = None
     beats_at_last_failure: int | None = None
@@ -79,12 +80,18 @@ class Journal:
             self.is_exporting, self.unfinished = True, message
         elif event == "exported":
             self.is_exporting = False
-            if not message["gave_up"]:
+            # What a hung script exports as it is stopped lacks only the real failure.
+            if not message["gave_up"] and not (self.is_hung and message["failed"]):
                 self.unfinished = None
             if message["failed"]:
                 self.beats_at_last_failure = message["beats"]
         elif event == "ended":
             self.has_ended, self.is_settled = True, message["settled"]
+
+    def forget_old_export(self) -> None:
+        """An export that gave up before the script trained on is not about its end."""
+        if not self.is_exporting and not self.has_just_exported_failure:
+            self.unfinished = None
 
     @property
     def has_just_exported_failure(self) -> bool:

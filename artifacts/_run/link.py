@@ -5,11 +5,10 @@ from __future__ import annotations
 import faulthandler
 import os
 import signal
-import socket
 import sys
 import threading
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._capture import output
 from .._containment import Unavailable, contained
@@ -40,12 +39,11 @@ class _Link:
         self.heartbeat = Heartbeat(heartbeat)
         os.close(heartbeat)
         self._stacks = stacks
-        self._channel = Channel(socket.socket(fileno=channel))
+        self._channel = Channel(channel)
         self._channel_inode = os.fstat(channel).st_ino
         self._lock = threading.RLock()
         self._module_count = 0
         self._description = SelfDescription()
-        self._real_exit = os._exit
         for descriptor in (stacks, channel):
             os.set_inheritable(descriptor, False)
 
@@ -60,7 +58,7 @@ class _Link:
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGXCPU):
             if signal.getsignal(number) == signal.SIG_DFL:
                 faulthandler.register(number, self._stacks, chain=True)
-        os._exit = self._exit_at_once  # type: ignore[assignment]
+        os._exit = _exit
         self.tell(event="ready")
 
     def detach(self) -> None:
@@ -101,12 +99,10 @@ class _Link:
             self.tell(event="process", **self._description.news(training=training))
         self._module_count = len(sys.modules)
 
-    def _exit_at_once(self, status: int) -> None:
-        """Stands in for `os._exit`, to leave word of where it was called."""
-        if _link is self and isinstance(status, int) and self._is_intact():
+    def note_exit(self) -> None:
+        if self._is_intact():
             self.describe_process(training=False)
             faulthandler.dump_traceback(self._stacks)
-        self._real_exit(status)
 
     def _read_output(self) -> tuple[bytes, bool]:
         with self._lock, suppress(OSError):
@@ -119,6 +115,19 @@ class _Link:
 
 
 _link: _Link | None = None
+_real_exit = os._exit
+
+
+def _exit(status: int) -> NoReturn:
+    """Stands in for `os._exit`, to leave word of where it was called."""
+    try:
+        if _link is not None:
+            _link.note_exit()
+    finally:
+        _real_exit(status)
+
+
+_exit.__module__ = "os"  # So that it pickles as the real one does.
 
 
 def connect(

@@ -50,6 +50,7 @@ if hasattr(os, "register_at_fork"):
 def enter(plan: Plan, *, whole_process: bool = False) -> None:
     if is_exporting():
         return
+    shelter.require_stack_room()
     recorder.acquire(sync=plan.options.sync, keep_models=plan.options.always)
     _state.entries.append(_Entry(plan, None if whole_process else threading.get_ident()))
     with contained():

@@ -67,7 +67,9 @@ def _open_bundle(plan: Plan, journal: Journal, scene: Scene) -> tuple[BundleWrit
         else:
             sections = reader.manifest["sections"]
             scene.results.update({name: reader.data(name) for name in sections})
-            done = {name for name in sections if name != "failure" or reader.data(name)}
+            done = set(sections)
+            if journal.is_hung or reader.data("failure") is None:
+                done.discard("failure")
             return BundleWriter.resume(reader.path, scene.redactor), done
     return export.begin_bundle(plan.directory, scene), set()
 
@@ -75,7 +77,7 @@ def _open_bundle(plan: Plan, journal: Journal, scene: Scene) -> tuple[BundleWrit
 def _write_missing_sections(
     done: set[str], scene: Scene, writer: BundleWriter, journal: Journal, death: Death
 ) -> None:
-    error = journal.unfinished and journal.unfinished["error"]
+    error = None if journal.is_hung else (journal.unfinished or {}).get("error")
     from_journal: dict[str, Callable[[], Captured]] = {
         "failure": partial(describe_lost_error, error, death, journal, scene)
         if error
@@ -110,7 +112,7 @@ def _steps(journal: Journal) -> Captured:
 
 def _source(journal: Journal, scene: Scene) -> Captured:
     stacks = (scene.results.get("failure") or {}).get("stacks", ())
-    running = [frame["path"] for stack in stacks for frame in stack["frames"]]
+    running = [frame["file"] for stack in stacks for frame in stack["frames"] if frame["user"]]
     return source_of_files([*running, *journal.user_files], scene.project_root)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import fcntl
 import os
 import select
-import subprocess
 import termios
 import threading
 import time
@@ -85,10 +84,13 @@ class _Stream:
     def hand_over(self) -> None:
         """A process that the script left running on purpose keeps its output when we exit."""
         if self._is_open:
+            streams = [
+                (os.POSIX_SPAWN_DUP2, self._source, 0),
+                (os.POSIX_SPAWN_DUP2, self._target, 1),
+                (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
+            ]
             with suppress(OSError):
-                subprocess.Popen(
-                    ["cat"], stdin=self._source, stdout=self._target, stderr=subprocess.DEVNULL
-                )
+                os.posix_spawnp("cat", ["cat"], os.environ, file_actions=streams)
 
 
 class Relay:

@@ -22,7 +22,7 @@ class SelfDescription:
     def news(self, *, training: bool) -> dict[str, Any]:
         """Before `training` starts, only what costs no further imports."""
         plans = nesting.open_plans()
-        facts = {
+        facts: dict[str, Any] = {
             "files": self._new_user_files(),
             "script": main_script(),
             "variables": dict(os.environ),

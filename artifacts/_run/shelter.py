@@ -15,6 +15,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from .. import _generators
 
 _STACK_ROOM = 1000
+_FRAMES_TO_LEAVE = 30
 _RESERVE_BYTES = 64 * 2**20
 _SIGACTION_BYTES = 512  # More than any platform's `struct sigaction`.
 _LAST_ERROR_NAMES = ("last_type", "last_value", "last_traceback", "last_exc")
@@ -29,6 +30,12 @@ def reserve_memory() -> None:
     if _reserve is None:
         with suppress(OSError):
             _reserve = mmap.mmap(-1, _RESERVE_BYTES, access=mmap.ACCESS_COPY)
+
+
+def require_stack_room(frames: int = _FRAMES_TO_LEAVE) -> None:
+    """Raise a runaway recursion's error before a block opens that could not be closed again."""
+    if frames:
+        require_stack_room(frames - 1)
 
 
 def in_main_thread() -> bool:

@@ -56,7 +56,7 @@ class Supervisor:
         self._forwarder.start_witness(self._script.pid, plan.command or [])
         self._relay.start()
         self._descendants: list[psutil.Process] = []
-        self._hang_stacks: str | None = None
+        self._hang_stacks = ""
 
     def _start(self) -> tuple[Channel, subprocess.Popen[bytes]]:
         ours, theirs = socket.socketpair()
@@ -74,7 +74,7 @@ class Supervisor:
             script = subprocess.Popen(
                 launcher_command(self._plan, link), stdout=stdout, stderr=stderr, close_fds=False
             )
-        return Channel(ours), script
+        return Channel(ours.detach()), script
 
     def run(self) -> int:
         """Returns the script's status; minus the signal's number if it died of one."""
@@ -83,9 +83,10 @@ class Supervisor:
         with suppress(KeyboardInterrupt):
             self._forwarder.script_ended()
             self._read_messages()
+            self._journal.forget_old_export()
             self._journal.steps.catch_up()
-            died_hard = status < 0 or not self._journal.has_ended
-            if died_hard:
+            exited_abruptly = status > 0 and not self._journal.has_ended
+            if status < 0 or exited_abruptly or self._journal.is_hung:
                 offspring.end_all(self._descendants, spared=self._strangers)
             self._relay.finish()
             if self._needs_bundle(status):
@@ -150,6 +151,7 @@ class Supervisor:
     def _stop_hung_script(self) -> None:
         say(f"artifacts: no progress for {self._hang_timeout:g} s; stopping the script")
         self._descendants = offspring.descendants(self._script.pid)
+        self._journal.is_hung = True
         self._hang_stacks = self._dump_stacks()
         self._script.terminate()
         patience = _SECONDS_TO_OBEY_SIGTERM
@@ -181,7 +183,7 @@ class Supervisor:
             return True
         if not journal.has_started or journal.is_settled:
             return False
-        if self._hang_stacks is not None:
+        if journal.is_hung:
             return True
         if status == 0:
             return self._plan.options.always and not journal.has_ended
@@ -195,10 +197,9 @@ class Supervisor:
         from .death import Death
         from .postmortem import write_postmortem
 
-        hung = self._hang_stacks is not None
         death = Death(
             status=status,
-            hang_seconds=self._hang_timeout if hung else None,
+            hang_seconds=self._hang_timeout if self._journal.is_hung else None,
             stacks=self._hang_stacks or self._read_stacks(),
             output=self._relay.read_tail(),
         )

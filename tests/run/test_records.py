@@ -1,0 +1,98 @@
+"""The supervisor's records: heartbeat, steps and memory."""
+
+import math
+import os
+
+import pytest
+from support import write
+
+from artifacts._run.heartbeat import ROWS, Heartbeat
+from artifacts._run.journal import StepRecord
+from artifacts._run.memory import Counters, MemoryRecord
+
+GIB = 2**30
+
+
+@pytest.fixture
+def heartbeat():
+    created = Heartbeat.create()
+    yield created
+    os.close(created.descriptor)
+
+
+def row(step, loss=1.0, inputs=()):
+    return {"step": step, "loss": loss, "grad_norm": 0.5, "lr": 0.1, "inputs": list(inputs)}
+
+
+def test_the_heartbeat_keeps_the_latest_rows(heartbeat):
+    for step in range(3 * ROWS):
+        heartbeat.add_row(row(step))
+    rows, written = Heartbeat(heartbeat.descriptor).rows_since(0)
+    assert (rows, written) == ([row(step) for step in range(2 * ROWS, 3 * ROWS)], 3 * ROWS)
+
+
+def test_a_row_with_very_many_inputs_keeps_its_loss(heartbeat):
+    inputs = [{"name": f"field_{n}", "shape": [n], "dtype": "int64"} for n in range(500)]
+    heartbeat.add_row(row(0, 0.25, inputs))
+    (kept,), _ = heartbeat.rows_since(0)
+    assert (kept["loss"], kept["inputs"][0]) == (0.25, inputs[0])
+
+
+def test_a_half_written_row_is_left_out(heartbeat):
+    heartbeat.add_row(row(0))
+    heartbeat.add_row(row(1, inputs=["torn"]))
+    offset = os.pread(heartbeat.descriptor, 2**20, 0).index(b"torn")
+    os.pwrite(heartbeat.descriptor, b"half", offset)
+    assert heartbeat.rows_since(0)[0] == [row(0)]
+
+
+def test_a_long_runs_history_is_thinned_and_its_first_bad_step_kept(heartbeat):
+    record = StepRecord(heartbeat)
+    for step in range(20_000):
+        heartbeat.add_row(row(step, math.nan if step >= 12_345 else 1.0))
+        if step % 50 == 49:
+            record.catch_up()
+    data = record.data()
+    steps = [point["step"] for point in data["history"]]
+    assert len(steps) <= 1000 and steps[0] == 0 and steps[-1] > 19_900
+    assert data["first_bad"]["step"] == 12_345
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "counter"),
+    [
+        ("0::/job/step", "sys/fs/cgroup/job/step/memory.events"),
+        ("0::/hidden/by/the/container", "sys/fs/cgroup/memory.events"),
+        ("4:memory:/job", "sys/fs/cgroup/memory/job/memory.oom_control"),
+        ("", "proc/vmstat"),
+    ],
+)
+def test_a_counted_oom_kill_is_blamed(tmp_path, cgroup, counter):
+    write("proc/self/cgroup", cgroup)
+    write(counter, "oom_kill_disable 0\noom_kill 2\n")
+    record = MemoryRecord(Counters(tmp_path))
+    assert not record.explain_kill()[0]
+    write(counter, "oom_kill_disable 0\noom_kill 3\n")
+    blamed, note = record.explain_kill()
+    assert blamed and "OOM" in note
+
+
+def test_another_jobs_oom_kill_is_not_blamed(tmp_path):
+    write("proc/self/cgroup", "0::/job")
+    write("sys/fs/cgroup/job/memory.events", "oom_kill 0")
+    write("proc/vmstat", "oom_kill 0")
+    record = MemoryRecord(Counters(tmp_path))
+    write("proc/vmstat", "oom_kill 1")
+    assert not record.explain_kill()[0]
+
+
+def test_memory_that_grew_to_the_limit_is_blamed(tmp_path):
+    write("proc/self/cgroup", "0::/job/step")
+    write("sys/fs/cgroup/job/step/memory.max", "max")
+    write("sys/fs/cgroup/job/memory.max", str(GIB))
+    record = MemoryRecord(Counters(tmp_path))
+    record.add(0, GIB // 4)
+    assert not record.explain_kill()[0]
+    record.add(9, GIB - 2**20)
+    blamed, note = record.explain_kill()
+    assert blamed and "1023 MiB of the 1.0 GiB" in note and "256 MiB" in note
