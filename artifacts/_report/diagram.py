@@ -126,7 +126,7 @@ def _detail(node: Node) -> str:
     if node.like:
         return f"built like {node.like}"
     if node.hidden:
-        return f"{node.hidden:,} inside"
+        return wording.plural(node.hidden, "submodule")
     extra = _SQUARE.sub(r"\1", _SIZES.sub(r"\1 → \2", wording.first_line(node.extra)))
     return _USUAL.sub("", extra).replace("kernel_size", "k").strip(", ")
 

@@ -43,7 +43,7 @@ def _blocks(facts: Facts, scale: float) -> Iterator[str]:
             yield f"At {_code(wording.clip(place, room(600)))}."
         yield _prose(wording.clip(facts.failure.note or "", room(1000)))
         if not facts.cause:
-            yield "**Cause unknown.** Nothing that was captured explains this failure."
+            yield f"**Cause unknown.** {_prose(wording.why_unknown(facts))}"
     for finding in wording.ordered_findings(facts)[:_MAX_FINDINGS]:
         yield from _finding(finding, wording.finding_label(finding, facts), room(1200))
     if minimal := facts.text("replay/minimal.py"):

@@ -16,6 +16,7 @@ LANE = 20
 MAX_METRIC_PLOTS = 24
 _MAX_BUCKETS = 300
 _MAX_DOTS = 60
+_CROSS_WIDTH = 8
 # Keeps the difference of any two values finite.
 _LARGEST = 1e300
 
@@ -105,11 +106,10 @@ def plot(
     def label(x: float, y: float) -> str:
         return f"{x_label} {wording.number(x, 6)}: {wording.number(y, 5)}"
 
-    lane: dict[int, tuple[float, str]] = {}
+    lane = result.non_finite
     for x, y in points:
-        if not math.isfinite(y):
-            lane.setdefault(int(place_x(x) // 8), (place_x(x), label(x, y)))
-    result.non_finite = list(lane.values())
+        if not math.isfinite(y) and (not lane or place_x(x) - lane[-1][0] >= _CROSS_WIDTH):
+            lane.append((place_x(x), label(x, y)))
 
     finite = [y for _, y in points if math.isfinite(y)]
     if finite:
@@ -135,7 +135,7 @@ def _fit_y_axis(result: Plot, values: list[float]) -> Callable[[float], float]:
         result.y_ticks = [(place_power(n), wording.number(10.0**n)) for n in powers]
         return lambda value: place_power(math.log10(value))
     place = _scale(low, high, BOTTOM - 6, TOP)
-    ticks = list(_round_ticks(low, high, 4))
+    ticks = list(_round_ticks(low, high, 5))
     for digits in range(3, 10):
         labels = [wording.number(tick, digits) for tick in ticks]
         if len(set(labels)) == len(labels):

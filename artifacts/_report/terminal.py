@@ -40,7 +40,7 @@ def render_summary(reader: BundleReader) -> str:
     facts = Facts(reader)
     blocks = [_layout(wording.title(facts), [*_failure_rows(facts)])]
     if facts.failure and not facts.cause:
-        blocks.append("Cause unknown: nothing that was captured explains this failure.")
+        blocks.append(one_line(f"Cause unknown. {wording.why_unknown(facts)}"))
     findings = wording.ordered_findings(facts)
     blocks += [_finding(finding, facts) for finding in findings[:_MAX_FINDINGS]]
     if len(findings) > _MAX_FINDINGS:

@@ -126,6 +126,14 @@ def where(failure: Failure) -> str:
     return ", ".join(part for part in (place, module, step) if part)
 
 
+def why_unknown(facts: Facts) -> str:
+    """What goes with "Cause unknown"."""
+    is_empty = not facts.findings and "findings" not in facts.unreadable
+    if facts.findings or (is_empty and facts.reader.has("data/findings.json")):
+        return "Nothing that was captured explains this failure."
+    return clip(f"There are no findings ({facts.why_missing('findings')}).", 300)
+
+
 def finding_label(finding: Finding, facts: Facts) -> str:
     if finding is facts.cause:
         return "Likely cause"

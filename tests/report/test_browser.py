@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from support import FIXTURES, cli
 from support.report_bundles import (
@@ -41,7 +43,7 @@ def open_everything(page):
 
 
 def test_a_real_failure_is_on_the_first_screen_and_marked_in_the_model(visit):
-    cli("run", "--no-replay", FIXTURES / "failures" / "01_digits_cnn.py")
+    cli("run", "--no-replay", shutil.copy(FIXTURES / "failures" / "01_digits_cnn.py", "."))
     bundle = locate(".artifacts")
     page = visit(bundle.path / "index.html")
 

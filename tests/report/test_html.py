@@ -31,7 +31,7 @@ def html(tmp_path_factory):
     [
         ("summary", "step 6 rank 3 replay: reproduced holds tensor values RuntimeError"),
         ("summary", "fc1 got 76 features and expects 128. This batch has 19 rows. What to do Use"),
-        ("summary", "Failed inside fc1 (Linear), called with xfloat32[32, 76]"),
+        ("summary", "Failed inside fc1 (Linear), called with x float32[32, 76]"),
         ("summary", "Warning never-trains fc2 never trains."),
         ("traceback", "while training"),
         ("traceback", "Caused by KeyError"),
@@ -69,6 +69,22 @@ def test_a_failure_without_a_cause_says_so():
     html = render_html(full_bundle(findings=full_contents()["findings"][1:]))
 
     assert "Cause unknown" in html
+
+
+def test_a_diagnosis_that_never_ran_is_not_said_to_have_found_nothing():
+    html = render_html(make_bundle(failure={"type": "E"}, complete=False))
+
+    assert "no findings (not captured before the export stopped)" in html
+
+
+def test_locals_are_bounded_but_the_failing_frame_keeps_its_own():
+    many = [{"name": f"v{n}", "text": "x" * 200} for n in range(100)]
+    frames = [frame(line=1, locals=many)] * 99 + [frame(locals=[{"name": "culprit"}])]
+
+    shown = section(failing(exception=error(frames=frames)), "traceback")
+
+    assert "culprit" in shown
+    assert len(shown) < 1_000_000
 
 
 def test_a_healthy_run_claims_no_failure_and_no_unknown_cause():
