@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from .._capture.failure import original_error
 from .._capture.scene import Scene
@@ -94,7 +92,7 @@ def _writing(scene: Scene, writer: BundleWriter) -> Iterator[None]:
     """Whatever stops the export, what is on disk stays, and the user hears where."""
     failed, gave_up = scene.exception is not None, False
     # The supervisor stops its hang clock, and finishes this bundle if we cannot.
-    link.tell(event="exporting", path=str(writer.path), error=_outline(scene.exception))
+    link.tell(event="exporting", path=str(writer.path), error=failures.outline(scene.exception))
     try:
         with nullcontext() if scene.recorder is None else scene.recorder.paused():
             yield
@@ -109,16 +107,6 @@ def _writing(scene: Scene, writer: BundleWriter) -> Iterator[None]:
             raise
     finally:
         link.report_export(failed=failed, gave_up=gave_up)
-
-
-def _outline(exception: BaseException | None) -> dict[str, Any] | None:
-    """Enough for the supervisor to name the error, if we die before it is on disk."""
-    if exception is None:
-        return None
-    name, _, message = describe(exception).partition(": ")
-    walked = traceback.walk_tb(exception.__traceback__)
-    places = [(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in walked]
-    return {"type": name, "message": message, "places": places}
 
 
 def _flush_output() -> None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .._containment import describe
 from .plan import Addition, Plan
 
 # Empty before Python 3.11.
@@ -100,3 +101,13 @@ def current_failure() -> BaseException | None:
         return handled if is_failure(handled) else None
     last = getattr(sys, "last_value", None)
     return last if is_failure(last) else None
+
+
+def outline(exception: BaseException | None) -> dict[str, Any] | None:
+    """Enough for the supervisor to name the error, if we die before it is on disk."""
+    if exception is None:
+        return None
+    name, _, message = describe(exception).partition(": ")
+    walked = traceback.walk_tb(exception.__traceback__)
+    places = [(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in walked]
+    return {"type": name, "message": message, "places": places}

@@ -65,6 +65,8 @@ class Journal:
     is_hung: bool = False
     # The "exporting" message of a bundle that is not finished.
     unfinished: dict[str, Any] | None = None
+    # The outline of the error that ended the script.
+    last_error: dict[str, Any] | None = None
     beats_at_last_failure: int | None = None
     user_files: list[str] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)
@@ -87,6 +89,7 @@ class Journal:
                 self.beats_at_last_failure = message["beats"]
         elif event == "ended":
             self.has_ended, self.is_settled = True, message["settled"]
+            self.last_error = message.get("error")
 
     def forget_old_export(self) -> None:
         """An export that gave up before the script trained on is not about its end."""

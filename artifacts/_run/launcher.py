@@ -21,7 +21,7 @@ from .._containment import say
 from .._tracing import recorder
 from .._tracing.tracebacks import drop_own_frame, hide_our_frames
 from . import link, nesting, shelter
-from .failures import is_failure
+from .failures import is_failure, outline
 from .hooks import Hooks
 from .plan import Plan
 
@@ -113,7 +113,7 @@ def _end_with(error: BaseException, plan: Plan | None) -> BaseException:
     if plan is not None:
         settled = _never_started(error) or _export(plan, error)
         nesting.on_process_end(failed=True)
-        link.tell(event="ended", settled=settled)
+        link.tell(event="ended", settled=settled, error=outline(error))
     if not isinstance(ending, SystemExit):
         _skip_next_report(error)
     return ending

@@ -77,10 +77,10 @@ def _open_bundle(plan: Plan, journal: Journal, scene: Scene) -> tuple[BundleWrit
 def _write_missing_sections(
     done: set[str], scene: Scene, writer: BundleWriter, journal: Journal, death: Death
 ) -> None:
-    error = None if journal.is_hung else (journal.unfinished or {}).get("error")
+    error = journal.unfinished["error"] if journal.unfinished else journal.last_error
     from_journal: dict[str, Callable[[], Captured]] = {
         "failure": partial(describe_lost_error, error, death, journal, scene)
-        if error
+        if error and not journal.is_hung
         else partial(describe_death, death, journal, scene),
         "steps": partial(_steps, journal),
         "source": partial(_source, journal, scene),

@@ -19,7 +19,8 @@ _FRAMES_TO_LEAVE = 30
 _RESERVE_BYTES = 64 * 2**20
 _SIGACTION_BYTES = 512  # More than any platform's `struct sigaction`.
 _LAST_ERROR_NAMES = ("last_type", "last_value", "last_traceback", "last_exc")
-_WAITING_FUNCTIONS = {"join", "wait", "_wait_for_tstate_lock", "_shutdown"}
+# Not `wait`: a training loop passes through that for every batch from a worker.
+_WAITING_FUNCTIONS = {"join", "_wait_for_tstate_lock", "_shutdown"}
 
 _reserve: mmap.mmap | None = None
 

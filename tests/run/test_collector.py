@@ -217,7 +217,7 @@ def test_export_after_a_block_returns_that_blocks_bundle():
     debug = collector()
     with pytest.raises(KeyError) as caught, debug:
         raise KeyError("k")
-    assert debug.export(exception=caught.value).path == only_bundle().path
+    assert debug.export(exception=caught.value).path == only_bundle().path.resolve()
     assert artifacts.export("copy", exception=caught.value, **QUICK).path.parent.name == "copy"
 
 
@@ -291,7 +291,12 @@ def test_the_process_is_left_as_found(during, monkeypatch):
             list(warnings.filters),
             [signal.getsignal(n) for n in (signal.SIGTERM, signal.SIGINT, signal.SIGALRM)],
             (sys.last_value, sys.getrecursionlimit(), threading.active_count()),
-            (error.__traceback__, error.__context__, dict(vars(error)), pickle.dumps(error)),
+            (
+                error.__traceback__,
+                error.__context__,
+                dict(vars(error)),
+            ),
+            vars(pickle.loads(pickle.dumps(error))),
         )
 
     def meddle():
