@@ -38,6 +38,8 @@ class Value:
     graph: str | None = None
     # An outside value's contents before the step. They may share memory with live weights.
     tensor: Tensor | None = None
+    # Set only if it is not contiguous.
+    stride: tuple[int, ...] | None = None
 
 
 @dataclass(eq=False)
@@ -73,6 +75,10 @@ class Call:
     writes: list[Value] = field(default_factory=list)
     # Autograd nodes numbered below this, and not below the previous call's, are this call's.
     sequence_end: int = -1
+    # The CPU generator's state before and after, if the call drew from it.
+    draw: tuple[bytes, bytes] | None = None
+    # The state, before the call, of a generator that it was given.
+    generator_state: bytes | None = None
 
     @property
     def inputs(self) -> list[Value]:
@@ -86,6 +92,25 @@ class Call:
     def module_path(self) -> str | None:
         """The innermost running module that belongs to a model."""
         return named_path(self.span)
+
+
+@dataclass(eq=False)
+class FunctionSpan:
+    """One call of a custom autograd Function, during which the tape got `first` to `end - 1`."""
+
+    name: str
+    args: tuple[Any, ...]
+    first: int
+    grad_enabled: bool
+    # Set if the whole Function is one call on the tape. Its inner calls are then in `forward`.
+    call: Call | None
+    forward: list[Call] = field(default_factory=list)
+    end: int | None = None
+    result: Any = None
+    # If its backward ran: the calls, what they were given, and what they gave.
+    backward: list[Call] | None = None
+    output_gradients: tuple[Any, ...] = ()
+    input_gradients: Any = None
 
 
 def named_path(span: ModuleSpan | None) -> str | None:
@@ -122,6 +147,9 @@ class Tape:
     calls: list[Call] = field(default_factory=list)
     values: list[Value] = field(default_factory=list)
     spans: list[ModuleSpan] = field(default_factory=list)
+    functions: list[FunctionSpan] = field(default_factory=list)
+    # Results of calls before `keep`, as the calls in `keep` first met them, contents included.
+    kept: dict[Value, Value] = field(default_factory=dict)
     first_sequence: int = -1
     # What the re-run raised, without its traceback, and where.
     error: BaseException | None = None

@@ -1,5 +1,7 @@
 """Writes a Tape while the user's code runs again."""
 
+import copy
+import dataclasses
 import os
 import sys
 import threading
@@ -14,6 +16,7 @@ from torch import Tensor, nn
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from . import internals, trees
+from .custom_functions import following_functions
 from .passes import autocast_state, shape_of
 from .scan import index_extremes, scan
 from .sites import Site, is_our_file, is_user_file, site_of
@@ -69,6 +72,7 @@ class Taper(internals.FunctionMode):
                 None if maker is not None and "empty" in maker.name else scan(tensor),
                 maker,
             )
+            value.stride = _odd_stride(tensor)
             if maker is None:
                 self._describe_outsider(value, tensor)
         self.tape.values.append(value)
@@ -85,6 +89,30 @@ class Taper(internals.FunctionMode):
         value.tensor = (
             tensor.data.clone() if is_small and value.role != "parameter" else tensor.data
         )
+
+    def keep(self, arguments: Any) -> None:
+        """If the next call is in `tape.keep`, copy the earlier results among its arguments."""
+        tape = self.tape
+        if len(tape.calls) not in tape.keep:
+            return
+        for tensor in trees.flatten(arguments, Tensor):
+            value = self.value_of(tensor)
+            if value.maker and value.maker.index < tape.keep.start and value not in tape.kept:
+                with internals.without_function_modes():
+                    tape.kept[value] = dataclasses.replace(
+                        value,
+                        shape=shape_of(tensor),
+                        requires_grad=tensor.requires_grad,
+                        stride=_odd_stride(tensor),
+                        tensor=without_repeats(tensor.detach()).clone(),
+                    )
+
+    def aside(self, calls: list[Call]) -> "Taper":
+        """A taper that knows the same values, and puts its calls in a list of their own."""
+        other = copy.copy(self)
+        other.tape = Tape(self.tape.step, self.tape.on_cpu, calls=calls, values=self.tape.values)
+        other.running, other._raised = None, []
+        return other
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -118,7 +146,11 @@ class Taper(internals.FunctionMode):
             autocast_state(),
             sequence_end=sys.maxsize,
         )
+        self.keep(tensors)
         self.tape.calls.append(call)
+        before = _state_of(torch.default_generator)
+        for generator in trees.flatten((args, kwargs), torch.Generator)[:1]:
+            call.generator_state = _state_of(generator)
         versions = [_version(each) for each in tensors]
         self.running = call
         try:
@@ -132,6 +164,8 @@ class Taper(internals.FunctionMode):
         finally:
             self.running = None
             call.sequence_end = internals.next_sequence_number()
+            if (after := _state_of(torch.default_generator)) != before:
+                call.draw = (before, after)
         call.writes = [
             self.value_of(each)
             for each, version in zip(tensors, versions, strict=True)
@@ -184,7 +218,8 @@ class Taper(internals.FunctionMode):
 
         nn.Module.__call__ = call  # type: ignore[assignment]
         try:
-            yield
+            with following_functions(self):
+                yield
         finally:
             nn.Module.__call__ = original
 
@@ -193,6 +228,7 @@ class Taper(internals.FunctionMode):
     ) -> ModuleSpan:
         with internals.without_function_modes():
             self._adopt(module)
+        self.keep((args, kwargs))
         self._span = ModuleSpan(
             module,
             self._names.get(id(module)),
@@ -207,7 +243,7 @@ class Taper(internals.FunctionMode):
 
 # These carry values out of the graph, or run it.
 _KEPT_WITHOUT_TENSORS = frozenset(
-    {"backward", "item", "numpy", "tolist", "bool", "float", "int", "data"}
+    {"backward", "item", "numpy", "tolist", "bool", "float", "int", "data", "requires_grad"}
 )
 
 
@@ -224,6 +260,25 @@ def function_name(func: Any) -> str:
 
 def _version(tensor: Tensor) -> int | None:
     return None if nn.parameter.is_lazy(tensor) else internals.version_of(tensor)
+
+
+def _state_of(generator: torch.Generator) -> bytes:
+    with internals.without_function_modes(), internals.without_dispatch_modes():
+        return generator.get_state().numpy().tobytes()
+
+
+def _odd_stride(tensor: Tensor) -> tuple[int, ...] | None:
+    if nn.parameter.is_lazy(tensor) or tensor.layout is not torch.strided or tensor.is_nested:
+        return None
+    return None if tensor.is_contiguous() else tuple(tensor.stride())
+
+
+def without_repeats(tensor: Tensor) -> Tensor:
+    """An expanded view with each expanded dimension back at size 1."""
+    for dimension, stride in enumerate(_odd_stride(tensor) or ()):
+        if stride == 0:
+            tensor = tensor.narrow(dimension, 0, 1)
+    return tensor
 
 
 def _moved_to_cpu(

@@ -1,0 +1,138 @@
+"""artifacts replay [BUNDLE]"""
+
+import argparse
+from pathlib import Path
+
+from .._capture.user_files import find_project_root
+from .._containment import Unavailable, say
+from .._lock import lock_file
+from .._lock.lock import ExperimentLock
+from .._lock.verification import Subjects, verify
+from .._replay.checker import Checker
+from .._replay.outcomes import MINIMAL, REPRO, TENSORS, Failure
+from .._storage.locate import DEFAULT_DIRECTORY, locate
+from .._storage.reader import BundleReader
+from .._values.names import one_line
+from ..errors import BundleError, LockError
+from .printing import emit, say_warnings, some_of
+
+NOT_REPRODUCED = 1
+_RECORD = "data/replay.json"
+# A replay needs neither the user's code nor their other packages.
+_RELEVANT = ("Python", "torch", "CUDA", "cuDNN", "package safetensors", "package numpy")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "bundle",
+        nargs="?",
+        default=DEFAULT_DIRECTORY,
+        metavar="BUNDLE",
+        help="a bundle's folder, zip or number, or an output directory (default: %(default)s)",
+    )
+    parser.epilog = (
+        "This runs a Python script from the bundle, so replay only bundles that you trust. "
+        "Exits 0 if the failure came back, 1 if it did not."
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    reader = locate(args.bundle)
+    say_warnings(reader)
+    _refuse_changed_files(reader)
+    script = _choose_script(reader)
+    if script is None:
+        return NOT_REPRODUCED
+    try:
+        with Checker(is_private=False) as checker:
+            checker.start()
+            path = _unpack(reader, script, checker.folder)
+            _list_differences(reader)
+            say(f"artifacts: running {script}")
+            outcome = checker.run(path)
+    except Unavailable as reason:
+        emit(f"Not reproduced: {one_line(reason)}.")
+        return NOT_REPRODUCED
+    expected = _expected(reader, script)
+    # The counts of NaN and Inf depend on the kernels, and made-up data on the version of torch.
+    exact = script == REPRO and expected is not None and not expected.is_about_values
+    if expected is not None and expected.is_like(outcome.failure, exact=exact):
+        emit(f"Reproduced: {script} {one_line(outcome)}")
+        return 0
+    emit(f"Not reproduced: {script} {one_line(outcome)}\nExpected {one_line(expected)}")
+    return NOT_REPRODUCED
+
+
+def _refuse_changed_files(reader: BundleReader) -> None:
+    listed = reader.manifest["files"]
+    changed = [
+        name
+        for name in (REPRO, MINIMAL, TENSORS, _RECORD)
+        if reader.is_damaged(name) or (name not in listed and reader.has(name))
+    ]
+    if changed:
+        raise BundleError(
+            f"nothing was run: the manifest's hashes do not match {some_of(changed)}, "
+            "so the bundle was edited or damaged"
+        )
+
+
+def _choose_script(reader: BundleReader) -> str | None:
+    record = reader.data("replay") or {}
+    can_run = reader.has(REPRO) and reader.has(TENSORS)
+    has_minimal = reader.has(MINIMAL)
+    if can_run and (record.get("verdict") != "different" or _is_expected(reader, REPRO)):
+        return REPRO
+    if reader.has(REPRO) and not can_run:
+        say("artifacts: this copy has no tensors; its sender can add them with `zip --with-data`")
+    if has_minimal or can_run:
+        return MINIMAL if has_minimal else REPRO
+    reason = record.get("reason") or reader.manifest["sections"].get("replay", {}).get("reason")
+    emit("Not reproduced: there is nothing to run" + (f" ({one_line(reason)})." if reason else "."))
+    return None
+
+
+def _is_expected(reader: BundleReader, script: str) -> bool:
+    expected = (reader.data("replay") or {}).get("expected")
+    return isinstance(expected, dict) and script in expected
+
+
+def _expected(reader: BundleReader, script: str) -> Failure | None:
+    """What the script raised at the export; failing that, what the run raised."""
+    record = reader.data("replay") or {}
+    if _is_expected(reader, script):
+        return Failure.from_data(record["expected"][script])
+    return Failure.from_data(reader.data("failure"))
+
+
+def _unpack(reader: BundleReader, script: str, folder: Path) -> Path:
+    """A copy even of a folder's script, so that no stray file beside it is within its reach."""
+    for name in (script, TENSORS) if script == REPRO else (script,):
+        try:
+            with open(folder / Path(name).name, "wb") as file:
+                file.writelines(reader.chunks(name))
+        except OSError as error:
+            raise BundleError(f"cannot unpack {name} to {folder}: {error.strerror}") from None
+    return folder / Path(script).name
+
+
+def _list_differences(reader: BundleReader) -> None:
+    try:
+        lock = ExperimentLock(**lock_file.read("lock.yaml", reader.read_bytes("lock.yaml")))
+    except (LockError, BundleError) as error:
+        emit(f"The environments cannot be compared: {error}")
+        return
+    mismatches = verify(lock, Subjects(), find_project_root(), is_the_run=False).mismatches
+    relevant = [each for each in mismatches if each.name.startswith(_RELEVANT)]
+    lines = [f"  {each.name}: {each.expected} in the run, {each.actual} here" for each in relevant]
+    packages = [
+        each.name.removeprefix("package ")
+        for each in mismatches
+        if each.name.startswith("package ") and each not in relevant
+    ]
+    if packages:
+        lines.append(f"  packages that the replay does not use: {some_of(packages)}")
+    if lines:
+        emit("\n".join(["This environment differs from the run's:", *map(one_line, lines)]))
+    else:
+        emit("This environment has the run's Python and packages.")

@@ -1,0 +1,35 @@
+"""The replay section: writes the scripts, checks them in a fresh process, records the verdict."""
+
+import sys
+
+from .._capture.scene import Scene
+from .._containment import Unavailable
+from .._storage.reader import BundleReader
+from .._storage.writer import BundleWriter
+from . import checker
+
+
+def prefetch(scene: Scene) -> None:
+    """For the start of an export: the check's `import torch` is most of its time."""
+    if scene.options.replay and scene.exception is not None and sys.modules.get("torch"):
+        checker.prefetch()
+
+
+def write_replay(scene: Scene, writer: BundleWriter) -> None:
+    try:
+        _require_a_failed_step(scene, writer)
+        from .attempt import Attempt
+
+        with checker.take() as child:
+            record = Attempt(scene, writer, child).record()
+    finally:
+        checker.discard()
+    writer.write_json("data/replay.json", record)
+
+
+def _require_a_failed_step(scene: Scene, writer: BundleWriter) -> None:
+    if scene.exception is None and (scene.rerun is None or scene.rerun.birth is None):
+        raise Unavailable("nothing failed")
+    if scene.rerun is None:
+        sections = BundleReader.open(writer.path).manifest["sections"]
+        raise Unavailable(sections.get("rerun", {}).get("reason") or "the step did not run again")

@@ -1,0 +1,221 @@
+"""Writes an excerpt's steps as statements, with their modes, comments and checks."""
+
+import linecache
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .._capture.scene import Scene
+from .._capture.user_files import relative_name
+from .._tracing import trees
+from .._tracing.sites import Site
+from .._tracing.tape import Call, Value
+from .._values.names import one_line
+from .excerpts import Excerpt
+from .expressions import DEVICE, Expressions, is_accelerator, number, text
+from .goals import COMPILE, SCRIPT
+from .steps import Step
+from .variables import Variables, result_name
+
+_INDENT = "    "
+_MAX_COMMENT = 150
+_DECORATORS = {
+    COMPILE: '@torch.compile(fullgraph=True, backend="eager")',
+    SCRIPT: "@torch.jit.script",
+}
+
+
+@dataclass(frozen=True)
+class Style:
+    wrapper: str | None = None
+    # Gives the expression for a saved generator state. Without it, draws are not restored.
+    state: Callable[[bytes], str] | None = None
+    # The size of the gradient that stands in for the loss's.
+    gradient: float = 1.0
+
+
+class Statements:
+    def __init__(self, excerpt: Excerpt, scene: Scene, variables: Variables, style: Style) -> None:
+        self._excerpt = excerpt
+        self._birth = excerpt.goal.birth
+        self._scene = scene
+        self._variables = variables
+        self._style = style
+        self._expressions = Expressions(variables.__getitem__, self._generator)
+        self._lines: list[str] = []
+        self._modes: str | None = None
+        self._place: object = None
+        self._site: Site | None = None
+        self._generator_state: bytes | None = None
+        self._losses = {
+            value for step in excerpt.steps if step.runs_backward for value in step.reads[:1]
+        }
+        if excerpt.reached is not None and excerpt.goal.tape.reached == "loss":
+            self._losses.add(excerpt.reached)
+
+    def lines(self) -> list[str]:
+        birth, excerpt = self._birth, self._excerpt
+        if birth is not None and birth.step is None and not birth.in_backward:
+            self._lines += ["", *self._looks()]
+        for step in excerpt.steps:
+            self._write(step)
+        for root in excerpt.roots[:1]:
+            name, size = self._variables[root], self._style.gradient
+            gradient = f"full_like({name}, {number(size)})" if size != 1 else f"ones_like({name})"
+            self._lines += ["", f"{name}.backward(torch.{gradient})"]
+        if birth is not None and excerpt.failing is None:
+            self._lines += ["", f"if {self._condition()}:", _INDENT + self._raise()]
+        return self._lines
+
+    def _write(self, step: Step) -> None:
+        call, birth = step.call, self._birth
+        is_birth = birth is not None and step is birth.step
+        lines = self._restore_generator(call)
+        if birth is not None and birth.in_backward:
+            # Before the step, which may overwrite its input.
+            lines += self._looks() if is_birth or (not birth.step and step.runs_backward) else []
+        if step.function is not None:
+            lines += self._function(step)
+        elif step is self._excerpt.failing:
+            lines += self._failing(step)
+        else:
+            lines.append(self._statement(step, may_rebind=True))
+        if is_birth and birth is not None and not birth.in_backward:
+            lines += self._looks()
+        self._append(call, lines)
+
+    def _append(self, call: Call, lines: list[str]) -> None:
+        modes, place = _modes(call), (call.span, call.site, call.library_site)
+        if modes != self._modes or place != self._place:
+            self._lines.append("")
+        if modes and modes != self._modes:
+            self._lines.append(f"with {modes}:")
+        if place != self._place and (comment := self._comment(call)):
+            lines = [comment, *lines]
+        self._lines += _indented(lines) if modes else lines
+        self._modes, self._place = modes, place
+
+    def _statement(self, step: Step, *, may_rebind: bool) -> str:
+        expression = self._expressions.of_call(step.call, may_rebind=may_rebind and not step.makes)
+        if not step.makes:
+            return expression
+        for value in step.makes:
+            hint = "loss" if value in self._losses else result_name(step, value)
+            self._variables.name(value, hint)
+        return f"{self._targets(step.call.result, step.makes)} = {expression}"
+
+    def _targets(self, result: Any, named: list[Value], *, nested: bool = False) -> str:
+        if not isinstance(result, (tuple, list)):
+            return self._variables[result] if isinstance(result, Value) and result in named else "_"
+        parts = ", ".join(self._targets(each, named, nested=True) for each in result)
+        return f"[{parts}]" if nested or len(result) < 2 else parts
+
+    def _failing(self, step: Step) -> list[str]:
+        wrapper = self._style.wrapper
+        statement = self._expressions.of_call(step.call, may_rebind=wrapper is None)
+        if self._birth is not None:
+            handler = ["if found:", f"{_INDENT}{self._raise()} from error", "raise"]
+            return ["try:", _INDENT + statement, "except Exception as error:", *_indented(handler)]
+        if wrapper is None:
+            return [statement]
+        names = ", ".join(dict.fromkeys(self._variables[each] for each in step.reads))
+        if step.call.name == "bool":
+            body = [f"if {names}:", f"{_INDENT}return 1", "return 0"]
+        else:
+            body = [statement if step.changes else f"return {statement}"]
+        call = f"failing_call({names})"
+        return [_DECORATORS[wrapper], f"def {call}:", *_indented(body), "", call]
+
+    def _function(self, step: Step) -> list[str]:
+        """The results were computed above with gradients off; this gives them their backward."""
+        span, variables = step.function, self._variables
+        assert span is not None
+        name = variables.fresh(span.name)
+        results = [variables[each] for each in step.changes]
+        methods = ["@staticmethod", "def forward(ctx, *inputs):"]
+        methods.append(f"{_INDENT}return " + ", ".join(f"{each}.detach()" for each in results))
+        if span.backward is not None:
+            given = [each for each in span.output_gradients if isinstance(each, Value)]
+            parameters = ", ".join(variables.name(each, "grad") for each in given)
+            methods += ["", "@staticmethod", f"def backward(ctx, {parameters}):"]
+            methods += _indented(self._backward(step))
+        inputs = ", ".join(
+            variables[each] if isinstance(each, Value) else "None" for each in span.args
+        )
+        return [
+            f"class {name}(torch.autograd.Function):",
+            *_indented(methods),
+            "",
+            f"{', '.join(results)} = {name}.apply({inputs})",
+        ]
+
+    def _backward(self, step: Step) -> list[str]:
+        assert step.function is not None
+        lines = []
+        for inner in step.backward:
+            self._generator_state = None
+            lines += self._restore_generator(inner.call)
+            lines.append(self._statement(inner, may_rebind=False))
+        self._generator_state = None
+        return [*lines, f"return {self._expressions.literal(step.function.input_gradients)}"]
+
+    def _restore_generator(self, call: Call) -> list[str]:
+        if call.draw is None or self._style.state is None or call.generator_state is not None:
+            return []
+        before, follows_on = call.draw[0], call.draw[0] == self._generator_state
+        self._generator_state = call.draw[1]
+        return [] if follows_on else [f"torch.set_rng_state({self._style.state(before)})"]
+
+    def _generator(self, call: Call) -> str:
+        generators = trees.flatten((call.args, call.kwargs), torch.Generator)
+        on_cpu = all(each.device.type == "cpu" for each in generators)
+        if self._style.state is None or call.generator_state is None or not on_cpu:
+            return "None"
+        return f"torch.Generator().set_state({self._style.state(call.generator_state)})"
+
+    def _looks(self) -> list[str]:
+        assert self._birth is not None
+        form = "{}.register_hook(look)" if self._birth.in_backward else "look({})"
+        return [form.format(self._variables[each]) for each in self._birth.values]
+
+    def _condition(self) -> str:
+        excerpt = self._excerpt
+        if excerpt.reached is None:
+            return "found"
+        name = self._variables[excerpt.reached] + (".grad" if excerpt.reached_gradient else "")
+        return f"found and not {name}.isfinite().all()"
+
+    def _raise(self) -> str:
+        assert self._birth is not None
+        label = one_line(self._scene.redactor.text(self._birth.label))
+        return f"raise FloatingPointError({text(f'{label} ')} + found[0])"
+
+    def _comment(self, call: Call) -> str | None:
+        parts = []
+        if call.span is not None:
+            kind = type(call.span.module).__name__
+            parts.append(f"{call.span.path} ({kind})" if call.span.path else kind)
+        # A library's line says more than the user's one call into that library.
+        site = call.site if call.library_site is None or call.span is None else call.library_site
+        if site is not None:
+            where = relative_name(site.file, self._scene.project_root)
+            code = linecache.getline(site.file, site.line).strip()
+            is_new, self._site = site != self._site, site
+            parts.append(f"{where}:{site.line}" + (f": {code}" if code and is_new else ""))
+        safe = [one_line(self._scene.redactor.text(each, python=True)) for each in parts]
+        return f"# {', '.join(each[:_MAX_COMMENT] for each in safe)}" if safe else None
+
+
+def _modes(call: Call) -> str | None:
+    modes = [] if call.grad_enabled else ["torch.no_grad()"]
+    for device, dtype in call.autocast:
+        modes.append(
+            f"torch.autocast({DEVICE if is_accelerator(device) else text(device)}, {dtype})"
+        )
+    return ", ".join(modes) or None
+
+
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [_INDENT + line if line else line for line in lines]
