@@ -29,6 +29,8 @@ def capture(scene: Scene) -> Captured:
             "history": recorder.history.curve(),
             "first_bad": first_bad,
             "last_pass": _describe(observer.current),
+            "bad_pass": _describe(bad.record if bad else None),
+            "before_bad_pass": _describe(bad.before if bad else None),
             "pass_before": _describe(observer.previous),
             "recovered": health.recovered_count,
             "last_recovered_step": health.last_recovered_step,

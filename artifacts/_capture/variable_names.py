@@ -18,7 +18,8 @@ def named_tensors(positions: list[Position]) -> list[tuple[str, Any]]:
     """Tensors in the user's variables: the innermost frame's first, and plain names first."""
     tensor = sys.modules["torch"].Tensor
     found: list[tuple[str, Any]] = []
-    for position in reversed(positions):
+    # A forward's argument has a name already; the caller's says where the tensor came from.
+    for position in sorted(reversed(positions), key=lambda each: each.function == "forward"):
         if position.is_user:
             for name, value in variables(position.frame).items():
                 if type(value) in (tuple, list, dict) or issubclass(type(value), tensor):

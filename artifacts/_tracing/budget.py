@@ -1,6 +1,7 @@
 """Time limits on work that may run the user's code."""
 
 import ctypes
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,15 @@ _REPEAT_SECONDS = 1.0
 
 class OutOfTime(BaseException):
     """Not an Exception, so that the interrupted code's own handlers let it through."""
+
+
+def _imports_under_way(thread: int) -> int:
+    """An interrupted import of torch's cannot be repeated, so it has to finish."""
+    frame, count = sys._current_frames().get(thread), 0
+    while frame is not None:
+        count += frame.f_code.co_name == "_find_and_load"
+        frame = frame.f_back
+    return count
 
 
 @contextmanager
@@ -24,10 +34,14 @@ def time_limit(seconds: float) -> Iterator[None]:
     target = ctypes.c_ulong(threading.get_ident())
     finished = threading.Event()
     running = [True]
+    imports_outside = _imports_under_way(target.value)
 
     def watch() -> None:
         wait = min(seconds, threading.TIMEOUT_MAX)
         while not finished.wait(wait) and running[0]:
+            if _imports_under_way(target.value) > imports_outside:
+                wait = 0.02
+                continue
             ctypes.pythonapi.PyThreadState_SetAsyncExc(target, ctypes.py_object(OutOfTime))
             wait = _REPEAT_SECONDS
 

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -35,7 +35,8 @@ class BadStep:
     # id(parameter) -> its values before the update; None, with a reason, if they are gone.
     weights: dict[int, Tensor] | None
     reason: str | None
-    bad_gradients: list[Tensor] = field(default_factory=list)
+    # The healthy pass before it, if that was small enough to keep.
+    before: Pass | None = None
     healthy_since: int = 0
 
 
@@ -138,11 +139,6 @@ class Health:
         if self._recorder.step != record.step:
             bad.reason = "the check was read after the update; pass sync=True (--sync) to keep them"
             return bad
-        bad.bad_gradients = [
-            each
-            for each in parameters.values()
-            if each.is_leaf and each.grad is not None and not _is_finite(each.grad)
-        ]
         plain = {key: each for key, each in parameters.items() if type(each.data) is Tensor}
         if _fits_in_memory(plain.values()):
             bad.weights = {key: each.detach().to("cpu", copy=True) for key, each in plain.items()}

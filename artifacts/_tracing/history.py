@@ -31,7 +31,7 @@ class History:
         first_recent = self.count - len(self.recent)
         rows = [row for position, row in self._curve if position < first_recent]
         return [
-            {key: row[key] for key in ("step", "loss", "grad_norm")}
+            {key: row[key] for key in ("step", "loss", "grad_norm", "skipped") if key in row}
             for row in (*rows, *self.recent)
         ]
 

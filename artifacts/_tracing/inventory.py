@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +17,15 @@ _SLOWEST_REFRESH = 128
 _MAX_COPIED_BUFFER_ELEMENTS = 2**14
 
 Slot = tuple[dict[str, Any], str]
+
+
+class Saved(NamedTuple):
+    """A buffer or attribute of a module, as a forward met it."""
+
+    owner: weakref.ref[nn.Module]
+    name: str
+    value: Any
+    had_graph: bool
 
 
 class Inventory:
@@ -84,18 +93,23 @@ class Inventory:
             }
         return found
 
-    def state(self) -> list[tuple[weakref.ref[nn.Module], str, Any]]:
+    def state(self) -> list[Saved]:
         """Copies of what a forward may change: small buffers, and state kept in attributes."""
-        saved: list[tuple[weakref.ref[nn.Module], str, Any]] = []
+        saved = []
         for owner, name in self.buffers:
             module = owner()
             buffer = None if module is None else module._buffers.get(name)
             if type(buffer) is Tensor and buffer.numel() <= _MAX_COPIED_BUFFER_ELEMENTS:
-                saved.append((owner, name, _detached(buffer).clone()))
+                had_graph = buffer.grad_fn is not None
+                saved.append(Saved(owner, name, _detached(buffer).clone(), had_graph))
         for owner, name in self.attributes:
             module = owner()
             if module is not None and name in vars(module):
-                saved.append((owner, name, trees.replace(vars(module)[name], Tensor, _detached, 2)))
+                value = vars(module)[name]
+                had_graph = any(t.grad_fn is not None for t in trees.flatten(value, Tensor, 2))
+                saved.append(
+                    Saved(owner, name, trees.replace(value, Tensor, _detached, 2), had_graph)
+                )
         return saved
 
 

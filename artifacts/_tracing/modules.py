@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from .._values import peek
+
 if TYPE_CHECKING:
     from torch import nn
 
@@ -61,7 +63,7 @@ def all_modules(root: nn.Module) -> list[tuple[str, nn.Module]]:
     seen = {id(module) for _, module in found}
     for path, module in found:
         for name, value in held_values(module):
-            if isinstance(value, nn.Module) and id(value) not in seen:
+            if peek.is_a(value, nn.Module) and id(value) not in seen:
                 inner = value.named_modules(prefix=join(path, name))
                 found += [(where, each) for where, each in inner if id(each) not in seen]
                 seen.update(id(each) for each in value.modules())
@@ -87,7 +89,7 @@ _BOOKKEEPING: set[str] = set()
 
 
 def _inside(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
-    if not isinstance(value, (list, tuple, dict)):
+    if not peek.is_a(value, list, tuple, dict):
         yield name, value
     elif depth and len(value) <= _MAX_HELD_ITEMS:
         for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):

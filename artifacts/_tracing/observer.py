@@ -32,6 +32,7 @@ _INSPECTIONS = frozenset(
     {"__bool__", "__float__", "__format__", "__hash__", "__int__", "__len__", "__repr__"}
     | {"dim", "is_floating_point", "item", "numel", "numpy", "size", "stride", "tolist"}
 )
+_EXITS = frozenset({"__float__", "item", "numpy", "tolist"})
 _TENSOR_PROPERTIES = frozenset({"T", "mT", "H", "mH", "data", "real", "imag"})
 
 
@@ -169,6 +170,8 @@ class Observer:
         self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType
     ) -> bool:
         name = getattr(func, "__name__", "")
+        if name in _EXITS and isinstance(args[0], Tensor) and self.current.link_of(args[0]):
+            self.current.exits.append((name.strip("_"), user_site(caller)))
         if name in _INSPECTIONS or not self._is_listening():
             return False
         if name == "__get__" and func.__self__.__name__ not in _TENSOR_PROPERTIES:
@@ -259,6 +262,8 @@ class Observer:
         record.close()
         self.backward_site = record.events[-1].site if record.events else None
         self.health.check(record, self._row, losses[0] if losses else None, self._gradients())
+        if self.health.bad is not None and self.health.bad.record is record:
+            self.health.bad.before = self.previous
 
     @_harmless
     def optimizer_starts(self, optimizer: Any) -> None:

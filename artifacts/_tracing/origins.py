@@ -22,6 +22,7 @@ class OriginWatcher(internals.DispatchMode):
     def __init__(self, taper: Taper) -> None:
         super().__init__()
         self._taper = taper
+        self.latest: Origin | None = None
         self._order = itertools.count()
         # Storage -> the origin of its non-finite values; None if it is known to have none.
         self._origins: dict[int | None, Origin | None] = {}
@@ -40,8 +41,8 @@ class OriginWatcher(internals.DispatchMode):
                     self._origins[key] = None
                 return None
             if key not in self._origins:
-                self._origins[key] = self._new(tensor, found, "outside")
-                self._origins[key].value = self._taper.outside_value_at(key)  # type: ignore[union-attr]
+                origin = self._origins[key] = self._new(tensor, found, "outside")
+                origin.value = self._taper.outside_value_at(key)
             return self._origins[key]
 
     def origin_at(self, storage: int | None) -> Origin | None:
@@ -66,7 +67,7 @@ class OriginWatcher(internals.DispatchMode):
                     origin = self._inherit(found, inherited)
                     if origin is None:
                         origin = self._birth(name, output, found, (args, kwargs), inherited)
-                    self._origins[key] = origin
+                    self._origins[key] = self.latest = origin
                 elif _covers_storage(output) or not any(output is each for each in written):
                     self._origins[key] = None
         return result

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import random
 import weakref
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from . import internals, trees
-from .inventory import Inventory
+from .inventory import Inventory, Saved
 from .sites import Site
 
 MAX_EVENTS = 1024
@@ -132,7 +133,7 @@ class Event:
     autocast: tuple[tuple[str, torch.dtype], ...]
     random_state: RandomState
     inventory: Inventory | None = None
-    state: list[tuple[weakref.ref[nn.Module], str, Any]] | None = None
+    state: list[Saved] | None = None
     training: bool = True
     is_custom_function: bool = False
     # Holding the error itself would keep all its frames alive.
@@ -169,6 +170,8 @@ class Pass:
         self.first_sequence = internals.next_sequence_number()
         # A custom Function's node number -> its event. Its results are known only by their node.
         self.custom_functions: dict[int, int] = {}
+        # The latest calls that took a result's values into Python, such as `item`.
+        self.exits: deque[tuple[str, Site | None]] = deque(maxlen=4)
         self._links: dict[int, Link] = {}
         self._held: dict[int, Held] = {}
 

@@ -8,6 +8,7 @@ import functools
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -18,7 +19,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from . import internals
+from . import internals, samples
 from .imports import when_imported
 from .tracebacks import drop_own_frame
 
@@ -123,7 +124,8 @@ def install(observer: "Observer") -> Callable[[], None]:
     def wrap(owner: Any, name: str, make_wrapper: Callable[[Any], Any]) -> None:
         original = getattr(owner, name)
         wrapper = make_wrapper(original)
-        internals.hide_from_dynamo(wrapper.__code__, callees_too=False)
+        if isinstance(wrapper, FunctionType):
+            internals.hide_from_dynamo(wrapper.__code__, callees_too=False)
         setattr(owner, name, wrapper)
         undo.callback(_unwrap, owner, name, wrapper, original)
 
@@ -138,6 +140,9 @@ def install(observer: "Observer") -> Callable[[], None]:
     wrap(torch.Tensor, "backward", _wrap_backward)
     wrap(torch.autograd, "backward", _wrap_backward)
     wrap(torch.amp.GradScaler, "scale", _wrap_scale)
+    worker = sys.modules.get(samples.WORKER_MODULE)
+    if hasattr(worker, "_worker_loop") and hasattr(worker, "ExceptionWrapper"):
+        wrap(worker, "_worker_loop", samples.WorkerLoop)
     undo.callback(when_imported(internals.DYNAMO_FRAMES, wrap_dynamo))
     undo.callback(register_optimizer_step_pre_hook(_before_step).remove)
     undo.callback(register_optimizer_step_post_hook(_after_step).remove)

@@ -157,7 +157,7 @@ class _Run:
         self._prepared.add(id(module))
         if module.training != event.training:
             module.train(event.training)
-        for owner, name, saved in event.state or ():
+        for owner, name, saved, _ in event.state or ():
             part = owner()
             if part is not None and self._stand_ins.is_borrowed(part):
                 table = part._buffers if name in part._buffers else vars(part)
@@ -241,6 +241,9 @@ class _Run:
         except RuntimeError as error:
             if "inplace" in str(error):
                 self._find_stale_save(losses)
+            elif "returned nan" in str(error):
+                # Anomaly mode stops at the first NaN, before it reaches any gradient.
+                self._tape.origin, self._tape.reached = self._watcher.latest, "error"
             raise
         for leaf in leaves:
             if leaf.grad is not None and self._blame([leaf.grad], "gradient"):

@@ -135,7 +135,11 @@ def test_an_unused_parameter_is_known_after_zero_grad(recorder):
     model.spare = nn.Parameter(torch.ones(1))
     train(model, batches(2))
     model.zero_grad()
-    assert [recorder.never_had_gradient(each) for each in model.parameters()] == [False, False, True]
+    assert [recorder.never_had_gradient(each) for each in model.parameters()] == [
+        False,
+        False,
+        True,
+    ]
 
 
 @pytest.mark.parametrize("training", [True, False])

@@ -235,7 +235,9 @@ def test_compile_makes_the_same_graphs(train):
         graphs = []
 
         def backend(graph, inputs):
-            graphs.append([(n.op, str(n.target).lower()) for n in graph.graph.nodes if "call" in n.op])
+            graphs.append(
+                [(n.op, str(n.target).lower()) for n in graph.graph.nodes if "call" in n.op]
+            )
             return graph.forward
 
         torch.compiler.reset()

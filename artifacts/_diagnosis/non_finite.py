@@ -1,0 +1,127 @@
+"""The story of a NaN or Inf, which the rules for input, forward, backward and overflow share."""
+
+from dataclasses import dataclass
+
+from . import phrases
+from .facts import Facts, Json
+from .finding import severity
+from .phrases import code
+from .trace import Call, Trace
+
+_ABOUT_NON_FINITE = r"(?i)\bnans?\b|\binf\b|infinit|finite|between 0 and 1"
+_OVERFLOWS_NEVER = ("log", "div", "reciprocal", "rsqrt", "atanh", "xlogy", "lgamma", "digamma")
+
+
+@dataclass
+class Story:
+    facts: Facts
+    trace: Trace
+    # From the value that did the harm back to the first non-finite one.
+    chain: list[Json]
+
+    @property
+    def accident(self) -> Json:
+        """The earliest link that nobody meant; a mask's infinities are meant."""
+        return next((each for each in reversed(self.chain) if not each["is_mask"]), self.chain[0])
+
+    @property
+    def is_overflow(self) -> bool:
+        """Finite operands whose result was too large, rather than a pole such as log(0)."""
+        origin = self.accident
+        if origin["source"] != "op":
+            return False
+        operands = origin["operands"]
+        if origin["op"].startswith(_OVERFLOWS_NEVER) or origin["op"].startswith("pow"):
+            last = operands[-1] if origin["op"].startswith("div") else operands[0]
+            if (last.get("min") or 0) <= 0 <= (last.get("max") or 0) and largest(last) < 1e4:
+                return False
+        is_huge = max(map(largest, operands), default=0) ** 2 > origin["largest_finite"]
+        return origin["kind"] == "inf" or is_huge
+
+    def call(self, origin: Json) -> Call | None:
+        return self.trace.calls.get(origin["call"])
+
+    def where(self, origin: Json) -> str:
+        """`sqrt` in `distance` on line 8 (`...`)."""
+        call = self.call(origin)
+        if call is None:
+            return code(origin["backward_node"] or origin["op"])
+        return f"{code(call.name)} {self.facts.place(call)}"
+
+    def module(self, origin: Json) -> str | None:
+        call = self.call(origin)
+        return None if call is None else call.module
+
+    def operands(self, origin: Json) -> str | None:
+        call = self.call(origin)
+        ranged = [each for each in call.inputs if each.min is not None] if call else []
+        ranges = [phrases.span(each.min, each.max) for each in ranged[:3]]
+        if not ranges:
+            return None
+        if len(ranges) == 1:
+            return f"Its input ranges over {ranges[0]}."
+        return f"Its inputs range over {phrases.listed(ranges)}."
+
+    def spread(self) -> str | None:
+        """The later links: an Inf that turned into NaN."""
+        final = self.chain[0]
+        if final is self.accident or final["source"] != "op":
+            return None
+        phase = "the backward of " if final["backward_node"] else ""
+        return phrases.sentence(f"{phase}{self.where(final)} then turns the inf into NaN")
+
+    def aftermath(self) -> str | None:
+        facts, step = self.facts, self.trace.step
+        spoiled = [each for each in facts.parameters if {"nan", "inf"} & set(each["status"])]
+        now = facts.steps.get("completed")
+        if not spoiled or now is None or now == step:
+            return None
+        noticed = f"stopped in step {now}" if facts.failure else f"ran on to step {now}"
+        return (
+            f"The update then spread it to {len(spoiled)} of {len(facts.parameters)} parameters, "
+            f"and the script {noticed}."
+        )
+
+
+def tell(facts: Facts) -> Story | None:
+    for trace in (facts.birth, facts.last):
+        if trace is not None and trace.data["origin"] is not None:
+            chain = [trace.data["origin"]]
+            while chain[-1]["parent"] is not None:
+                chain.append(chain[-1]["parent"])
+            return Story(facts, trace, chain)
+    return None
+
+
+def blame(facts: Facts) -> str:
+    """A NaN is the cause only of a failure that could come from one."""
+    if not facts.failure:
+        return severity(any({"nan", "inf"} & set(each["status"]) for each in facts.parameters))
+    reached_error = facts.trace is not None and facts.trace.data["reached"] == "error"
+    return severity(facts.is_own_check or reached_error or bool(facts.says(_ABOUT_NON_FINITE)))
+
+
+def kind_of(origin: Json) -> str:
+    if origin["kind"] == "nan":
+        return "NaN"
+    return "inf" if origin["plus_inf"] else "-inf"
+
+
+def extent(origin: Json) -> str:
+    """`3 values, in row 2`."""
+    amount = origin["nan"] or origin["plus_inf"] + origin["minus_inf"]
+    values = phrases.count(amount, f"{kind_of(origin)} value")
+    if not origin["shape"]:
+        return kind_of(origin)
+    rows = origin["rows"]
+    if origin["row_count"] == origin["shape"][0] > 1:
+        return f"{values}, in every row"
+    if amount == 1:
+        return f"{values}, in row {rows[0]} at {phrases.shape(origin['first'])}"
+    more = f" and {origin['row_count'] - 4} more" if origin["row_count"] > 4 else ""
+    named = phrases.listed(rows[:4]) if not more else ", ".join(map(str, rows[:4])) + more
+    return f"{values}, in {'row' if len(rows) == 1 else 'rows'} {named}"
+
+
+def largest(scan: Json) -> float:
+    return float(max(abs(scan.get("min") or 0), abs(scan.get("max") or 0)))

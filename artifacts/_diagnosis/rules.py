@@ -1,0 +1,71 @@
+"""Runs the rules over a bundle. A rule is a module with `find(facts) -> list[Finding]`."""
+
+from typing import Any
+
+from .._containment import contained
+from .._storage.reader import BundleReader
+from . import (
+    backward_twice,
+    batch_norm,
+    broadcasts,
+    compiling,
+    data_loading,
+    divergence,
+    dtypes,
+    half_precision,
+    in_place,
+    indices,
+    nan_input,
+    nan_op,
+    never_trained,
+    no_graph,
+    out_of_memory,
+    shapes,
+    state_dict,
+)
+from .facts import Facts
+from .finding import Finding
+
+# Within a group the rules are rival explanations, most specific first, and one that answers ends it.
+GROUPS = (
+    (
+        data_loading,
+        out_of_memory,
+        state_dict,
+        in_place,
+        backward_twice,
+        no_graph,
+        batch_norm,
+        indices,
+        dtypes,
+        shapes,
+        compiling,
+    ),
+    (divergence, half_precision, nan_input, nan_op),
+    (broadcasts,),
+    (never_trained,),
+)
+
+
+def diagnose(reader: BundleReader) -> list[dict[str, Any]]:
+    """Findings, likeliest first. Only the first group that finds a cause gets to call it one."""
+    facts = Facts(reader)
+    causes: list[dict[str, Any]] = []
+    warnings: list[dict[str, Any]] = []
+    for group in GROUPS:
+        is_explained = bool(causes)
+        for finding in _first_answer(group, facts):
+            if finding.severity == "cause" and not is_explained:
+                causes.append(finding.to_dict())
+            else:
+                warnings.append(finding.to_dict() | {"severity": "warning"})
+    return causes + warnings
+
+
+def _first_answer(group: tuple[Any, ...], facts: Facts) -> list[Finding]:
+    for rule in group:
+        with contained():
+            findings: list[Finding] = rule.find(facts)
+            if findings:
+                return findings
+    return []
