@@ -12,6 +12,7 @@ from .repository import Repository
 from .scene import Captured, Scene
 
 MAX_PATCH_BYTES = 2**20
+UNKNOWN_CHANGES = "unknown"
 _MAX_LISTED_FILES = 200
 
 
@@ -21,6 +22,7 @@ class _State:
     changed: list[str]
     untracked: list[str]
     diff_sha: str | None
+    note: str | None = None
 
     def summary(self) -> dict[str, Any]:
         is_dirty = self.diff_sha is not None
@@ -49,18 +51,24 @@ def capture(scene: Scene) -> Captured:
         "remotes": repository.remotes(),
         "changed": _listed(state.changed),
         "untracked": _listed(state.untracked),
-        "patch_truncated": is_cut,
+        "patch_truncated": is_cut or state.note is not None,
+        "note": state.note,
     }
     return Captured(data, {"git.patch": patch} if patch else {})
 
 
 def _read_state(repository: Repository) -> _State:
+    commit = repository.commit()
+    try:
+        changed, untracked = repository.changed_files(), repository.untracked_source()
+    except Unavailable as reason:
+        # Too large to look through in time, or a filter is missing. The commit is still of use.
+        return _State(commit, [], [], UNKNOWN_CHANGES, str(reason))
     # A lock file cannot describe a checkout that writing it has changed.
-    changed = [n for n in repository.changed_files() if not is_lock_file(repository.root / n)]
-    untracked = repository.untracked_source()
+    changed = [name for name in changed if not is_lock_file(repository.root / name)]
     names = sorted({*changed, *untracked})
     diff_sha = _diff_sha(repository.root, names) if names else None
-    return _State(repository.commit(), changed, untracked, diff_sha)
+    return _State(commit, changed, untracked, diff_sha)
 
 
 def _diff_sha(root: Path, names: list[str]) -> str:

@@ -41,7 +41,8 @@ def run(args: argparse.Namespace) -> int:
         settings = (reader.data("config") or {}).get("config")
         for warning in reader.warnings:
             say(f"artifacts: {printable(warning)}")
-    subjects = Subjects(config=args.config, dataset=args.dataset, recorded_settings=settings)
+    recorded = settings if isinstance(settings, dict | list) else None
+    subjects = Subjects(config=args.config, dataset=args.dataset, recorded_settings=recorded)
     result = verify(lock, subjects, root, is_the_run=False)
     print(result)
     return 0 if result.passed else MISMATCH

@@ -11,7 +11,7 @@ from typing import Any
 from .._capture import torch_facts
 from .._capture.config import shareable_settings
 from .._capture.environment import working_directory
-from .._capture.git import get_git_metadata
+from .._capture.git import UNKNOWN_CHANGES, get_git_metadata
 from .._capture.installed import installed_packages
 from .._values.canonical import config_hash, plain_settings
 from .._values.names import printable
@@ -146,7 +146,11 @@ def _check_code(
         result.mismatches.append(Mismatch("git commit", expected, "no git repository"))
     elif names_git:
         _compare(result, "git commit", lock.git_commit, now.git_commit, "no commit")
-        _compare(result, "uncommitted changes (git)", lock.git_diff_sha, now.git_diff_sha, "none")
+        name, changes = "uncommitted changes (git)", (lock.git_diff_sha, now.git_diff_sha)
+        if UNKNOWN_CHANGES in changes:
+            result.unchecked.append(f"{name}: git could not list them")
+        else:
+            _compare(result, name, *changes, "none")
     elif not lock.sources:
         result.unchecked.append("code: the lock names neither a git commit nor source files")
     for name, expected in lock.sources.items():

@@ -30,6 +30,8 @@ def read_config_file(path: str) -> Any:
     file = read_text_file(path)
     if _suffix(path) not in _PARSERS:
         raise file.error(None, "unknown format; the name must end in .yaml, .yml, .json or .toml")
+    if not file.text.strip():
+        raise file.error(1, "the file is empty")
     parsed = _PARSERS[_suffix(path)](file)
     if parsed is not None and not isinstance(parsed, dict | list):
         raise file.error(1, "expected settings, such as `name: value`, and found a single value")
@@ -63,7 +65,7 @@ def _parse_json(file: TextFile) -> Any:
         return json.loads(file.text)
     except json.JSONDecodeError as error:
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
-        raise file.error(error.lineno, f"{cause} (column {error.colno})") from None
+        raise file.syntax_error(error.lineno, f"{cause} (column {error.colno})") from None
     except ConfigError:
         raise
     except ValueError:
@@ -105,7 +107,7 @@ def _parse_toml(file: TextFile) -> Any:
         place = _TOML_PLACE.search(str(error))
         last_line = file.line_at(len(file.text.rstrip()))
         line = None if place is None else int(place[1] or last_line)
-        raise file.error(line, _TOML_PLACE.sub("", str(error))) from None
+        raise file.syntax_error(line, _TOML_PLACE.sub("", str(error))) from None
 
 
 _PARSERS: dict[str, Callable[[TextFile], Any]] = {

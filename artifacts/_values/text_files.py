@@ -9,6 +9,8 @@ from ..errors import ConfigError
 MAX_FILE_BYTES = 10 * 2**20
 # Stands for a byte that is not valid text. From a private-use plane, so that parsers accept it.
 UNREADABLE = "\U0010fffd"
+NO_BREAK_SPACE = "a no-break space (U+00A0); replace it with a plain space"
+_PASTED_SPACE = re.compile(r"^[ -]*\xa0|[:=] *\xa0|\xa0 *[:=]")
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,16 @@ class TextFile:
     def error(self, line: int | None, cause: str) -> ConfigError:
         place = self.name if line is None else f"{self.name}, line {line}"
         return ConfigError(f"{place}: {cause}")
+
+    def syntax_error(self, line: int | None, cause: str) -> ConfigError:
+        """Names what pasting from a web page has left behind: parsers blame what follows it."""
+        lines = self.text.split("\n")[:line]
+        for number in range(len(lines), max(len(lines) - 2, 0), -1):
+            if lines[number - 1].startswith("```"):
+                return self.error(number, "a Markdown code fence; remove the ``` lines")
+            if _PASTED_SPACE.search(lines[number - 1]):
+                return self.error(number, NO_BREAK_SPACE)
+        return self.error(line, cause)
 
 
 def read_text_file(path: str) -> TextFile:

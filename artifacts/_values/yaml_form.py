@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from .plain import MAX_DEPTH, MAX_VALUES, TOO_DEEP
-from .text_files import TextFile
+from .text_files import NO_BREAK_SPACE, TextFile
 
 _TAG = "tag:yaml.org,2002:"
 # PyYAML follows YAML 1.1 and takes these for text; OmegaConf and YAML 1.2 take them for numbers.
@@ -112,7 +112,9 @@ def load_yaml(file: TextFile, *, numbers_as_text: bool = False) -> Any:
             found = document
         return found
     except yaml.MarkedYAMLError as error:
-        raise file.error(_line_of(error, file), _cause_of(error, file)) from None
+        is_syntax = not isinstance(error, yaml.constructor.ConstructorError)
+        make_error = file.syntax_error if is_syntax else file.error
+        raise make_error(_line_of(error, file), _cause_of(error, file)) from None
     except yaml.reader.ReaderError as error:
         line = file.line_at(max(0, file.text.find(chr(error.character))))
         raise file.error(line, f"character U+{error.character:04X} is not allowed") from None
@@ -157,6 +159,9 @@ def _check_limits(file: TextFile) -> None:
             anchor, start, depth = opened.pop()
             anchors[anchor] = (count - start, depth - len(opened))
         elif isinstance(event, yaml.ScalarEvent):
+            # It looks like indentation or the gap after a key, and YAML takes it for text.
+            if not event.style and (event.value.startswith("\xa0") or ":\xa0" in event.value):
+                raise file.error(line, NO_BREAK_SPACE)
             anchors[event.anchor] = (1 + len(event.value) // _CHARACTERS_PER_VALUE, 0)
             count += anchors[event.anchor][0]
         elif isinstance(event, yaml.AliasEvent):

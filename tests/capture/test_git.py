@@ -171,9 +171,15 @@ def test_a_huge_dirty_checkout_gives_a_bounded_patch_that_still_applies():
     git("apply", "--check", "--reverse", "--exclude=0-huge.txt", "saved.patch")
 
 
-def test_a_git_that_hangs_is_given_up_on(monkeypatch):
-    write("bin/git", "#!/bin/sh\nsleep 600\n").chmod(0o755)
+def test_a_git_that_takes_too_long_still_gives_the_commit(monkeypatch):
+    make_repository()
+    commit = git("rev-parse", "HEAD")
+    slow = (
+        f'#!/bin/sh\ncase "$*" in *" status "*) sleep 600;; esac\nexec {shutil.which("git")} "$@"'
+    )
+    write("bin/git", slow).chmod(0o755)
     monkeypatch.setenv("PATH", str(Path("bin").resolve()), prepend=os.pathsep)
-    monkeypatch.setattr(repository, "_SECONDS", 0.2)
-    with pytest.raises(Unavailable, match="git took more than"):
-        section.capture(scene_of())
+    monkeypatch.setattr(repository, "_SECONDS", 2)
+    data = section.capture(scene_of()).data
+    assert (data["commit"], data["diff_sha"]) == (commit, "unknown")
+    assert data["note"] == "git took more than 2 s"

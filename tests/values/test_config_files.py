@@ -42,7 +42,8 @@ def test_another_encoding_does_no_harm_in_a_comment():
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("", {}),
+        ("# nothing yet", {}),
+        ("a: x\xa0y", {"a": "x\xa0y"}),
         ("---\na: 1\n...\n---\n", {"a": 1}),
         ("a: !!python/tuple [1, 2]", {"a": [1, 2]}),
         (
@@ -80,6 +81,12 @@ def test_yaml_forms_that_have_one_meaning(text, expected):
         ("c.json", '{"a": 1\n"b": 2}', "line 2: Expecting ',' delimiter"),
         ("c.json", '{"a": [,]}', "line 1: Expecting value"),
         ("c.json", '{"a": 1}\n/* open', "line 2: Extra data"),
+        ("c.yaml", "", "line 1: the file is empty"),
+        ("c.yaml", "a:\xa01\nb: 2\n", "line 1: a no-break space"),
+        ("c.yaml", "a:\n  b:\xa01\n", "line 2: a no-break space"),
+        ("c.yaml", "a:\n\xa0\xa0b: 1\n", "line 2: a no-break space"),
+        ("c.toml", "a =\xa01\n", "line 1: a no-break space"),
+        ("c.json", "```json\n{}\n```\n", "line 1: a Markdown code fence"),
         ("c.toml", "a = 1\na = 2\n", "line 2: Cannot overwrite a value"),
         ("c.toml", 'a = 1\nb = "open', "line 2: Unterminated string"),
     ],
