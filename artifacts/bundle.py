@@ -29,6 +29,12 @@ class Bundle:
     def __repr__(self) -> str:
         return f"Bundle({str(self.path)!r})"
 
+    def _repr_html_(self) -> str:
+        """The summary that a notebook shows."""
+        from ._report.inline import render_inline
+
+        return render_inline(self._reader)
+
     def __fspath__(self) -> str:
         return str(self.path)
 

@@ -1,0 +1,22 @@
+"""A bundle's summary as an HTML fragment, for a notebook's output area."""
+
+from .._storage.facts import Facts
+from .._storage.reader import BundleReader
+from . import wording
+from .page import render_page
+from .terminal import _whereabouts
+
+_MAX_FINDINGS = 3
+
+
+def render_inline(reader: BundleReader) -> str:
+    """No script, style sheet or link: the fragment lives in somebody else's page."""
+    facts = Facts(reader)
+    findings = wording.ordered_findings(facts)
+    return render_page(
+        "inline.html",
+        facts=facts,
+        findings=findings[:_MAX_FINDINGS],
+        more_findings=len(findings[_MAX_FINDINGS:]),
+        whereabouts=list(_whereabouts(facts)),
+    )
