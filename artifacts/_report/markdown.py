@@ -15,8 +15,9 @@ _CODE_SPAN = re.compile(r"`([^`]+)`")
 # Words that GitHub would turn into a mention, a link, a cross-reference or an emoji. A backslash
 # does not stop that, but a code span does.
 _ACTIVE_WORD = re.compile(r"@|#\d|://|www\.|gh-\d|:[\w+-]+:|\$", re.IGNORECASE)
-_PUNCTUATION = re.compile(r"[\\`*_\[\]<>&|~#!]")
-_BLOCK_START = re.compile(r"^(\d*)([-+=.)])(?!\d)")
+# Shapes like [3, 4] and names like input_ids mean nothing to Markdown, and stay easy to read.
+_PUNCTUATION = re.compile(r"[\\*<>&|~#]|(?<=\])[(:]|(?<=\[)[\^!]|(?<![^\W_])_|_(?![^\W_])")
+_BLOCK_START = re.compile(r"^(\d*)([-+=.)\[])(?!(?<=\.)\d)")
 
 
 def render_markdown(reader: BundleReader) -> str:
@@ -72,8 +73,7 @@ def _notes(facts: Facts) -> Iterator[str]:
     if facts.rank is not None:
         yield f"Rank {facts.rank}."
     if facts.replay:
-        reason = f" ({facts.replay.reason})" if facts.replay.reason else ""
-        yield f"Replay of the failed step: {facts.replay.verdict}{reason}."
+        yield f"Replay: {wording.verdict(facts.replay)}"
     if facts.redactions:
         yield f"Redacted: {wording.redactions(facts)}."
     if not facts.complete:

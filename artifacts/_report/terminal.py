@@ -117,8 +117,7 @@ def _run_rows(facts: Facts) -> Iterator[Row]:
 
 def _bundle_rows(facts: Facts) -> Iterator[Row]:
     if facts.replay:
-        reason = f" ({facts.replay.reason})" if facts.replay.reason else ""
-        yield "replay", facts.replay.verdict + reason
+        yield "replay", wording.verdict(facts.replay)
     for status in ("failed", "skipped"):
         sections = [(name, each) for name, each in facts.sections.items() if each.status == status]
         yield status, "\n".join(f"{name} ({each.reason})" for name, each in sections)

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from .._storage.facts import Facts
-from .._storage.records import Failure, Finding, Target
+from .._storage.records import Failure, Finding, Replay, Target
 from .._values.names import printable
 
 # Colour codes and cursor moves in captured output.
@@ -142,6 +142,11 @@ def finding_label(finding: Finding, facts: Facts) -> str:
 
 def ordered_findings(facts: Facts) -> list[Finding]:
     return sorted(facts.findings, key=lambda finding: finding is not facts.cause)
+
+
+def verdict(replay: Replay) -> str:
+    reason = f" ({replay.reason})" if replay.reason else ""
+    return f"{replay.verdict}{reason}. {replay.note or ''}".strip()
 
 
 def bounds(target: Target) -> str:

@@ -10,7 +10,19 @@ from artifacts._report.markdown import _prose, render_markdown
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 MARKUP = "\n```\n````\n~~~\n# a </details><img src=x> @someone #12 ![a](b) **c** `@d` ` <!-- \\"
-PIECES = [*"`\\*_<>[]()#@!&|~-+=.: \n1a", "```", "<b>", "&#64;a", "@a", "www.a.b", "\u2028", "\x00"]
+PIECES = [
+    *"`\\*_<>[]()#@!&|~-+=.: \n1a",
+    "```",
+    "<b>",
+    "[a](b)",
+    "[a]: b",
+    "_a_",
+    "&#64;a",
+    "@a",
+    "www.a.b",
+    "\u2028",
+    "\x00",
+]
 
 
 def inline(tokens):
@@ -65,11 +77,16 @@ def test_users_text_makes_no_html_link_or_mention():
     assert not [t.content for t in tokens if t.type == "text" and re.search(r"@|#\d", t.content)]
 
 
+def test_shapes_and_names_are_not_escaped():
+    assert _prose("input_ids has shape [1, 13].") == "input_ids has shape [1, 13]."
+
+
 @settings(max_examples=600)
 @given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join))
 def test_prose_is_one_paragraph_of_plain_text_and_code(text):
     blocks = PARSER.parse(_prose(text))
 
+    assert blocks or not text.replace("`", "").strip()
     assert {block.type for block in blocks} <= {"paragraph_open", "inline", "paragraph_close"}
     for token in inline(blocks):
         assert token.type == "code_inline" or (token.type == "text" and "@" not in token.content)
