@@ -92,8 +92,17 @@ def working_directory() -> str | None:
 
 
 def _own_command() -> list[str]:
-    # orig_argv keeps `-m module` and interpreter options; it is empty in an embedded interpreter.
-    return [str(part) for part in sys.orig_argv or [sys.executable, *sys.argv]]
+    """What follows the interpreter and its options, as `artifacts run` takes it."""
+    # Unlike argv, orig_argv keeps `-m module`, and scripts do not edit it.
+    words = iter(sys.orig_argv[1:])
+    for word in words:
+        if program := re.fullmatch(r"-[^-WXcm]*([cm])(.*)", word, re.DOTALL):
+            return [f"-{program[1]}", *filter(None, [program[2]]), *words]
+        if word == "-" or not word.startswith("-"):
+            return [word, *words]
+        if re.fullmatch(r"-[^-WX]*[WX]|--check-hash-based-pycs", word):
+            next(words, None)
+    return []
 
 
 def _device_line(device: dict[str, Any]) -> str:

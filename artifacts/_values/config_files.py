@@ -15,6 +15,11 @@ _STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
 _JSON_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*[\s\S]*?\*/|(/\*[\s\S]*)")
 _JSON_TRAILING_COMMA = re.compile(rf"({_STRING}|[\[{{,]\s*,)|,(?=\s*[\]}}])")
 _JSON_STRUCTURE = re.compile(rf"({_STRING})(\s*:)?|[\[\]{{}}]")
+_TOML_TEXT = re.compile(
+    r'"""(?:\\[\s\S]|[^\\])*?(?:"{3,5}|\\?\Z)|'
+    rf"'''[\s\S]*?(?:'{{3,5}}|\Z)|{_STRING}|'[^'\n]*'?|#.*"
+)
+_TOML_LONG_KEY = re.compile(rf"(?:\.[ \t]*[\w-]+[ \t]*){{{MAX_DEPTH}}}")
 _TOML_PLACE = re.compile(r" \(at (?:line (\d+), column \d+|end of document)\)$")
 
 
@@ -96,9 +101,10 @@ def _parse_toml(file: TextFile) -> Any:
     else:
         import tomli as tomllib
 
-    # The parser's time grows with the square of a dotted key's length.
-    if deep := re.search(rf"^[ \t\[]*(?:[\w\"'-]+[ \t]*\.[ \t]*){{{MAX_DEPTH}}}", file.text, re.M):
-        raise file.error(file.line_at(deep.start()), TOO_DEEP)
+    # The parser's time and memory grow with the square of a dotted key's length.
+    bare = _TOML_TEXT.sub(lambda text: "x" + "\n" * text[0].count("\n"), file.text)
+    if deep := _TOML_LONG_KEY.search(bare):
+        raise file.error(bare.count("\n", 0, deep.start()) + 1, TOO_DEEP)
     try:
         return tomllib.loads(file.text)
     except RecursionError:

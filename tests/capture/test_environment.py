@@ -52,6 +52,20 @@ def test_the_command_loses_its_secrets():
     ]
 
 
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [
+        ("python -u -X dev -Wmodule train.py -m 1", "train.py -m 1"),
+        ("python -Bum tools.train --lr 1", "-m tools.train --lr 1"),
+        ("python -mtrain", "-m train"),
+        ("python -i", ""),
+    ],
+)
+def test_the_command_starts_at_the_script_or_module(monkeypatch, typed, expected):
+    monkeypatch.setattr("sys.orig_argv", typed.split())
+    assert environment.capture(scene_of()).data["command"] == expected.split()
+
+
 def test_a_failing_collect_env_costs_only_its_own_report(monkeypatch, tmp_path):
     write("utils/collect_env.py", "raise OSError('no lscpu')")
     monkeypatch.setattr(collect_env, "torch_folder", lambda: tmp_path)

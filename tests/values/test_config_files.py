@@ -35,6 +35,12 @@ def test_a_file_hashes_like_its_settings_however_it_was_saved(suffix, encoding, 
     assert config_hash(path) == config_hash(SETTINGS)
 
 
+def test_dots_in_toml_texts_are_no_nesting():
+    dots = "a." * 200
+    text = f'a = \'{dots}\' # {dots}\nb = """\n{dots}"""'
+    assert read("c.toml", text) == {"a": dots, "b": dots}
+
+
 def test_another_encoding_does_no_harm_in_a_comment():
     assert read("c.yaml", "# café\nlr: 1\n".encode("cp1252")) == {"lr": 1}
 
@@ -122,6 +128,7 @@ def aliases(first, form, levels):
         ("deep.json", "[" * 10**6, "100 levels"),
         ("deep.toml", "a = " + "[" * 10**5, "100 levels"),
         ("dotted.toml", "a." * 10**5 + "b = 1", "100 levels"),
+        ("quoted.toml", "x = {" + '"a b" . ' * 10**5 + "b = 1}", "100 levels"),
         ("large.json", " " * 11 * 2**20, "10 MB"),
     ],
     ids=lambda each: each[:12],
