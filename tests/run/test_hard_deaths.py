@@ -253,7 +253,9 @@ def test_only_a_new_failure_after_an_export_gives_a_second_bundle(ending, types)
 
 
 def test_an_error_that_the_script_cannot_export_is_exported_by_the_supervisor():
-    write("train.py", "import sys\nsys.modules['yaml'] = None\nraise KeyError('k')")
+    write(
+        "train.py", "import sys\nsys.modules['artifacts._run.export'] = None\nraise KeyError('k')"
+    )
     result = cli("run", "train.py", env={"ARTIFACTS_STRICT": ""})
     assert result.returncode == 1 and "the export failed" in result.stderr
     failure = only_bundle().data("failure")
