@@ -24,6 +24,7 @@ _ABOUT_VALUES = re.compile(
     r"(?i)\b(nans?|inf|infinity|infinite|diverg\w+)\b|finite|between 0 and 1|probabilit|constraint"
 )
 _ANOMALY = re.compile(r"returned nan values in its \d+th output")
+_PYTHON_ERROR = "the error came from Python code, not from a call to torch"
 _LEAVE_THE_GRAPH = ("bool", "item", "tolist", "numpy", "int", "float")
 
 
@@ -88,8 +89,8 @@ def goal_of(tape: Tape, error: BaseException | None) -> Goal:
     elif error is None:
         raise Unavailable("the NaN or Inf did not appear when the step ran again")
     elif ending in ("same-error", "underlying-error"):
-        _aim_at_error(goal)
         goal.wrapper = _wrapper_of(error)
+        _aim_at_error(goal)
     elif ending == "other-error":
         assert tape.error is not None
         raise Unavailable(f"the step failed in another way when run again ({describe(tape.error)})")
@@ -123,11 +124,18 @@ def _step_at(goal: Goal, call: Call) -> Step:
 
 def _aim_at_error(goal: Goal) -> None:
     tape = goal.tape
-    if tape.failing_call is None:
+    call = tape.failing_call
+    if call is None and goal.wrapper == SCRIPT and tape.calls and tape.calls[-1].result is None:
+        # The interpreter swaps an op's error for one of its own.
+        call = tape.calls[-1]
+    if call is None:
         failing = _failing_module(goal)
     else:
-        failing = _step_at(goal, tape.failing_call)
+        failing = _step_at(goal, call)
         del goal.steps[goal.steps.index(failing) + 1 :]
+    if failing.call.name.startswith(("_assert", "_check")) and not failing.reads:
+        # All that the tape has of such a check is its verdict and its message.
+        raise Unavailable(_PYTHON_ERROR)
     goal.failing, goal.core = failing, [failing]
     if tape.stale is not None:
         saver, value, writer = tape.stale
@@ -144,7 +152,7 @@ def _failing_module(goal: Goal) -> Step:
     span = goal.tape.failing_span
     stock = None if span is None else stock_modules.describe(span.module)
     if span is None or stock is None:
-        raise Unavailable("the error came from Python code, not from a call to torch")
+        raise Unavailable(_PYTHON_ERROR)
     goal.steps = [step for step in goal.steps if step.call.index < span.first]
     near = goal.tape.calls[span.first - 1] if span.first else None
     call = Call(

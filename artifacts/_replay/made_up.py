@@ -31,6 +31,7 @@ def made_up(name: str, value: Value, filling: str) -> tuple[list[str], str]:
     is_expanded = stored_shape(value) != value.shape and math.prod(value.shape) > 2**24
     has_layout = filling == STRIDED or is_expanded
     shape = stored_shape(value) if has_layout else value.shape
+    planted: list[tuple[str, str]]
     if filling == PLAIN or value.scan is None:
         source, planted = _plain(shape, value), []
     elif value.dtype.is_floating_point:

@@ -23,7 +23,11 @@ _IMPORTS = [
     "import torch",
     "from safetensors.torch import load_file",
 ]
-_LOAD = 'tensors = load_file(Path(__file__).with_name("tensors.safetensors"))'
+# Loaded tensors are views of the file, and autograd treats a view differently.
+_LOAD = [
+    'tensors = load_file(Path(__file__).with_name("tensors.safetensors"))',
+    "tensors = {name: tensor.clone() for name, tensor in tensors.items()}",
+]
 _SCOPES = {"step": "The failed step", "module": "The failing module", "op": "The failing op"}
 _STATE_BYTES = 5056
 
@@ -88,7 +92,7 @@ def _written(excerpt: Excerpt, scene: Scene, left_out: list[Value]) -> Repro:
     repro = Repro(excerpt, SavedTensors(scene.redactor), [])
     for wrapper in dict.fromkeys([excerpt.goal.wrapper, None]):
         variables = Variables(scene.redactor)
-        setup = [_LOAD, "", *_inputs(repro, variables, left_out)]
+        setup = [*_LOAD, "", *_inputs(repro, variables, left_out)]
         style = Style(wrapper, repro.tensors.source_of_state)
         body = Statements(excerpt, scene, variables, style).lines()
         summary = f"{_SCOPES[excerpt.scope]}, on its saved tensors. Needs torch and safetensors."

@@ -210,6 +210,8 @@ class Statements:
 
 def _modes(call: Call) -> str | None:
     modes = [] if call.grad_enabled else ["torch.no_grad()"]
+    if call.inference_mode:
+        modes = ["torch.inference_mode()"]
     for device, dtype in call.autocast:
         modes.append(
             f"torch.autocast({DEVICE if is_accelerator(device) else text(device)}, {dtype})"

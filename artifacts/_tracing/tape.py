@@ -79,6 +79,7 @@ class Call:
     draw: tuple[bytes, bytes] | None = None
     # The state, before the call, of a generator that it was given.
     generator_state: bytes | None = None
+    inference_mode: bool = False
 
     @property
     def inputs(self) -> list[Value]:

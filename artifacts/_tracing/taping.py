@@ -145,6 +145,7 @@ class Taper(internals.FunctionMode):
             torch.is_grad_enabled(),
             autocast_state(),
             sequence_end=sys.maxsize,
+            inference_mode=torch.is_inference_mode_enabled(),
         )
         self.keep(tensors)
         self.tape.calls.append(call)
