@@ -6,7 +6,9 @@ from pathlib import PurePath
 from types import SimpleNamespace
 from typing import Any
 
+from .._tracing.modules import unwrap
 from .._values import peek
+from .hydra_job import job_config
 from .surroundings import Sighting
 from .user_files import is_users_class
 
@@ -16,19 +18,44 @@ _OPTION_WORDS = frozenset(
     {"args", "arguments", "flags", "hp", "hparams", "hps", "hyperparameters", "hyperparams"}
     | {"opt", "options", "opts", "params"}
 )
+# Filled in from the rank, the host and the time; they would make every config hash differ.
+_DIFFER_BY_PROCESS = ("local_rank", "logging_dir")
 
 
 def choose_config(
     sightings: list[Sighting], model: object, namespaces: list[dict[str, Any]]
 ) -> Any:
-    """The user's own config, else the one that the model carries, else the script's constants."""
+    """Hydra's or the user's own config, else the model's, else the script's constants."""
+    from_hydra = job_config({s.name: s.value for s in sightings if s.direct and not s.by_user})
+    if from_hydra is not None:
+        return from_hydra
     ranked = [found for each in sightings if each.by_user and (found := _ranked(each))]
-    if ranked:
-        return min(ranked, key=lambda entry: entry[0])[1]
+    best = min(ranked, key=lambda entry: entry[0])[1] if ranked else None
+    if (best is None or _is_trainers_part(best)) and (both := _of_trainer(sightings, model)):
+        return both
+    if best is not None:
+        return best
     carried = _carried_by(model)
     if carried is not None:
         return carried
     return (_constants(namespaces[0]) or None) if namespaces else None
+
+
+def _is_trainers_part(value: object) -> bool:
+    return _is_pretrained_config(value) or peek.inherits(value, "transformers", "TrainingArguments")
+
+
+def _of_trainer(sightings: list[Sighting], model: object) -> dict[str, Any] | None:
+    """Neither a Trainer's arguments nor its model's config describe the run alone."""
+    for each in sightings:
+        if peek.inherits(each.value, "transformers", "Trainer"):
+            stored = peek.attributes(each.value)
+            trained = stored.get("model")
+            if "args" in stored and trained is not None and unwrap(trained) is model:
+                arguments = stored["args"].to_dict()
+                settings = {k: v for k, v in arguments.items() if k not in _DIFFER_BY_PROCESS}
+                return {"arguments": settings, "model": _carried_by(model)}
+    return None
 
 
 def _ranked(sighting: Sighting) -> tuple[tuple[int, ...], Any] | None:
