@@ -1,4 +1,7 @@
-"""Export a failed PyTorch run as a shareable bundle that names the cause and replays it."""
+"""Export a failed PyTorch run as a shareable bundle that names the cause and replays it.
+
+PYTEST_DONT_REWRITE: pytest would rewrite a package that has a plugin, or warn that it cannot.
+"""
 
 from importlib import import_module as _import_module
 
@@ -54,6 +57,16 @@ _HOMES = {
     "load": ".bundle",
     "set_seed": "._lock.determinism",
 }
+
+
+def load_ipython_extension(shell: object) -> None:
+    """Called by `%load_ext artifacts`."""
+    _import_module(".integrations.ipython", __name__).load_ipython_extension(shell)
+
+
+def unload_ipython_extension(shell: object) -> None:
+    """Called by `%unload_ext artifacts`."""
+    _import_module(".integrations.ipython", __name__).unload_ipython_extension(shell)
 
 
 def __getattr__(name: str) -> object:
