@@ -1,5 +1,6 @@
 """The recorder's history: loss, gradient norm, learning rate and input shapes by step."""
 
+import math
 from typing import Any
 
 from torch import Tensor
@@ -22,11 +23,15 @@ def capture(scene: Scene) -> Captured:
     first_bad = None
     if bad is not None:
         first_bad = {"step": bad.record.step, "what": bad.what, "weights_lost": bad.reason}
+    curve = recorder.history.curve()
+    if bad is None and (loss := _unused_bad_loss(observer.current)) is not None:
+        first_bad = {"step": recorder.step, "what": "loss", "weights_lost": None}
+        curve.append({"step": recorder.step, "loss": loss, "grad_norm": None})
     return Captured(
         {
             "completed": recorder.step,
             "recent": list(recorder.history.recent),
-            "history": recorder.history.curve(),
+            "history": curve,
             "first_bad": first_bad,
             "last_pass": _describe(observer.current),
             "bad_pass": _describe(bad.record if bad else None),
@@ -38,6 +43,13 @@ def capture(scene: Scene) -> Captured:
             "fault": recorder.fault,
         }
     )
+
+
+def _unused_bad_loss(record: Pass) -> float | None:
+    """A script that checks its loss stops before the backward at which the recorder reads it."""
+    losses = [each for each in record.differentiable_results() if each.numel() == 1]
+    statistics = tensor_statistics(losses[-1]) if losses else {}
+    return math.nan if statistics.get("nan") else math.inf if statistics.get("inf") else None
 
 
 def _describe(record: Pass | None) -> dict[str, Any] | None:

@@ -78,7 +78,7 @@ def _uneven(sample: Json, where: str, error: str, evidence: list[str | None]) ->
             f"The batch holds {odd['kinds']} different layouts." if odd["kinds"] > 2 else None,
             *evidence,
         ],
-        "Pad, crop or convert samples to one shape in the dataset, or pass a `collate_fn` that does.",
+        "Pad, crop or convert samples to one shape, in the dataset or in a `collate_fn`.",
     )
 
 

@@ -37,7 +37,8 @@ class Facts:
     @cached_property
     def parameters(self) -> list[Json]:
         listed = self.section("parameters").get("parameters", [])
-        return [each for each in listed if each["kind"] == "parameter"]
+        own = [each for each in listed if "not-in-model" not in each["status"]]
+        return [each for each in own if each["kind"] == "parameter"]
 
     @cached_property
     def optimizers(self) -> list[Json]:
@@ -141,18 +142,29 @@ class Facts:
         if role == "parameter" and parts and parts[-1].startswith(("weight", "bias")):
             parts.pop()
         sites = self.source.assignments(f".{parts[-1]}") if parts else []
+        sites = [site for site in sites if site["file"] == sites[0]["file"]]
         if len(sites) != 1:
             return None
         return f"{phrases.code(parts[-1])} is built on {self.quoted(sites[0])}."
 
     def settings_equal_to(self, value: int, about: str) -> list[str]:
-        """Settings that have this value; if some share a word with `about`, those alone."""
-        names = [name for name, each in self._settings.items() if each == value]
+        """The settings with this value whose names have most in common with `about`."""
         words = _words(about)
-        related = [name for name in names if _words(name.rpartition(".")[2]) & words]
+
+        def affinity(name: str) -> float:
+            own = _words(name.rpartition(".")[2])
+            return len(own & words) + bool(own & _SIZE_WORDS) / 2
+
+        names = [name for name, each in self._settings.items() if each == value]
+        best = max(map(affinity, names), default=0)
         # A small number equals many settings by chance.
-        chosen = related or (names if value > 8 and len(names) <= 2 else [])
-        return list({name.rpartition(".")[2]: name for name in reversed(chosen)}.values())[::-1][:3]
+        if not best and (value <= 8 or len(names) > 2):
+            return []
+        chosen: dict[str, str] = {}
+        for name in names:
+            if affinity(name) == best:
+                chosen.setdefault(name.rpartition(".")[2], name)
+        return list(chosen.values())[:3]
 
     @cached_property
     def _settings(self) -> dict[str, int]:
@@ -169,7 +181,9 @@ class Facts:
         return [{"file": frame["file"], "line": frame["line"]} for frame in self.user_frames]
 
 
-_SIZE_WORDS = frozenset({"n", "num", "size", "max", "dim", "len", "vocab", "class"})
+_SIZE_WORDS = frozenset(
+    {"n", "num", "size", "max", "dim", "len", "length", "count", "vocab", "class"}
+)
 
 
 def _words(name: str) -> set[str]:

@@ -15,6 +15,9 @@ _ABOUT_INDICES = (
 )
 
 
+_KEEP_VALUES = ("view", "reshape", "flatten", "contiguous", "to", "long", "squeeze", "unsqueeze")
+
+
 class Table(NamedTuple):
     indices: Value
     size: int
@@ -43,7 +46,7 @@ def find(facts: Facts) -> list[Finding]:
     is_target = table.ignored is not None
     names = facts.settings_equal_to(table.size, table.about)
     inputs = [each for each in sources([table.indices]) if each.role == "input"]
-    maker = table.indices.made_by
+    maker = _origin(table.indices).made_by
     evidence = [
         _occurrence(table.indices, worst),
         f"The limit of {table.size} matches {phrases.codes(names)}." if names else None,
@@ -66,6 +69,13 @@ def find(facts: Facts) -> list[Finding]:
     ]
 
 
+def _origin(indices: Value) -> Value:
+    """The same indices before they were merely reshaped or moved."""
+    while indices.made_by is not None and indices.made_by.name in _KEEP_VALUES:
+        indices = indices.made_by.inputs[0]
+    return indices
+
+
 def _table(facts: Facts, call: Call) -> Table | None:
     whole = [each for each in call.inputs if each.extremes]
     others = [each for each in call.inputs if not each.extremes]
@@ -84,11 +94,12 @@ def _table(facts: Facts, call: Call) -> Table | None:
     stated = facts.says(r"with size (\d+)")
     rows = call.inputs[0].shape[0] if call.inputs[0].shape else 0
     size = int(stated[1]) if stated else rows
-    weight = call.inputs[0] if call.inputs[0].is_weight else None
+    table = call.inputs[0] if call.inputs[0].is_weight else None
     lowest = -size if call.name in ("index", "assign") else 0
     candidates = [each for each in whole if each is not call.inputs[0]] or whole
     fitting = (each for each in candidates if not lowest <= each.extremes[-1]["value"] < size)
-    return Table(next(fitting, candidates[0]), size, lowest, weight and weight.name or "", weight)
+    about = (table.name or "") if table else ""
+    return Table(next(fitting, candidates[0]), size, lowest, about, table)
 
 
 def _about_embedding(name: str | None) -> str:
@@ -131,8 +142,9 @@ def _occurrence(indices: Value, worst: Json) -> str | None:
         return None
     times = "once" if worst["count"] == 1 else f"{worst['count']} times"
     return (
-        f"{worst['value']} occurs {times} in {indices.label}, first at "
-        f"{phrases.shape(worst['at'])}; its values run from {phrases.span(indices.min, indices.max)}."
+        f"{worst['value']} occurs {times} in {_origin(indices).label}, first at "
+        f"{phrases.shape(worst['at'])}; its values run from "
+        f"{phrases.span(indices.min, indices.max)}."
     )
 
 

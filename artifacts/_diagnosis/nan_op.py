@@ -89,7 +89,7 @@ def _rounds_away(origin: Json) -> str | None:
 def _backward(story: Story, origin: Json) -> Finding:
     facts, call = story.facts, story.call(origin)
     reached = story.trace.values.get(story.trace.data["reached_value"])
-    is_hidden = bool(origin["parent"])
+    is_hidden = call is not None and any(each.first is not None for each in call.results)
     evidence = [
         story.operands(origin),
         f"The forward pass and the loss are finite; {code(origin['backward_node'])} makes "

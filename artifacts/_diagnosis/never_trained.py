@@ -1,6 +1,6 @@
 """Parameters that no update ever reaches: unregistered, left out of the optimizer, or frozen."""
 
-from os.path import commonprefix
+from itertools import takewhile
 
 from . import phrases
 from .facts import Facts, Json
@@ -155,4 +155,5 @@ def _is_are(parameters: list[Json]) -> str:
 
 def _common_module(parameters: list[Json]) -> str:
     paths = [each["name"].split(".")[:-1] for each in parameters]
-    return ".".join(commonprefix(paths))
+    levels = takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))
+    return ".".join(names[0] for names in levels)

@@ -9,7 +9,7 @@ from .phrases import code
 from .trace import Call, Trace
 
 _ABOUT_NON_FINITE = r"(?i)\bnans?\b|\binf\b|infinit|finite|between 0 and 1"
-_OVERFLOWS_NEVER = ("log", "div", "reciprocal", "rsqrt", "atanh", "xlogy", "lgamma", "digamma")
+_WITH_POLES = ("pow", "log", "div", "reciprocal", "rsqrt", "atanh", "xlogy", "lgamma", "digamma")
 
 
 @dataclass
@@ -31,12 +31,14 @@ class Story:
         if origin["source"] != "op":
             return False
         operands = origin["operands"]
-        if origin["op"].startswith(_OVERFLOWS_NEVER) or origin["op"].startswith("pow"):
-            last = operands[-1] if origin["op"].startswith("div") else operands[0]
-            if (last.get("min") or 0) <= 0 <= (last.get("max") or 0) and largest(last) < 1e4:
+        is_huge = max(map(largest, operands), default=0) > origin["largest_finite"] ** 0.5
+        if origin["op"].startswith(_WITH_POLES):
+            # A square has no pole, so a large base has overflowed even if it also takes 0.
+            critical = operands[-1] if origin["op"].startswith("div") else operands[0]
+            is_large_base = origin["op"].startswith("pow") and is_huge
+            if (critical.get("min") or 0) <= 0 <= (critical.get("max") or 0) and not is_large_base:
                 return False
-        is_huge = max(map(largest, operands), default=0) ** 2 > origin["largest_finite"]
-        return origin["kind"] == "inf" or is_huge
+        return bool(origin["kind"] == "inf" or is_huge)
 
     def call(self, origin: Json) -> Call | None:
         return self.trace.calls.get(origin["call"])
@@ -116,7 +118,7 @@ def extent(origin: Json) -> str:
     rows = origin["rows"]
     if origin["row_count"] == origin["shape"][0] > 1:
         return f"{values}, in every row"
-    if amount == 1:
+    if amount == 1 and len(origin["shape"]) > 1:
         return f"{values}, in row {rows[0]} at {phrases.shape(origin['first'])}"
     more = f" and {origin['row_count'] - 4} more" if origin["row_count"] > 4 else ""
     named = phrases.listed(rows[:4]) if not more else ", ".join(map(str, rows[:4])) + more

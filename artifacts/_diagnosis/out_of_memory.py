@@ -71,7 +71,8 @@ def _why_so_large(call: Call) -> tuple[str | None, str | None]:
 def _held(memory: Json) -> str | None:
     kinds = memory["kinds"] | {"activations kept for backward": memory.get("activations", 0)}
     ranked = sorted(kinds.items(), key=lambda pair: -pair[1])
-    parts = [f"{name} {size(amount)}" for name, amount in ranked if amount]
+    total = sum(kinds.values())
+    parts = [f"{name} {size(amount)}" for name, amount in ranked if amount * 100 > total]
     return f"Held: {', '.join(parts)}." if parts else None
 
 
@@ -85,7 +86,8 @@ def _largest(memory: Json) -> str | None:
 
 def _hoard(found: Json) -> str:
     graphs = f", {found['graphs']} with their autograd graphs" if found["graphs"] else ""
-    return f"The list {code(found['name'])} holds {found['count']} tensors ({size(found['bytes'])}){graphs}."
+    held = f"{found['count']} tensors ({size(found['bytes'])})"
+    return f"The list {code(found['name'])} holds {held}{graphs}."
 
 
 def _hint(memory: Json, is_absurd: bool) -> str:

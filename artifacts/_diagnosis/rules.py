@@ -13,6 +13,7 @@ from . import (
     divergence,
     dtypes,
     half_precision,
+    hard_deaths,
     in_place,
     indices,
     nan_input,
@@ -26,9 +27,10 @@ from . import (
 from .facts import Facts
 from .finding import Finding
 
-# Within a group the rules are rival explanations, most specific first, and one that answers ends it.
+# A group's rules are rival explanations, most specific first; one that answers ends the group.
 GROUPS = (
     (
+        hard_deaths,
         data_loading,
         out_of_memory,
         state_dict,

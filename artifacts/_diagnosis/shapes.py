@@ -12,7 +12,7 @@ from .trace import Call, Value, history, sources
 
 _ABOUT_SHAPES = (
     r"(?i)\bshapes?\b|\bsizes?\b|batch_size|dimension|\bdims?\b|channels|\b\d-?D\b"
-    r"|too many indices|elements|multi-target"
+    r"|too many indices|(number of|\d) elements|multi-target"
 )
 _RESHAPES = frozenset({"view", "reshape", "unflatten", "expand", "repeat"})
 _REARRANGES = _RESHAPES | {
@@ -115,7 +115,8 @@ def _layer_summary(who: str, call: Call, shapes: list[list[int]]) -> str | None:
         channels, wanted = given[1 - len(weight)], weight[1] * int((call.numbers or [1])[-1])
         if channels != wanted:
             last = ", with the channels last" if given[-1] == wanted else ""
-            return f"{who} got {phrases.count(channels, 'channel')} and expects {wanted}: {whose}{last}."
+            got = phrases.count(channels, "channel")
+            return f"{who} got {got} and expects {wanted}: {whose}{last}."
     return None
 
 

@@ -52,6 +52,8 @@ class SourceLines:
     def assignments(self, name: str | None) -> list[Json]:
         """Where a variable, or an attribute given as `.name`, is given a value."""
         name = re.split(r"\[", name or "")[0]
+        name = f".{name[5:]}" if name.startswith("self.") else name
+        name = name if name.startswith(".") else name.partition(".")[0]
         return [site for _, site in self.find(lambda node: name in _targets(node))] if name else []
 
     def last_assignment(self, name: str | None, used_at: Json | None) -> Json | None:

@@ -54,7 +54,7 @@ def _prefixed(clue: Json) -> Explanation | None:
             if key.endswith(f".{other}")
         )
         for prefix, amount in prefixes.most_common(1):
-            if amount * 2 > len(shorter):
+            if amount * 2 > max(len(shorter), len(longer)):
                 return _explain_prefix(clue, prefix, side)
     return None
 
@@ -119,7 +119,8 @@ def _resized(facts: Facts, clue: Json) -> Explanation | None:
 def _other(clue: Json) -> Explanation:
     return (
         f"The checkpoint is of another architecture than {clue['type']}: it lacks "
-        f"{phrases.count(clue['missing_count'], 'key')} and has {clue['unexpected_count']} too many.",
+        f"{phrases.count(clue['missing_count'], 'key')} and has "
+        f"{clue['unexpected_count']} too many.",
         [
             f"Only in the model: {codes(_layers(clue['missing']))}." if clue["missing"] else "",
             f"Only in the checkpoint: {codes(_layers(clue['unexpected']))}."

@@ -24,6 +24,8 @@ class Value:
     graph: str | None = None
     min: float | None = None
     max: float | None = None
+    # Where its first NaN or Inf is, if it has one.
+    first: list[int] | None = None
     extremes: list[Json] = field(default_factory=list)
     made_by: Call | None = None
 
@@ -44,7 +46,7 @@ class Value:
             return phrases.code(self.variable or self.name)
         if self.made_by is not None:
             return f"the result of {phrases.code(self.made_by.name)}"
-        return "a tensor from outside the model"
+        return "the tensor passed in"
 
 
 @dataclass

@@ -11,7 +11,7 @@ from . import trees
 from .modules import own_attributes, unwrap
 
 MAX_ROOTS = 256
-# Models change shape early if at all, so the walk is repeated at calls 1, 2, 4, ... and then rarely.
+# Models change early if at all, so the walk is repeated at calls 1, 2, 4, ... and then rarely.
 _SLOWEST_REFRESH = 128
 # Larger buffers are tables and masks, which a forward does not change.
 _MAX_COPIED_BUFFER_ELEMENTS = 2**14

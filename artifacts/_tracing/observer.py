@@ -3,6 +3,7 @@
 import functools
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -17,6 +18,7 @@ from .between import Between
 from .health import Health
 from .history import Row
 from .inventory import Inventories, Inventory
+from .loaders import batching
 from .modules import unwrap
 from .passes import Held, Pass, describe_inputs
 from .patches import switch
@@ -77,6 +79,7 @@ class Observer:
         # The user's lines of the latest optimizer step and the latest finished backward.
         self.update_site: Site | None = None
         self.backward_site: Site | None = None
+        self.loaders: deque[dict[str, Any]] = deque(maxlen=4)
         self._paused = 0
         self._step_is_open = False
         self._row: Row | None = None
@@ -266,6 +269,12 @@ class Observer:
             self.health.bad.before = self.previous
 
     @_harmless
+    def loader_starts(self, loader: object) -> None:
+        found = batching(loader, any_sampler=False)
+        if found is not None:
+            self.loaders.append(found)
+
+    @_harmless
     def optimizer_starts(self, optimizer: Any) -> None:
         if self._paused:
             return
@@ -313,7 +322,7 @@ class Observer:
             return False
         if earlier[-1].raised is not None:
             return True
-        if torch.is_grad_enabled() and earlier[-1].grad_enabled and record.has_live_graph():
+        if torch.is_grad_enabled() and earlier[-1].grad_enabled and record.differentiable_results():
             return False
         return not record.uses_own_results(trees.flatten((args, kwargs), Tensor))
 

@@ -6,12 +6,16 @@ proves nothing. Each storage carries its origin instead, and only what arrives i
 
 import itertools
 import math
+import sys
+import time
 from typing import Any
 
 from torch import Tensor
 
 from . import internals, trees
+from .budget import OutOfTime
 from .scan import Scan, scan
+from .sites import is_our_file
 from .tape import Origin
 from .taping import Taper
 
@@ -19,9 +23,10 @@ _MAX_OPERANDS = 4
 
 
 class OriginWatcher(internals.DispatchMode):
-    def __init__(self, taper: Taper) -> None:
+    def __init__(self, taper: Taper, deadline: float) -> None:
         super().__init__()
         self._taper = taper
+        self._deadline = deadline
         self.latest: Origin | None = None
         self._order = itertools.count()
         # Storage -> the origin of its non-finite values; None if it is known to have none.
@@ -50,8 +55,16 @@ class OriginWatcher(internals.DispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        taper = self._taper
+        is_unseen = taper.running is None and internals.current_autograd_node() is None
+        if is_unseen and not is_our_file(sys._getframe(1).f_code.co_filename):
+            # TorchScript calls ops past the function mode, so they go on the tape here.
+            with internals.without_function_modes(), self:
+                return taper.record(func, args, kwargs)
         if getattr(func, "is_view", False):
             return func(*args, **kwargs)
+        if time.monotonic() > self._deadline:
+            raise OutOfTime
         name = internals.op_name(func)
         operands = trees.flatten((args, kwargs), Tensor)
         written = internals.written_arguments(func, args, kwargs)

@@ -54,6 +54,7 @@ class Held:
         self.version = internals.version_of(tensor)
         self.source: Callable[[], Tensor | None] = _nothing
         self.is_copy = False
+        self.values: Tensor
         if isinstance(tensor, nn.Parameter):
             self.values, self.version = tensor, None
             return
@@ -187,10 +188,11 @@ class Pass:
     def is_light(self) -> bool:
         return self.held_bytes <= _MAX_LIGHT_BYTES
 
-    def has_live_graph(self) -> bool:
-        """Whether the script still has a result that it could call backward on."""
-        results = (link.tensor() for link in self._links.values())
-        return any(each is not None and each.requires_grad for each in results)
+    def differentiable_results(self) -> list[Tensor]:
+        """The results that the script still has and could call backward on, oldest first."""
+        links = sorted(self._links.values(), key=lambda link: link.event)
+        results = (link.tensor() for link in links)
+        return [each for each in results if each is not None and each.requires_grad]
 
     def link_of(self, tensor: Tensor) -> Link | None:
         link = self._links.get(id(tensor))

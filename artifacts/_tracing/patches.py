@@ -93,6 +93,20 @@ def _wrap_scale(original: Callable[..., Any]) -> Callable[..., Any]:
     return scale
 
 
+def _wrap_loader_start(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    @functools.wraps(original)
+    def start(self: Any) -> Any:
+        if not is_compiling() and not switch.busy and switch.observer is not None:
+            switch.observer.loader_starts(self)
+        try:
+            return original(self)
+        except BaseException as error:
+            drop_own_frame(error)
+            raise
+
+    return start
+
+
 def _before_step(optimizer: Any, args: Any, kwargs: Any) -> None:
     if not is_compiling() and switch.observer is not None:
         switch.observer.optimizer_starts(optimizer)
@@ -140,6 +154,7 @@ def install(observer: "Observer") -> Callable[[], None]:
     wrap(torch.Tensor, "backward", _wrap_backward)
     wrap(torch.autograd, "backward", _wrap_backward)
     wrap(torch.amp.GradScaler, "scale", _wrap_scale)
+    wrap(torch.utils.data.DataLoader, "__iter__", _wrap_loader_start)
     worker = sys.modules.get(samples.WORKER_MODULE)
     if hasattr(worker, "_worker_loop") and hasattr(worker, "ExceptionWrapper"):
         wrap(worker, "_worker_loop", samples.WorkerLoop)

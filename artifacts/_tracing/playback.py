@@ -1,6 +1,7 @@
 """Runs a recorded pass again in the sandbox, and puts it on a tape."""
 
 import sys
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ from .tracebacks import entries
 
 # A check such as `assert not x.isnan().any()` sits this many calls or fewer after the NaN's use.
 _CHECK_LENGTH = 8
+_GRACE_SECONDS = 1.0
 
 
 @dataclass
@@ -48,11 +50,17 @@ class Playback:
         stand_ins = sandbox.StandIns(on_cpu=self.on_cpu, weights=weights)
         with sandbox.borrowed(modules, stand_ins), sandbox.protect_weights():
             try:
-                with time_limit(seconds):
-                    _Run(self, tape, stand_ins).play(events)
+                # The run stops itself at an op. The limit strikes anywhere, so it comes second.
+                with time_limit(max(seconds, 0) + _GRACE_SECONDS):
+                    _Run(self, tape, stand_ins, time.monotonic() + seconds).play(events)
             except OutOfTime:
                 tape.out_of_time = True
         return tape
+
+    def modules(self) -> list[nn.Module]:
+        """The pass's living modules; a function between them may use their parameters."""
+        found = (call.target() for call in self.record.module_calls)
+        return [unwrap(module) for module in found if module is not None]
 
     def _events(self) -> dict[int, Event]:
         """The events that the last one depends on or feeds, by their place in the pass."""
@@ -88,12 +96,14 @@ def _target(event: Event) -> Any:
 
 
 class _Run:
-    def __init__(self, playback: Playback, tape: Tape, stand_ins: sandbox.StandIns) -> None:
+    def __init__(
+        self, playback: Playback, tape: Tape, stand_ins: sandbox.StandIns, deadline: float
+    ) -> None:
         self._playback = playback
         self._tape = tape
         self._stand_ins = stand_ins
         self._taper = Taper(tape, playback.names, self._adopt)
-        self._watcher = OriginWatcher(self._taper)
+        self._watcher = OriginWatcher(self._taper, deadline)
         self._results: dict[int, list[Tensor]] = {}
         self._inputs: dict[int, Tensor] = {}
         self._prepared: set[int] = set()
@@ -103,6 +113,8 @@ class _Run:
         tape, bad = self._tape, self._playback.bad
         self._taper.outermost_frame = sys._getframe()
         tape.first_sequence = internals.next_sequence_number()
+        for module in self._playback.modules():
+            self._adopt(module)
         for module, training in bad.training if bad is not None else ():
             if self._stand_ins.is_borrowed(module):
                 module.training = training
@@ -162,13 +174,15 @@ class _Run:
             if part is not None and self._stand_ins.is_borrowed(part):
                 table = part._buffers if name in part._buffers else vars(part)
                 table[name] = self._stand_ins(saved)
-        self._adopt(module)
+        self._label(module)
 
     def _adopt(self, root: nn.Module) -> None:
         """Borrow and name a module's tensors, also when it turns up only during the run."""
-        if id(root) in self._labelled:
-            return
-        self._stand_ins.borrow(root)
+        if id(root) not in self._labelled:
+            self._stand_ins.borrow(root)
+            self._label(root)
+
+    def _label(self, root: nn.Module) -> None:
         for path, module in all_modules(root):
             self._labelled.add(id(module))
             prefix = self._playback.names.get(id(module), join(type(root).__name__, path))
@@ -245,7 +259,7 @@ class _Run:
                 # Anomaly mode stops at the first NaN, before it reaches any gradient.
                 self._tape.origin, self._tape.reached = self._watcher.latest, "error"
             raise
-        for leaf in leaves:
+        for leaf in filter(self._stand_ins.made, leaves):
             if leaf.grad is not None and self._blame([leaf.grad], "gradient"):
                 self._tape.reached_value = self._taper.value_of(leaf)
                 return
@@ -272,6 +286,10 @@ class _Run:
     def _note_error(self, error: BaseException) -> None:
         tape = self._tape
         tape.failing_call, tape.failing_span = self._taper.place(error)
+        if tape.failing_call is None and "TorchScript interpreter" in str(error.args[:1]):
+            # The interpreter raises an error of its own in place of the op's.
+            unfinished = [call for call in tape.calls[-1:] if call.result is None]
+            tape.failing_call = unfinished[0] if unfinished else None
         frames = [entry for entry in entries(error) if is_user_file(site_of(entry.tb_frame).file)]
         tape.error_site = self._taper.default_site
         if frames:

@@ -64,7 +64,7 @@ def _dataset(lookups: list[FrameType], fetch: dict[str, Any]) -> object:
 def _index(lookups: list[FrameType], frames: list[FrameType]) -> int | None:
     """The index that the user's dataset was asked for; under a Subset it is not the sampler's."""
     users = [frame for frame in lookups if is_user_file(frame.f_code.co_filename)]
-    asked = [
+    asked: list[Any] = [
         frame.f_locals.get(frame.f_code.co_varnames[1])
         for frame in users or lookups
         if frame.f_code.co_argcount > 1

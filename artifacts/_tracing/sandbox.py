@@ -84,7 +84,9 @@ class StandIns:
 
     def _tensor(self, tensor: Tensor) -> Tensor:
         if nn.parameter.is_lazy(tensor):
-            return type(tensor)(tensor.requires_grad, tensor.device, tensor.dtype)
+            kind: Any = type(tensor)
+            blank: Tensor = kind(tensor.requires_grad, tensor.device, tensor.dtype)
+            return blank
         # Unlike detach(), `.data` has its own version counter.
         values = self._weights.get(id(tensor), tensor).data
         is_parameter = isinstance(tensor, nn.Parameter)

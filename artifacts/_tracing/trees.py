@@ -21,7 +21,8 @@ def children(value: Any) -> Iterable[tuple[Any, Any]] | None:
     if isinstance(value, (dict, UserDict)):
         return value.items() if len(value) <= MAX_ITEMS else None
     if isinstance(value, SimpleNamespace) or _is_dataclass_instance(value):
-        return vars(value).items()
+        fields: dict[str, Any] = vars(value)
+        return fields.items()
     return None
 
 

@@ -72,7 +72,7 @@ def _holders(scene: Scene, losses: list[Tensor], record: Pass | None) -> list[di
         number = internals.sequence_number(tensor.grad_fn) if tensor.grad_fn in graph else None
         return number is not None and number < began
 
-    holders = []
+    holders: list[dict[str, Any]] = []
     carried = {} if record is None else _carried_attributes(record)
     for path, part in named_parts(scene):
         for name, value in (*held_values(part), *part.named_buffers(recurse=False)):

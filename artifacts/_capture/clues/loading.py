@@ -5,7 +5,8 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from ..._tracing import samples
-from ..._tracing.sites import Site, is_user_file
+from ..._tracing.loaders import batching
+from ..._tracing.sites import Site
 from ..._tracing.tracebacks import error_chain
 from ..._values import peek
 from ..live_frames import chain_positions, variables
@@ -17,32 +18,15 @@ _MAX_LOADERS = 8
 
 
 def loaders(scene: Scene) -> list[dict[str, Any]]:
+    """The recorder's come first: a loader built in the `for` line is gone by now."""
     if scene.exception is None:
         return []
-    found = []
-    for loader in live_instances(DataLoader)[:_MAX_LOADERS]:
-        batching = peek.attributes(peek.attributes(loader).get("batch_sampler"))
-        size = batching.get("batch_size")
-        count = _length(batching.get("sampler"), loader, scene) if type(size) is int else None
-        if count is not None:
-            drop_last = batching.get("drop_last") is True
-            found.append({"samples": count, "batch_size": size, "drop_last": drop_last})
-    return found
-
-
-def _length(sampler: Any, loader: Any, scene: Scene) -> int | None:
-    counters = (sampler, peek.attributes(loader).get("dataset"))
-    if not scene.options.may_run_user_code and any(map(_has_users_length, counters)):
-        return None
-    try:
-        return len(sampler)
-    except Exception:  # An iterable dataset, or whatever the user's `__len__` raises.
-        return None
-
-
-def _has_users_length(value: Any) -> bool:
-    code = getattr(peek.class_attribute(type(value), "__len__"), "__code__", None)
-    return code is not None and is_user_file(code.co_filename)
+    observer = scene.recorder.observer if scene.recorder else None
+    found: list[Any] = list(reversed(observer.loaders)) if observer else []
+    if scene.options.may_run_user_code:
+        live = live_instances(DataLoader)[:_MAX_LOADERS]
+        found += [batching(loader, any_sampler=True) for loader in live]
+    return [each for index, each in enumerate(found) if each and each not in found[:index]]
 
 
 def failed_sample(scene: Scene) -> dict[str, Any] | None:

@@ -41,11 +41,12 @@ def holders(scene: Scene) -> dict[str, Any] | None:
         if position.is_user
         for name, tensors, graphs in _hoards(variables(position.frame))
     ]
-    named = [
+    named: list[dict[str, Any]] = [
         {"name": name, "bytes": ledger.count([tensor]), "shape": list(tensor.shape)}
         for name, tensor in named_tensors(positions)
         if not tensor.is_nested and not nn.parameter.is_lazy(tensor)
     ]
+    kinds["the script's variables"] = ledger.total - sum(kinds.values())
     kinds["other tensors"] = ledger.count(live_instances(Tensor))
     largest = sorted((each for each in named if each["bytes"]), key=lambda each: -each["bytes"])
     facts = {"kinds": kinds, "variables": largest[:_MAX_VARIABLES], "lists": hoards}

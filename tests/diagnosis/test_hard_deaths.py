@@ -1,0 +1,44 @@
+import json
+
+from support import cli, write
+
+import artifacts
+from artifacts._diagnosis.rules import diagnose
+from artifacts._storage.reader import BundleReader
+from artifacts._storage.writer import BundleWriter
+from artifacts._values.redaction import Redactor
+
+
+def test_an_oom_kill_is_a_cause_with_the_memory_s_growth(tmp_path):
+    writer = BundleWriter.create(tmp_path, Redactor(), {})
+    failure = {"kind": "signal", "type": "SIGKILL", "out_of_memory": True, "note": "It was full."}
+    writer.write_json("data/failure.json", failure)
+    memory = [{"step": 1, "rss": 2e9}, {"step": 900, "rss": 31e9}]
+    writer.write_json("data/steps.json", {"memory": memory})
+    writer.commit()
+
+    [finding] = diagnose(BundleReader.open(writer.path))
+    assert (finding["id"], finding["severity"]) == ("out-of-memory", "cause")
+    assert "2 GB at step 1 to 31 GB at step 900" in json.dumps(finding)
+
+
+def test_a_hang_in_the_loader_says_so():
+    write(
+        "train.py",
+        """
+        import threading, time
+        ready = threading.Event()
+        def tick():
+            while not ready.wait(0.2):
+                print("starting", flush=True)
+        threading.Thread(target=tick).start()
+        from torch.utils.data import DataLoader
+        loader = DataLoader([0], num_workers=1, collate_fn=lambda rows: time.sleep(60))
+        batches = iter(loader)
+        ready.set()
+        next(batches)
+        """,
+    )
+    cli("run", "--hang-timeout", "3", "train.py")
+    [finding] = artifacts.load(".artifacts").to_dict()["findings"]
+    assert finding["summary"].startswith("Line 11 is waiting for the DataLoader")

@@ -1,0 +1,173 @@
+"""Where a NaN or Inf was born."""
+
+import pytest
+from support.diagnosed import assert_cause, causes, diagnose, text_of
+
+LOOP = """
+        class Act(nn.Module):
+            def forward(self, x):
+                return {act}
+        net = nn.Sequential(nn.Linear(3, 4), Act(), nn.Linear(4, 1))
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
+        for step in range(40):
+            bad = step == 3
+            optimizer.zero_grad()
+            loss = net(torch.rand(5, 3)).square().mean()
+            loss.backward()
+            optimizer.step()
+"""
+
+
+def test_a_run_that_never_notices_gets_a_bundle_with_the_first_bad_step():
+    bundle = diagnose(LOOP.format(act="(x - 100).log() if x.shape[0] == 5 else x"))
+    assert bundle["failure"] is None
+    assert_cause(bundle, "nan-forward", "1", "step 0", "`log`", "line 7", "ran on to step 40")
+
+
+def test_a_random_nan_is_found_again_with_the_step_s_random_state():
+    bundle = diagnose(LOOP.format(act="x / (torch.rand_like(x) > 0.005)"))
+    assert_cause(bundle, "nan-forward", "1", "`div`", "divisor")
+
+
+def test_python_s_random_state_is_restored_too():
+    act = "x * 0 / 0 if __import__('random').random() < 0.5 else x"
+    assert_cause(diagnose(LOOP.format(act=act)), "nan-forward", "1", "`div`")
+
+
+def test_a_nan_that_where_hides_from_the_loss():
+    bundle = diagnose(LOOP.format(act="torch.where(x > 0, x.sqrt(), 0)"))
+    assert_cause(bundle, "nan-backward", "1", "`sqrt`", "hides it from the loss")
+
+
+def test_a_nan_inside_a_checkpoint():
+    act = "torch.utils.checkpoint.checkpoint(lambda t: (t - 9).sqrt(), x, use_reentrant=False)"
+    script = "\n        import torch.utils.checkpoint" + LOOP.format(act=act)
+    assert_cause(diagnose(script), "nan-forward", "1", "`sqrt`")
+
+
+def test_the_backward_of_a_custom_function_in_the_loss():
+    bundle = diagnose("""
+        class Root(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                ctx.save_for_backward(x)
+                return x.abs().sqrt()
+            @staticmethod
+            def backward(ctx, grad):
+                return grad / ctx.saved_tensors[0].sqrt()
+        net = nn.Linear(3, 4)
+        Root.apply(net(torch.rand(5, 3)) - 9).sum().backward()
+        assert net.weight.grad.isfinite().all()
+    """)
+    assert_cause(bundle, "nan-backward", None, "Root", "line 14")
+
+
+def test_anomaly_mode_s_error_is_explained():
+    bundle = diagnose("""
+        net = nn.Linear(3, 4)
+        with torch.autograd.set_detect_anomaly(True):
+            (net(torch.rand(5, 3)) * 0).sqrt().sum().backward()
+    """)
+    assert causes(bundle)[0]["id"] == "nan-backward"
+    assert "sqrt" in text_of(causes(bundle)[0])
+
+
+def test_a_library_s_error_over_a_nan_is_traced_to_the_input_field():
+    bundle = diagnose("""
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.out = nn.Linear(2, 1)
+            def forward(self, batch):
+                return self.out(torch.stack([batch["age"], batch["income"]], 1)).sigmoid()
+        rows = {"age": torch.rand(6), "income": torch.rand(6)}
+        rows["income"][4] = float("nan")
+        net = Net()
+        F.binary_cross_entropy(net(rows), torch.ones(6, 1))
+    """)
+    assert_cause(bundle, "nan-input", None, "['income']", "row 4")
+
+
+def test_a_mask_from_outside_is_not_blamed_as_bad_data():
+    bundle = diagnose("""
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.score = nn.Linear(3, 4)
+            def forward(self, x, mask):
+                return (self.score(x) + mask).softmax(-1)
+        net, mask = Net(), torch.zeros(2, 4)
+        mask[1] = float("-inf")
+        loss = net(torch.rand(2, 3), mask).square().mean()
+        assert loss.isfinite()
+    """)
+    assert_cause(bundle, "nan-forward", None, "softmax", "`mask`", "row 1")
+
+
+def test_adam_on_float16_weights():
+    bundle = diagnose("""
+        net = nn.Sequential(nn.Linear(3, 1)).half()
+        optimizer = torch.optim.Adam(net.parameters())
+        for _ in range(3):
+            optimizer.zero_grad()
+            (net(torch.rand(5, 3).half()).mean() / 1000).backward()
+            optimizer.step()
+    """)
+    assert_cause(bundle, "half-precision", "0", "Adam", "1e-08", "float16")
+
+
+def test_a_mask_constant_too_large_for_float16():
+    bundle = diagnose("""
+        net = nn.Linear(3, 4)
+        with torch.autocast("cpu", torch.float16):
+            net(torch.rand(2, 3)).masked_fill(torch.rand(2, 4) > 0.5, -1e9)
+    """)
+    assert_cause(bundle, "half-precision", None, "-1e+09", "65504", "finfo")
+
+
+def test_a_script_that_stops_on_a_finite_but_growing_loss():
+    bundle = diagnose("""
+        net = nn.Linear(3, 1)
+        optimizer = torch.optim.SGD(net.parameters(), lr=3.0)
+        while True:
+            optimizer.zero_grad()
+            loss = net(torch.rand(5, 3)).square().mean()
+            assert loss < 1e8
+            loss.backward()
+            optimizer.step()
+    """)
+    assert_cause(bundle, "divergence", None, "learning rate of 3")
+
+
+def test_a_nan_is_no_cause_of_an_unrelated_error():
+    bundle = diagnose(LOOP.format(act="(x - 100).log()") + "        open('missing.csv')")
+    assert [(each["id"], each["severity"]) for each in bundle["findings"]] == [
+        ("nan-forward", "warning")
+    ]
+
+
+def test_without_a_rerun_the_step_is_named_and_no_cause_is_guessed():
+    bundle = diagnose(LOOP.format(act="(x - 100).log()"), graphs=False)
+    [finding] = bundle["findings"]
+    assert (finding["severity"], "step 0" in finding["summary"]) == ("warning", True)
+
+
+@pytest.mark.parametrize("ending", ["pass", "assert False"])
+def test_a_scaler_s_overflows_are_no_finding(ending):
+    bundle = diagnose(
+        f"""
+        net = nn.Linear(3, 1)
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
+        scaler = torch.amp.GradScaler("cpu", init_scale=2.0**22)
+        for _ in range(12):
+            optimizer.zero_grad()
+            with torch.autocast("cpu", torch.float16):
+                loss = F.mse_loss(net(torch.rand(5, 3)), torch.ones(5, 1))
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+        {ending}
+        """,
+        always=True,
+    )
+    assert bundle["findings"] == []

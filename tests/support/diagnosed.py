@@ -1,0 +1,42 @@
+"""Runs a script in this process under the collector, and reads what the bundle concludes."""
+
+import contextlib
+import runpy
+
+import artifacts
+
+from . import write
+
+PRELUDE = """\
+import torch
+import torch.nn.functional as F
+from torch import nn
+torch.manual_seed(0)
+"""
+
+
+def diagnose(script, **options):
+    """The bundle's data for a script that follows PRELUDE, so its first line is line 5."""
+    path = write("train.py", script)
+    path.write_text(PRELUDE + path.read_text())
+    debug = artifacts.DebugArtifacts(**{"replay": False, **options})
+    with contextlib.suppress(Exception, SystemExit), debug:
+        runpy.run_path(str(path.resolve()))
+    return artifacts.load(".artifacts").to_dict()
+
+
+def causes(bundle):
+    return [each for each in bundle["findings"] if each["severity"] == "cause"]
+
+
+def text_of(finding):
+    return "\n".join([finding["summary"], *finding["evidence"], finding["hint"]])
+
+
+def assert_cause(bundle, kind, module, *facts):
+    assert causes(bundle), (bundle["failure"] and bundle["failure"]["message"], bundle["findings"])
+    cause = causes(bundle)[0]
+    text = text_of(cause)
+    assert (cause["id"], cause["module"]) == (kind, module), text
+    assert [fact for fact in facts if fact not in text] == [], text
+    assert len(text) < 1200

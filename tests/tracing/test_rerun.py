@@ -1,0 +1,130 @@
+"""Running the failed step again leaves no trace, and ends on time."""
+
+import contextlib
+import random
+import time
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from artifacts._containment import Unavailable
+from artifacts._tracing.modules import module_names
+from artifacts._tracing.rerun import run_again
+
+
+def rerun(recorder, model, error=None, seconds=20):
+    with recorder.paused():
+        names = module_names({"model": model})
+        return run_again(error, recorder.observer, None, names, {}, seconds)
+
+
+class Meter:
+    def __init__(self):
+        self.seen = []
+
+
+class Meddler(nn.Module):
+    """Changes all that a forward can."""
+
+    def __init__(self, helper, loose):
+        super().__init__()
+        self.table = nn.Embedding(4, 3, max_norm=0.5)
+        self.norm = nn.BatchNorm1d(3)
+        self.calls, self.meter, self.last = 0, Meter(), None
+        self.generator = torch.Generator()
+        self.outside = lambda x: helper(x) * loose
+
+    def forward(self, ids):
+        print("forward")
+        self.calls += 1
+        self.meter.seen.append(random.random() + np.random.rand())
+        self.table.weight.data.mul_(3)
+        self.last = self.outside(self.norm(self.table(ids)))
+        noise = torch.rand(3, generator=self.generator) + torch.rand(3)
+        return (self.last * 0).sqrt() + noise
+
+
+def test_nothing_of_the_user_s_changes(recorder, capsys):
+    helper, loose = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3)), nn.Parameter(torch.ones(3))
+    model = Meddler(helper, loose)
+    model(torch.tensor([0, 1, 2])).sum().backward()
+    capsys.readouterr()
+
+    def state():
+        parameters = [*model.parameters(), *helper.parameters(), loose]
+        tensors = [*parameters, *model.buffers(), *helper.buffers(), model.generator.get_state()]
+        return (
+            [repr(each.tolist()) for each in (*tensors, *(each.grad for each in parameters))],
+            [(id(each), id(each.grad), each._version) for each in parameters],
+            (model.calls, list(model.meter.seen), id(model.last), sorted(vars(model))),
+            (torch.get_rng_state().tolist(), random.getstate(), np.random.get_state()[1].tolist()),
+        )
+
+    before = state()
+    tape = rerun(recorder, model).birth
+
+    assert tape.origin.parent.backward_node == "SqrtBackward0"
+    assert state() == before
+    assert capsys.readouterr().out == ""
+
+
+def test_the_values_are_the_step_s_own(recorder):
+    model = nn.Sequential(nn.Linear(3, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.Linear(8, 1))
+    with torch.autocast("cpu", torch.bfloat16):
+        output = model(torch.rand(6, 3))
+    loss = (output.float() + torch.rand_like(output.float())).square().mean()
+    torch.rand(100)
+
+    tape = rerun(recorder, model).last
+    assert tape.calls[-1].outputs[0].scan.low == loss.item()
+
+
+def test_a_batch_buffer_that_is_refilled_is_remembered_as_it_was(recorder):
+    model, buffer = nn.Linear(3, 1), np.ones((2, 3), np.float32)
+    model(torch.from_numpy(buffer))
+    buffer[:] = 7
+    assert rerun(recorder, model).last.calls[0].inputs[0].scan.high == 1
+
+
+def test_an_error_that_the_script_caught_is_not_run_into(recorder):
+    model = nn.Linear(3, 1)
+    output = model(torch.rand(2, 3))
+    with contextlib.suppress(RuntimeError):
+        output.view(7)
+    output.sum()
+    assert rerun(recorder, model).last.error is None
+
+
+@pytest.mark.parametrize("work", [lambda x: x + 1, lambda x: time.sleep(0.01)])
+def test_a_step_that_never_ends_is_stopped(recorder, work):
+    class Endless(nn.Linear):
+        def forward(self, x):
+            while endless:
+                work(x)
+            return x
+
+    model, endless = Endless(1, 1), False
+    weight = model.weight
+    model(torch.ones(1))
+    endless = True
+
+    assert rerun(recorder, model, seconds=0.2).last.out_of_time
+    assert model.weight is weight
+
+
+def test_a_step_that_communicates_is_refused(recorder, tmp_path):
+    class Summing(nn.Linear):
+        def forward(self, x):
+            torch.distributed.all_reduce(x)
+            return x
+
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        model = Summing(1, 1)
+        model(torch.ones(1))
+        with pytest.raises(Unavailable, match="other ranks"):
+            rerun(recorder, model)
+    finally:
+        torch.distributed.destroy_process_group()
