@@ -9,6 +9,7 @@ from .._values.config_files import is_config_path, read_config_file
 from .._values.redaction import Redactor
 from .._values.yaml_form import dump_yaml
 from ..errors import ConfigError
+from .redacted import Redacted
 from .scene import Captured, Scene
 
 
@@ -46,7 +47,10 @@ def capture(scene: Scene) -> Captured:
         data = {"config": settings, "hash": config_hash(settings), "source": _source(scene.config)}
     except ConfigError as error:
         raise Unavailable(str(error)) from None
-    return Captured(data, {"config.yaml": dump_yaml(settings)})
+    text = dump_yaml(settings)
+    # Redaction of data passes over numbers, of which one may be a secret met elsewhere.
+    is_clean = not any(secret in text for secret in scene.redactor.known)
+    return Captured(data, {"config.yaml": Redacted(text) if is_clean else text})
 
 
 def _source(config: Any) -> str:

@@ -2,14 +2,11 @@
 
 import argparse
 import os
-import signal
-import subprocess
 
 from .._capture.scene import Options
-from .._containment import say
 from .._run import checks
-from .._run.command import launcher_command
 from .._run.plan import DEFAULT_DIRECTORY, Plan
+from .._run.starting import run_script
 from .._values.names import printable
 from ..errors import ArtifactsError
 
@@ -69,12 +66,13 @@ def run(args: argparse.Namespace) -> int:
         checks.amount("--hang-timeout", args.hang_timeout)
     plan = Plan.create(args.output or DEFAULT_DIRECTORY, options)
     plan.command = _script_command(args.module, args.script)
+    status = run_script(plan, args.hang_timeout)
     if os.name != "posix":
-        return _run_unsupervised(plan)
+        return status
 
-    from .._run.supervisor import Supervisor, exit_like
+    from .._run.supervisor import exit_like
 
-    return exit_like(Supervisor(plan, args.hang_timeout).run())
+    return exit_like(status)
 
 
 def _script_command(module: list[str] | None, script: list[str]) -> list[str]:
@@ -94,10 +92,3 @@ def _script_command(module: list[str] | None, script: list[str]) -> list[str]:
     if not os.access(script[0], os.R_OK):
         raise ArtifactsError(printable(f"the script {script[0]} cannot be read"))
     return script
-
-
-def _run_unsupervised(plan: Plan) -> int:
-    say("artifacts: on this platform only exceptions give a bundle, not crashes, signals or hangs")
-    script = subprocess.Popen(launcher_command(plan, None))
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The console sends Ctrl-C to the script too.
-    return script.wait()

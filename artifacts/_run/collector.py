@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, SupportsFloat, SupportsIndex, TypeVar, cast
 
+from .._capture import start
 from .._capture.scene import Options
 from .._containment import describe, is_strict, say
 from ..errors import ArtifactsError
@@ -14,7 +15,9 @@ from . import checks, nesting
 from .decorating import decorate
 from .failures import current_failure, is_failure
 from .hooks import Hooks, is_reimporting_main
+from .metric_limit import add_point
 from .plan import DEFAULT_DIRECTORY, Addition, Kind, Plan, choose_directory
+from .rerun_watch import redirected_output
 
 if TYPE_CHECKING:
     from torch import nn
@@ -70,7 +73,8 @@ class DebugArtifacts:
             max_tensor_mb=max_tensor_mb,
             redact=redact,
         )
-        self._plan = Plan.create(checks.directory(output_directory), options)
+        directory = checks.directory(output_directory)
+        self._plan = Plan.create(redirected_output() or directory, options)
         if model is not None:
             self.add_model(model)
         if optimizer is not None:
@@ -82,7 +86,7 @@ class DebugArtifacts:
             self._add("dataset", checks.dataset(dataset))
 
     def _add(self, kind: Kind, value: object) -> None:
-        # An export that runs the failed step again would add that step's metrics twice.
+        # An export that runs the failed step again would repeat that step's additions.
         if not nesting.is_exporting():
             self._plan.additions.append(Addition(kind, value))
 
@@ -136,7 +140,9 @@ class DebugArtifacts:
         self, name: str, value: SupportsFloat, *, step: SupportsIndex | None = None
     ) -> None:
         """Add one point of a curve that the report plots."""
-        self._add("metric", checks.metric(name, value, step))
+        point = checks.metric(name, value, step)
+        if not nesting.is_exporting():
+            add_point(self._plan, point)
 
     def _set_context(self, integration: str, facts: Mapping[str, Any]) -> None:
         """For integrations: plain data that goes into `scene.context[integration]`."""
@@ -173,9 +179,12 @@ class DebugArtifacts:
         if _installed is not None and _installed[0] is self:
             hooks, _installed = _installed[1], None
             hooks.remove()
+            start.end_block(self)
 
     def __enter__(self) -> DebugArtifacts:
         nesting.enter(self._plan)
+        if not nesting.is_exporting():
+            start.begin_block(self)
         return self
 
     def __exit__(
@@ -191,6 +200,8 @@ class DebugArtifacts:
                 nesting.on_success(self._plan)
         finally:
             nesting.leave(self._plan)
+            if not nesting.is_exporting():
+                start.end_block(self)
 
     def __call__(self, function: _Function) -> _Function:
         if isinstance(function, type) or not callable(function):
@@ -233,4 +244,5 @@ def install(
         nesting.leave(collector._plan)
         return earlier
     _installed = (collector, Hooks(collector._plan))
+    start.begin_block(collector)
     return collector

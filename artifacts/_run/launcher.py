@@ -24,6 +24,7 @@ from . import link, nesting, shelter
 from .failures import is_failure, outline
 from .hooks import Hooks
 from .plan import Plan
+from .starting import begin_script
 
 # The exit status under ARTIFACTS_STRICT=1 when the fault is ours (EX_SOFTWARE).
 OUR_FAULT = 70
@@ -58,6 +59,7 @@ def _watch(settings: dict[str, Any], command: list[str]) -> Plan:
     if settings["link"] is not None:
         link.connect(recorder.acquire(), **settings["link"])
     Hooks(plan, threads_only=True)
+    begin_script()
     return plan
 
 

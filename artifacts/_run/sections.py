@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
-from importlib.util import find_spec
 
+from .._capture.redacted import Redacted
 from .._capture.scene import Captured, Scene
 from .._containment import Unavailable, contained
 from .._storage.writer import BundleWriter
@@ -19,6 +19,8 @@ class Section:
     name: str
     module: str
     needs_torch: bool = False
+    # Written along with this one, by whichever process writes that.
+    companion: "Section | None" = None
 
 
 # These only look. They are on disk before any of the user's code runs again.
@@ -26,12 +28,13 @@ OBSERVING = (
     Section("rng", ".._capture.rng_state"),
     Section("config", ".._capture.config"),
     Section("failure", ".._capture.failure"),
-    Section("output", ".._capture.output"),
+    # The supervisor keeps both, so they outlive a hard death.
+    Section("output", ".._capture.output", companion=Section("start", ".._capture.start")),
     Section("steps", ".._capture.steps", needs_torch=True),
     Section("git", ".._capture.git"),
     Section("source", ".._capture.source"),
     Section("model", ".._capture.model", needs_torch=True),
-    Section("parameters", ".._capture.parameters", needs_torch=True),
+    Section("parameters", ".._capture.parameters"),
     Section("clues", ".._capture.clues", needs_torch=True),
     Section("metrics", ".._capture.metrics"),
     Section("attachments", ".._capture.attachments"),
@@ -47,9 +50,9 @@ RUNNING = (
 
 def write_section(section: Section, scene: Scene, writer: BundleWriter) -> None:
     """Capture and write one section. If it fails, that is recorded and the export goes on."""
-    if find_spec(section.module, __package__) is None:
-        return
     store_section(section.name, lambda: _capture(section, scene), scene, writer)
+    if section.companion is not None:
+        write_section(section.companion, scene, writer)
 
 
 def store_section(
@@ -60,7 +63,11 @@ def store_section(
         scene.results[name] = captured.data
         writer.write_json(f"data/{name}.json", captured.data)
         for file_name, content in captured.files.items():
-            writer.write_file(file_name, content)
+            if isinstance(content, Redacted):
+                # Written as text first, so that the writer watches it for secrets learned later.
+                writer.write_rendered(writer.write_file(file_name, ""), content)
+            else:
+                writer.write_file(file_name, content)
 
     record_outcome(name, write, writer)
 

@@ -1,0 +1,172 @@
+"""`artifacts rerun`: run a bundle's command on today's code, and say whether the fix worked."""
+
+import argparse
+import getpass
+import os
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .._containment import say
+from .._replay.rerun_command import Command, prepare
+from .._report.terminal import render_notice
+from .._run import checks
+from .._run.rerunning import Recorded, judge, rerun
+from .._storage.facts import Facts
+from .._storage.locate import BUNDLE_HELP, DEFAULT_DIRECTORY, locate
+from .._storage.reader import BundleReader
+from .._values.names import one_line
+from ..errors import ArtifactsError, BundleError
+from .printing import emit, say_warnings, some_of
+
+FAILED = 1
+INTERRUPTED = 130
+_RECORDS = ("data/environment.json", "data/start.json", "data/failure.json")
+
+
+@dataclass
+class _Launch:
+    """The part of data/environment.json that says how the run was started."""
+
+    command: list[str] | None = None
+    cwd: str | None = None
+    variables: dict[str, Any] = field(default_factory=dict)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("bundle", nargs="?", default=DEFAULT_DIRECTORY, metavar="BUNDLE", help=BUNDLE_HELP)
+    add("--to-end", action="store_true", help="let the script go on once it is past the step")
+    add("--cwd", metavar="DIR", help="the folder to run in (default: where the script is found)")
+    add(
+        "--secret",
+        action="append",
+        default=[],
+        metavar="VALUE",
+        help="the value of a redacted argument; repeat it for each, in order",
+    )
+    add("--output", metavar="DIR", help="keep the bundle of a new failure there")
+    add(
+        "--hang-timeout",
+        type=float,
+        metavar="S",
+        help="stop the script after S seconds without progress (default: that of a hang's bundle)",
+    )
+    add("--dry-run", action="store_true", help="show the command, and run nothing")
+    parser.epilog = (
+        "This runs the command that the bundle names, so rerun only bundles that you trust. "
+        "Exits 0 if the script got past the failure, 1 if it failed."
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.hang_timeout is not None:
+        checks.amount("--hang-timeout", args.hang_timeout)
+    output = None if args.output is None else _output_directory(args.output)
+    reader = locate(args.bundle)
+    facts = Facts(reader)
+    launch = _read_launch(facts)
+    recorded = Recorded(facts)
+    say_warnings(reader)
+    command = prepare(
+        launch.command or [],
+        recorded_folder=recorded.start.cwd or launch.cwd,
+        typed_with_tilde=recorded.start.typed_with_tilde,
+        bundle=reader.path,
+        chosen_folder=args.cwd,
+    )
+    _show_plan(command, recorded, launch)
+    if args.dry_run:
+        return 0
+    secrets = _get_secrets(command.secret_names, args.secret)
+    result = rerun(
+        recorded,
+        command.with_secrets(secrets),
+        command.folder,
+        secrets=secrets,
+        hang_timeout=args.hang_timeout or recorded.hang_timeout,
+        stop_when_past=not args.to_end,
+        output=output,
+    )
+    for path in result.kept:
+        say(render_notice(BundleReader.open(path)).rstrip("\n"))
+    for problem in result.progress.problems:
+        say(f"artifacts: warning: {one_line(problem)}")
+    if result.progress.reached_block is False:
+        say("artifacts: warning: the script never opened the block that the failure was in")
+    verdict = judge(recorded, result)
+    emit(verdict.text)
+    if verdict.is_interrupted:
+        return INTERRUPTED
+    return 0 if verdict.is_fine else FAILED
+
+
+def _output_directory(name: str) -> Path:
+    """Checked now, rather than after a run of hours."""
+    path = Path(os.path.abspath(os.path.expanduser(checks.directory(name))))
+    existing = next(each for each in (path, *path.parents) if os.path.exists(each))
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise ArtifactsError(f"cannot write to {one_line(name)}")
+    return path
+
+
+def _read_launch(facts: Facts) -> _Launch:
+    reader = facts.reader
+    if changed := [name for name in _RECORDS if reader.is_damaged(name)]:
+        raise BundleError(
+            f"nothing was run: the manifest's hashes do not match {some_of(changed)}, "
+            "so the bundle was edited or damaged"
+        )
+    launch = facts.section("environment", _Launch)
+    if launch is None or launch.command is None:
+        reason = facts.why_missing("environment")
+        raise BundleError(one_line(f"{reader.path} does not say what was run: {reason}"))
+    ranks = (reader.manifest["run"] or {}).get("world_size")
+    if isinstance(ranks, int) and ranks > 1:
+        raise ArtifactsError(
+            f"this bundle is from one of {ranks} ranks, and a rerun starts a single process; "
+            "`artifacts replay` may still repeat its failed step"
+        )
+    return launch
+
+
+def _show_plan(command: Command, recorded: Recorded, launch: _Launch) -> None:
+    moved = f" (the run was in {command.recorded_folder})" if command.has_moved else ""
+    say(f"artifacts: command: {command}")
+    say(one_line(f"artifacts: folder: {command.folder}{moved}"))
+    if not recorded.start.points:
+        say("artifacts: warning: the bundle has no starting RNG state; unseeded draws will differ")
+    elif recorded.block is not None:
+        say(
+            "artifacts: the RNG state is restored where the script calls `install()` or opens its "
+            "`with` block; unseeded draws before that will differ"
+        )
+    # Scripts set many of these themselves, so only those that are set now can be compared.
+    home = os.path.expanduser("~")
+    changed = [
+        name
+        for name, value in launch.variables.items()
+        if name != "PYTHONHASHSEED"
+        and os.environ.get(name, value) not in (value, str(value).replace("~", home))
+    ]
+    if changed:
+        say(f"artifacts: these variables differ from the run's: {some_of(changed)}")
+
+
+def _get_secrets(names: list[str], given: list[str]) -> list[str]:
+    if len(given) > len(names):
+        raise ArtifactsError(
+            f"--secret was given {len(given)} time(s), for {len(names)} redacted value(s)"
+        )
+    missing = names[len(given) :]
+    if missing and not (sys.stdin and sys.stdin.isatty()):
+        raise ArtifactsError(
+            f"the value of {some_of(missing)} was redacted, and there is no terminal to ask on; "
+            "give each with --secret VALUE, in order"
+        )
+    try:
+        return [*given, *(getpass.getpass(f"Value of {name} (not shown): ") for name in missing)]
+    except (EOFError, KeyboardInterrupt):
+        say("")
+        raise ArtifactsError("nothing was run: a redacted value was not given") from None
