@@ -1,4 +1,7 @@
-"""Reading, comparing and packing bundles. Nothing here imports torch or runs a bundle's code."""
+"""Reading, comparing and packing bundles. Nothing here runs a bundle's code.
+
+Torch is imported only when tensors are asked for.
+"""
 
 from __future__ import annotations
 
@@ -10,14 +13,18 @@ from typing import TYPE_CHECKING, Any
 from ._storage.locate import DEFAULT_DIRECTORY, locate
 from ._storage.reader import BundleReader
 from ._values import jsonform
-from ._values.names import format_size
+from ._values.names import format_size, one_line
+from .errors import BundleError
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from ._storage.archive import Packed
 
 __all__ = ["Bundle", "diff", "load"]
 
 _FAILURE_FIELDS = ("kind", "type", "message", "file", "line", "step")
+_TENSORS = "replay/tensors.safetensors"
 
 
 class Bundle:
@@ -86,6 +93,37 @@ class Bundle:
             warnings.warn(f"{packed.path} is {size}, over {limit}", stacklevel=2)
         return packed.path
 
+    def batch(self) -> dict[str, Tensor]:
+        """The inputs and targets of the replayed step, by name, on the CPU."""
+        return self._tensors("batch")
+
+    def weights(self) -> dict[str, Tensor]:
+        """The parameters and buffers as the replayed step met them, by name, on the CPU.
+
+        Warns if the cap on tensor data left some out.
+        """
+        found = self._tensors("weights")
+        if not self._replay().get("has_all_weights"):
+            message = f"{self.path} has only some of the weights; max_tensor_mb sets the cap"
+            warnings.warn(message, stacklevel=2)
+        return found
+
+    def _tensors(self, group: str) -> dict[str, Tensor]:
+        reader, replay, where = self._reader, self._replay(), one_line(self.path)
+        if reader.manifest["files"].get(_TENSORS, {}).get("omitted"):
+            raise BundleError(f"{where} was packed without tensors; ask for `zip --with-data`")
+        if _TENSORS not in reader.manifest["files"]:
+            raise BundleError(f"{where} holds no tensors: {one_line(replay['reason'])}")
+        if reader.is_damaged(_TENSORS):
+            raise BundleError(f"{_TENSORS} in {where} is missing or damaged")
+        with reader.expecting_edits():
+            entries = [each for each in replay.get("tensors", []) if each["group"] == group]
+            if not entries:
+                raise BundleError(
+                    f"{where} holds no {group}: the step used none, or max_tensor_mb left no room"
+                )
+            return _unpacked(reader.read_bytes(_TENSORS), entries)
+
     def _pack(self, path: str | os.PathLike[str] | None, with_data: bool) -> Packed:
         from ._storage.archive import pack
 
@@ -114,6 +152,33 @@ def diff(a: Bundle | str | int | os.PathLike[str], b: Bundle | str | int | os.Pa
     first, second = (side._reader if isinstance(side, Bundle) else locate(side) for side in (a, b))
     with first.expecting_edits(), second.expecting_edits():
         return compare(first, second)
+
+
+def _unpacked(content: bytes, entries: list[dict[str, Any]]) -> dict[str, Tensor]:
+    """safetensors has no sparse, expanded or tied tensors; `entries` says how to rebuild them."""
+    try:
+        import torch
+        from safetensors import SafetensorError
+        from safetensors.torch import load as load_tensors
+    except ImportError as error:
+        raise BundleError(f"reading tensors needs torch and safetensors ({error})") from None
+    try:
+        stored = load_tensors(content)
+    except SafetensorError as error:
+        raise BundleError(f"cannot read {_TENSORS}: {one_line(error)}") from None
+    found: dict[str, Tensor] = {}
+    for entry in entries:
+        tensor = stored[entry["stored"]]
+        if entry.get("complex"):
+            tensor = torch.view_as_complex(tensor)
+        if "indices" in entry:
+            indices = stored[entry["indices"]]
+            tensor = torch.sparse_coo_tensor(indices, tensor, entry["shape"], check_invariants=True)
+        elif list(tensor.shape) != entry["shape"]:
+            tensor = tensor.expand(entry["shape"])
+        # A model that was called twice gives two inputs one name.
+        found[entry["stored"] if entry["name"] in found else entry["name"]] = tensor
+    return found
 
 
 def _render_views(reader: BundleReader) -> dict[str, str]:

@@ -8,15 +8,15 @@ from typing import Any
 from safetensors import SafetensorError
 
 from .._capture.scene import Scene
-from .._containment import Unavailable, describe
+from .._containment import Unavailable, contained, describe
 from .._storage.writer import BundleWriter
 from .._tracing.playback import Playback
 from .._tracing.tape import Tape
 from .._values.names import well_formed
 from . import minimal
 from .checker import Checker
-from .goals import Goal, choose_tape, goal_of
-from .outcomes import MINIMAL, REPRO, TENSORS, Failure, Outcome
+from .goals import SCRIPT, Goal, choose_tape, goal_of
+from .outcomes import MINIMAL, REPRO, TENSORS, Failure, Outcome, message_of
 from .repro import Repro, add_batch_and_weights, write_repro
 from .saved_tensors import SavedTensors
 from .scripts import accelerator_of
@@ -63,7 +63,7 @@ class Attempt:
         except Unavailable as reason:
             self._record["reason"] = self._record["reason"] or str(reason)
         if goal is not None:
-            with suppress(Unavailable):
+            with contained(), suppress(Unavailable):
                 self._find_minimal(goal)
         notes = [f"{note[0].upper()}{note[1:]}." for note in dict.fromkeys(self._notes)]
         return {**self._record, "note": " ".join(notes) or None}
@@ -135,6 +135,10 @@ class Attempt:
     def _is_underlying(self, goal: Goal, outcome: Outcome, *, exact: bool) -> bool:
         """Whether it is the eager error that a compiler, a GPU or a handler turned into another."""
         error = goal.tape.error if goal.birth is None else None
+        if goal.wrapper == SCRIPT and self._scene.exception is not None:
+            last_line = message_of(self._scene.exception).strip().rpartition("\n")[2]
+            kind, _, message = last_line.partition(": ")
+            return Failure.of(kind, message).is_like(outcome.failure, exact=exact)
         return error is not None and Failure.of_error(error).is_like(outcome.failure, exact=exact)
 
     def _find_minimal(self, goal: Goal) -> None:

@@ -7,6 +7,7 @@ from .._containment import Unavailable
 from .._storage.reader import BundleReader
 from .._storage.writer import BundleWriter
 from . import checker
+from .outcomes import is_from_dynamo
 
 
 def prefetch(scene: Scene) -> None:
@@ -30,6 +31,6 @@ def write_replay(scene: Scene, writer: BundleWriter) -> None:
 def _require_a_failed_step(scene: Scene, writer: BundleWriter) -> None:
     if scene.exception is None and (scene.rerun is None or scene.rerun.birth is None):
         raise Unavailable("nothing failed")
-    if scene.rerun is None:
+    if scene.rerun is None and not is_from_dynamo(scene.exception):
         sections = BundleReader.open(writer.path).manifest["sections"]
         raise Unavailable(sections.get("rerun", {}).get("reason") or "the step did not run again")

@@ -12,12 +12,14 @@ from .._containment import Unavailable, describe
 from .._tracing.modules import held_values, join
 from .._tracing.origins import is_mask
 from .._tracing.playback import Playback
+from .._tracing.rerun import Rerun
 from .._tracing.sites import is_user_file
 from .._tracing.tape import Call, Origin, Tape, Value
 from .._tracing.tracebacks import entries, error_chain
-from . import stock_modules
-from .outcomes import message_of
+from . import graph_breaks, stock_modules
+from .outcomes import is_from_dynamo, message_of
 from .steps import Step, flatten, step_of
+from .variables import outside_name
 
 COMPILE, SCRIPT = "compile", "script"
 _ABOUT_VALUES = re.compile(
@@ -25,7 +27,6 @@ _ABOUT_VALUES = re.compile(
 )
 _ANOMALY = re.compile(r"returned nan values in its \d+th output")
 _PYTHON_ERROR = "the error came from Python code, not from a call to torch"
-_LEAVE_THE_GRAPH = ("bool", "item", "tolist", "numpy", "int", "float")
 
 
 @dataclass
@@ -56,26 +57,31 @@ class Goal:
     spent: list[Value] = field(default_factory=list)
     # What ran the failing call and gave the error its form: COMPILE or SCRIPT.
     wrapper: str | None = None
+    # See `graph_breaks.GraphBreak`.
+    use: str | None = None
     notes: list[str] = field(default_factory=list)
 
 
 def choose_tape(scene: Scene, seconds: float) -> tuple[Tape, Playback]:
-    rerun, error = scene.rerun, scene.exception
-    assert rerun is not None
+    rerun, error = scene.rerun or Rerun(), scene.exception
     last, birth = rerun.last, rerun.birth
-    if last is not None and error is not None and _ANOMALY.search(message_of(error)):
-        last = run_again(rerun.playbacks[last], seconds)
-        rerun.playbacks[last] = rerun.playbacks[rerun.last or last]
+    is_unexplained = last is None or rerun.playbacks[last].failed is None
+    if is_unexplained and (compiled := graph_breaks.play_compiled_function(scene, seconds)):
+        return compiled
     has_birth = birth is not None and birth.origin is not None
     tape = birth if last is None or (has_birth and _may_follow_from_values(error)) else last
-    assert tape is not None
-    return tape, rerun.playbacks[tape]
+    if tape is None:
+        raise Unavailable("no call to a model was recorded or found in the traceback")
+    playback = rerun.playbacks[tape]
+    if tape.error is not None and _ANOMALY.search(message_of(tape.error)):
+        tape = run_again(playback, seconds)
+    return tape, playback
 
 
 def run_again(playback: Playback, seconds: float, keep: range = range(0)) -> Tape:
     # Anomaly mode would stop the backward before the tape can follow its NaN.
     with torch.autograd.set_detect_anomaly(False):
-        return playback.run(seconds, keep)
+        return graph_breaks.run_without_updates(playback, seconds, keep)
 
 
 def goal_of(tape: Tape, error: BaseException | None) -> Goal:
@@ -103,6 +109,8 @@ def _may_follow_from_values(error: BaseException | None) -> bool:
     """A script's own check or exit may be about a NaN. A library's error would say so."""
     if error is None or isinstance(error, (SystemExit, KeyboardInterrupt, FloatingPointError)):
         return True
+    if is_from_dynamo(error):  # It fails before any value exists.
+        return False
     if any(_ABOUT_VALUES.search(message_of(each)) for each in error_chain(error)):
         return True
     if error.__traceback__ is None:
@@ -172,28 +180,18 @@ def _failing_module(goal: Goal) -> Step:
 
 
 def _wrapper_of(error: BaseException) -> str | None:
-    if type(error).__module__.startswith("torch._dynamo"):
+    if is_from_dynamo(error):
         return COMPILE
     return SCRIPT if "in the TorchScript interpreter" in message_of(error) else None
 
 
 def _aim_at_graph_break(goal: Goal, error: BaseException) -> bool:
-    """Dynamo refused a line that runs eagerly. The script has it compile that line's call."""
-    stack = getattr(error, "real_stack", None) if _wrapper_of(error) == COMPILE else None
-    for frame in reversed(stack or ()):
-        place = (frame.filename, frame.lineno)
-        there = [
-            step
-            for step in goal.steps
-            if any(site and site[:2] == place for site in (step.call.site, step.call.library_site))
-        ]
-        if there:
-            leaving = [step for step in there if step.call.name in _LEAVE_THE_GRAPH]
-            failing = leaving[0] if leaving else there[-1]
-            del goal.steps[goal.steps.index(failing) + 1 :]
-            goal.failing, goal.core, goal.wrapper = failing, [failing], COMPILE
-            return True
-    return False
+    found = graph_breaks.find(goal.steps, error)
+    if found is None:
+        return False
+    del goal.steps[goal.steps.index(found.step) + 1 :]
+    goal.failing, goal.core, goal.wrapper, goal.use = found.step, [found.step], COMPILE, found.use
+    return True
 
 
 def _aim_at_spent_graph(goal: Goal, error: BaseException) -> bool:
@@ -244,8 +242,8 @@ def _aim_at_outsider(goal: Goal, origin: Origin) -> None:
     value = origin.value
     if value is None:
         raise Unavailable("the NaN or Inf came from a tensor that the step does not name")
-    name = value.name or value.variable
-    what = f"the {value.role} {name}" if name else "a tensor from outside the step"
+    name = outside_name(value)
+    what = f"the {value.role}" + ("" if name == value.role else f" {name}")
     reader = next((step for step in goal.steps if value in step.reads), None)
     before = f"before {_place(reader.call)}, " if reader else ""
     goal.birth = Birth(f"{before}{what} already held", origin.kind, [value])

@@ -20,6 +20,10 @@ def message_of(error: BaseException) -> str:
         return ""
 
 
+def is_from_dynamo(error: BaseException | None) -> bool:
+    return type(error).__module__.startswith("torch._dynamo")
+
+
 def _headline(message: str) -> str:
     lines = message.strip().splitlines() or [""]
     return " ".join([lines[0], *lines[1:][-1:]]) if lines[0].startswith(_TORCHSCRIPT) else lines[0]

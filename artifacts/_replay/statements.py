@@ -121,8 +121,9 @@ class Statements:
         if wrapper is None:
             return [statement]
         names = ", ".join(dict.fromkeys(self._variables[each] for each in step.reads))
-        if step.call.name == "bool":
-            body = [f"if {names}:", f"{_INDENT}return 1", "return 0"]
+        if (use := self._excerpt.goal.use) is not None:
+            body = [use.format(names if step.call.name == "bool" else statement)]
+            body += [f"{_INDENT}return 1", "return 0"] if use.endswith(":") else []
         else:
             body = [statement if step.changes else f"return {statement}"]
         call = f"failing_call({names})"

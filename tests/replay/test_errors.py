@@ -127,7 +127,8 @@ SCRIPTS = {
                 self.a, self.b = nn.Linear(4, 5), nn.Linear(4, 2)
 
             def forward(self, x):
-                return checkpoint(self.b, checkpoint(self.a, x, use_reentrant=True), use_reentrant=False)
+                h = checkpoint(self.a, x, use_reentrant=True)
+                return checkpoint(self.b, h, use_reentrant=False)
 
         Net()(torch.randn(3, 4, requires_grad=True))
     """,
@@ -159,6 +160,38 @@ SCRIPTS = {
             def forward(self, x):
                 h = super().forward(x)
                 return h if h.mean() > 0 else -h
+
+        torch.compile(Net(4, 2), backend="eager", fullgraph=True)(torch.randn(5, 4))
+    """,
+    "branch in a compiled function": """
+        model = nn.Linear(4, 2)
+
+        @torch.compile(backend="eager", fullgraph=True)
+        def clipped(x):
+            loss = model(x).square().mean()
+            return loss / 2 if loss > 0.1 else loss
+
+        train(model, lambda step: clipped(torch.randn(3, 4)))
+    """,
+    "branch in a compiled loss": """
+        model = nn.Linear(4, 2)
+        loss = torch.compile(lambda y: y.sum() if y.isnan().any() else y.mean(), fullgraph=True)
+        train(model, lambda step: loss(model(torch.randn(3, 4))))
+    """,
+    "branch on an item under fullgraph": """
+        class Net(nn.Linear):
+            def forward(self, x):
+                h = super().forward(x)
+                return h / 2 if h.abs().max().item() > 5 else h
+
+        torch.compile(Net(4, 2), backend="eager", fullgraph=True)(torch.randn(5, 4))
+    """,
+    "print under fullgraph": """
+        class Net(nn.Linear):
+            def forward(self, x):
+                h = super().forward(x).relu()
+                print(h.shape)
+                return h
 
         torch.compile(Net(4, 2), backend="eager", fullgraph=True)(torch.randn(5, 4))
     """,

@@ -76,7 +76,7 @@ CASES = {
     "custom function as the loss": (
         CUSTOM
         + "model = nn.Linear(4, 4)\n"
-        + "train(model, lambda step: Root.apply(model(torch.randn(6, 4)).square() * (step != 1)).sum())",
+        + "train(model, lambda s: Root.apply(model(torch.randn(6, 4)).square() * (s != 1)).sum())",
         "the backward of Root produced",
     ),
     "backward under checkpointing": (
@@ -113,7 +113,7 @@ CASES = {
     ),
     "every target ignored": (
         "model = nn.Linear(4, 3)\n"
-        "train(model, lambda s: F.cross_entropy(model(torch.randn(2, 4)), torch.full((2,), -100 * s)))",
+        "train(model, lambda s: F.cross_entropy(model(torch.ones(4)), torch.tensor(-100 * s)))",
         "cross_entropy produced",
     ),
     "refused by a later op": (

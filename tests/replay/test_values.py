@@ -15,12 +15,11 @@ class Block(nn.Module):
         self.layer = nn.TransformerEncoderLayer(8, 2, 16, dropout=0.3, batch_first=True)
         self.head = nn.Linear(8, 11, bias=False)
         self.head.weight = self.embed.weight
-        self.generator = torch.Generator().manual_seed(5)
 
     def forward(self, ids):
         h = self.norm(self.lstm(self.embed(ids))[0])
         torch.rand(3)
-        h = h + torch.randn(h.shape, generator=self.generator) * torch.rand(1)
+        h = h + torch.randn(h.shape) * torch.rand(1)
         h[:, 0].mul_(2)
         h[..., [1, 3]] += 1
         with torch.no_grad():
@@ -55,7 +54,7 @@ def holds(variables, wanted):
 
 @pytest.mark.parametrize("autocast", [False, True])
 def test_values_match_the_run_bit_for_bit(replay, autocast):
-    source = NET.format(autocast=autocast).replace("generator=self.generator", "generator=None")
+    source = NET.format(autocast=autocast)
     if autocast:
         source = source.replace("self.lstm(self.embed(ids))[0]", "self.embed(ids)")
     found = replay(source)
@@ -63,11 +62,17 @@ def test_values_match_the_run_bit_for_bit(replay, autocast):
     assert holds(found.variables(), found.script["seen"]["logits"])
 
 
-def test_a_generator_of_the_models_own_is_restored(replay):
-    found = replay(NET.format(autocast=False))
-    assert "torch.Generator().set_state(" in found.text("repro.py")
-    first, second = found.variables(), found.variables()
-    assert torch.equal(first["randn"], second["randn"])
+def test_a_generator_given_to_a_call_is_restored(replay):
+    found = replay("""
+        class Net(nn.Linear):
+            def forward(self, x):
+                generator = torch.Generator().manual_seed(8)
+                return super().forward(x + torch.randn(5, generator=generator))
+
+        Net(4, 2)(torch.randn(3, 5))
+    """)
+    noise = torch.randn(5, generator=torch.Generator().manual_seed(8))
+    assert torch.equal(found.variables()["randn"], noise)
 
 
 def test_the_step_of_a_nan_is_replayed_with_the_weights_from_before_the_update(replay):

@@ -2,6 +2,7 @@
 
 import runpy
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from artifacts._capture import rerun
 from artifacts._capture.discovery import complete_scene
 from artifacts._capture.scene import Options, Scene
+from artifacts._containment import Unavailable
 from artifacts._replay.attempt import Attempt
 from artifacts._storage.reader import BundleReader
 from artifacts._storage.writer import BundleWriter
@@ -86,7 +88,8 @@ def replay_of(source, checker, *, edit_scene=None, **options):
 def _write(error, recorder, checker, edit_scene, options):
     scene = Scene(options, Redactor(options.redact), Path.cwd(), error, recorder)
     complete_scene(scene)
-    rerun.capture(scene)
+    with suppress(Unavailable):
+        rerun.capture(scene)
     if edit_scene is not None:
         edit_scene(scene)
     writer = BundleWriter.create("out", scene.redactor)
