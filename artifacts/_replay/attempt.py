@@ -51,7 +51,7 @@ class Attempt:
         tape, playback = choose_tape(self._scene, self._seconds_left())
         goal = repro = None
         try:
-            goal = goal_of(tape, self._scene.exception)
+            goal = goal_of(tape, self._scene)
             self._checker.start()
             repro = write_repro(goal, playback, self._scene, self._seconds_left)
         except Unavailable as reason:

@@ -36,6 +36,8 @@ class Excerpt:
 def whole_step(goal: Goal) -> Excerpt:
     tape = goal.tape
     targets = [*goal.core, *([goal.failing] if goal.failing else [])]
+    if goal.update is not None:
+        return part(goal, "step", set(goal.steps))
     if goal.birth is None:
         return Excerpt(goal, "step", needed(goal.steps, targets), goal.failing)
     reached = None if goal.failing else tape.reached_value

@@ -16,7 +16,8 @@ from .._tracing.rerun import Rerun
 from .._tracing.sites import is_user_file
 from .._tracing.tape import Call, Origin, Tape, Value
 from .._tracing.tracebacks import entries, error_chain
-from . import graph_breaks, stock_modules
+from . import early_updates, graph_breaks, stock_modules
+from .early_updates import EarlyUpdate
 from .outcomes import is_from_dynamo, message_of
 from .steps import Step, flatten, step_of
 from .variables import outside_name
@@ -55,6 +56,7 @@ class Goal:
     roots: list[Value] = field(default_factory=list)
     # Values whose graphs an earlier backward had freed.
     spent: list[Value] = field(default_factory=list)
+    update: EarlyUpdate | None = None
     # What ran the failing call and gave the error its form: COMPILE or SCRIPT.
     wrapper: str | None = None
     # See `graph_breaks.GraphBreak`.
@@ -75,6 +77,10 @@ def choose_tape(scene: Scene, seconds: float) -> tuple[Tape, Playback]:
     playback = rerun.playbacks[tape]
     if tape.error is not None and _ANOMALY.search(message_of(tape.error)):
         tape = run_again(playback, seconds)
+    elif tape.error is None and (before := early_updates.step_before(playback, scene)):
+        earlier = run_again(before, seconds)
+        if early_updates.find(earlier, scene) is not None:
+            return earlier, before
     return tape, playback
 
 
@@ -84,11 +90,11 @@ def run_again(playback: Playback, seconds: float, keep: range = range(0)) -> Tap
         return graph_breaks.run_without_updates(playback, seconds, keep)
 
 
-def goal_of(tape: Tape, error: BaseException | None) -> Goal:
+def goal_of(tape: Tape, scene: Scene) -> Goal:
     """Raises Unavailable if the tape does not show the user's failure."""
     if tape.out_of_time:
         raise Unavailable("the step did not run again within the time budget")
-    goal = Goal(tape, flatten(tape), notes=list(tape.notes))
+    goal, error = Goal(tape, flatten(tape), notes=list(tape.notes)), scene.exception
     ending = outcome(tape, error)
     if tape.origin is not None and _may_follow_from_values(error):
         _aim_at_birth(goal, tape.origin)
@@ -100,6 +106,8 @@ def goal_of(tape: Tape, error: BaseException | None) -> Goal:
     elif ending == "other-error":
         assert tape.error is not None
         raise Unavailable(f"the step failed in another way when run again ({describe(tape.error)})")
+    elif (update := early_updates.find(tape, scene)) is not None:
+        _aim_at_early_update(goal, update)
     elif not (_aim_at_graph_break(goal, error) or _aim_at_spent_graph(goal, error)):
         raise Unavailable("the step runs without an error, so the failure lies outside it")
     return goal
@@ -192,6 +200,16 @@ def _aim_at_graph_break(goal: Goal, error: BaseException) -> bool:
     del goal.steps[goal.steps.index(found.step) + 1 :]
     goal.failing, goal.core, goal.wrapper, goal.use = found.step, [found.step], COMPILE, found.use
     return True
+
+
+def _aim_at_early_update(goal: Goal, update: EarlyUpdate) -> None:
+    readers = [
+        step for step in goal.steps if update.weight in step.reads and step.call.grad_enabled
+    ]
+    if not readers:
+        raise Unavailable("the forward that saved the overwritten weight was not recorded")
+    goal.core, goal.roots, goal.update = readers[-1:], _differentiable(readers[-1].results), update
+    goal.notes.append("the weights are from after the update, and a plain write stands in for it")
 
 
 def _aim_at_spent_graph(goal: Goal, error: BaseException) -> bool:

@@ -59,7 +59,7 @@ def write_repro(
     for scope, calls in excerpts.narrower_ranges(goal):
         if scope != "op" and _size(excerpts.within(goal, scope, calls)) > cap:
             continue
-        again = goal_of(run_again(playback, seconds_left(), calls), scene.exception)
+        again = goal_of(run_again(playback, seconds_left(), calls), scene)
         if [step.call.name for step in again.steps] != [step.call.name for step in goal.steps]:
             raise Unavailable(f"{why}, and it took another course when it ran again")
         excerpt = excerpts.within(again, scope, calls)

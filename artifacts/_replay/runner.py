@@ -65,6 +65,8 @@ def main() -> None:
     # If memory runs out, the kernel should pick this process and not the user's.
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
         file.write("1000")
+    if CAN_FORK:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If the run ignores it, so would we.
     importlib.import_module("torch")
     for line in sys.stdin:
         serve(json.loads(line))

@@ -59,8 +59,11 @@ class Statements:
         birth, excerpt = self._birth, self._excerpt
         if birth is not None and birth.step is None and not birth.in_backward:
             self._lines += ["", *self._looks()]
+        before, after = self._update()
+        self._lines += before
         for step in excerpt.steps:
             self._write(step)
+        self._lines += after
         for root in excerpt.roots[:1]:
             name, size = self._variables[root], self._style.gradient
             gradient = f"full_like({name}, {number(size)})" if size != 1 else f"ones_like({name})"
@@ -68,6 +71,25 @@ class Statements:
         if birth is not None and excerpt.failing is None:
             self._lines += ["", f"if {self._condition()}:", _INDENT + self._raise()]
         return self._lines
+
+    def _update(self) -> tuple[list[str], list[str]]:
+        """What goes before and after the forward, for a weight that was updated too early."""
+        update = self._excerpt.goal.update
+        if update is None:
+            return [], []
+        name = self._variables[update.weight]
+        counted = f"torch.autograd.graph.increment_version([{name}] * {update.saved_version})"
+        writes = [
+            f"for _ in range({update.version - update.saved_version}):",
+            f"{_INDENT}{name} += 0",
+        ]
+        before = ["", "# The writes to this weight before the step.", counted]
+        after = ["", "# In the run, an update such as optimizer.step() came before backward."]
+        return before if update.saved_version else [], [
+            *after,
+            "with torch.no_grad():",
+            *_indented(writes),
+        ]
 
     def _write(self, step: Step) -> None:
         call, birth = step.call, self._birth

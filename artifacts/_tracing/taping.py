@@ -217,12 +217,13 @@ class Taper(internals.FunctionMode):
                 span.end = len(self.tape.calls)
             return result
 
-        nn.Module.__call__ = call  # type: ignore[assignment]
+        module_class: Any = nn.Module
+        module_class.__call__ = call
         try:
             with following_functions(self):
                 yield
         finally:
-            nn.Module.__call__ = original
+            module_class.__call__ = original
 
     def _open_span(
         self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]

@@ -93,6 +93,32 @@ SCRIPTS = {
         model = Net()
         train(model, lambda step: model(torch.randn(2, 3)).sum())
     """,
+    "update between two backwards": """
+        generator = nn.Linear(2, 4)
+        critic = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 1))
+        optimizer = torch.optim.Adam(critic.parameters())
+        score = critic(generator(torch.randn(3, 2)))
+        score.mean().backward(retain_graph=True)
+        optimizer.step()
+        score.square().mean().backward()
+    """,
+    "update before backward": """
+        model = nn.Sequential(nn.Conv1d(2, 2, 1), nn.Conv1d(2, 2, 1))
+        optimizer = torch.optim.AdamW(model.parameters())
+        for step in range(3):
+            loss = model(torch.randn(3, 2, 5)).sum()
+            optimizer.step()
+            loss.backward()
+    """,
+    "state and graph both retained": """
+        model = nn.RNNCell(3, 3)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        state = torch.ones(2, 3).requires_grad_()
+        for step in range(3):
+            state = model(torch.randn(2, 3), state)
+            state.sum().backward(retain_graph=True)
+            optimizer.step()
+    """,
     "two backwards": """
         model = nn.Sequential(nn.Linear(4, 4), nn.Tanh())
         out = model(torch.randn(3, 4))
