@@ -61,11 +61,14 @@ class Watch:
         nesting.enter(self._plan)
 
     def note(self, **facts: object) -> None:
+        """The latest facts come first in the report."""
+        plain = {}
         for name, value in facts.items():
             try:
-                self._facts[name] = to_plain({name: value})[name]
+                plain[name] = to_plain({name: value})[name]
             except ConfigError as error:
-                self._facts[name] = f"left out: {error}"
+                plain[name] = f"left out: {error}"
+        self._facts = {**plain, **self._facts, **plain}
         self.collector._set_context(self._integration, self._facts)
 
     def note_model(self, model: object) -> None:

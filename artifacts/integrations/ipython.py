@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from .._capture import output
 from .._containment import describe, say
 from .._run.failures import is_failure
 from .._run.plan import DEFAULT_DIRECTORY
@@ -62,6 +63,8 @@ class _Extension:
             self._close_cells()
         if not self._cells:
             self._cell_ran_model = False
+            # IPython puts the streams' `write` back after each cell, so every cell taps it anew.
+            output.stop_keeping()
         self._cells.append(Watch(self._settings))
 
     def _after_cell(self, result: Any) -> None:

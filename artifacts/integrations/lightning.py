@@ -173,6 +173,8 @@ class _Stage:
     def finish(self, trainer: Any, error: BaseException | None) -> None:
         try:
             with harmless():
+                self._note_settings(trainer)
+            with harmless():
                 self.watch.note(
                     stage=getattr(trainer.state.stage, "value", None),
                     epoch=trainer.current_epoch,
@@ -180,7 +182,6 @@ class _Stage:
                     **self.batch,
                 )
                 self.read_metrics(trainer)
-                self._note_settings(trainer)
         finally:
             self.watch.finish(error, trained=trainer.state.fn == "fit")
 

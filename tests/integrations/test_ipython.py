@@ -155,6 +155,14 @@ def test_bundle_shows_a_summary_in_which_text_stays_text(notebook):
     assert "<img" not in notebook.shown["text/html"]
 
 
+def test_install_chooses_the_folder_and_the_cells_output_is_kept(notebook):
+    notebook.run("import artifacts\ncollector = artifacts.install('chosen')\nprint('earlier')")
+    assert not notebook.run("print('loading shard 3')\n1 / 0")
+    notebook.run("collector.uninstall()")
+    [bundle] = bundles(notebook.directory.with_name("chosen"))
+    assert bundle.read_text("output.log") == "loading shard 3\n"
+
+
 def test_unloading_removes_everything(notebook):
     notebook.run("%unload_ext artifacts")
     assert not notebook.run("1 / 0")
