@@ -48,14 +48,13 @@ def find(facts: Facts) -> list[Finding]:
     evidence = [
         f"torch.compile says: {headline}.",
         f"The model is compiled on {facts.quoted(strict[0])}." if strict else None,
-        f"The {phrases.count(earlier, 'step')} before compiled; this call differs, so it was "
-        "compiled again."
+        f"It fails after {phrases.count(earlier, 'healthy step')}, so this call is of a new kind."
         if earlier
         else None,
         _new_inputs(facts),
         *map(str, size_changes(facts)[:1]),
         "The same step runs without an error when it is not compiled."
-        if facts.last is not None and facts.last.data["outcome"] == "no-error"
+        if facts.last and facts.last.step == earlier and facts.last.data["outcome"] == "no-error"
         else None,
     ]
     where = f" in {code(modules[0])}" if modules[0] else ""

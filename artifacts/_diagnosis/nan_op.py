@@ -59,10 +59,10 @@ def _forward(story: Story, origin: Json) -> Finding:
             )
     elif origin["source"] == "literal":
         cause, hint = "It is written in the code.", "Use a large finite number in its place."
-    shapes = [each.shape for each in call.inputs[:1]] if call else []
+    shapes = [phrases.shape(each.shape) for each in call.inputs[:3]] if call else []
     evidence = [
         cause,
-        f"Its input has shape {phrases.shape(shapes[0])}." if shapes else None,
+        f"It was given shape {phrases.listed(shapes)}." if shapes else None,
         _rounds_away(origin),
         story.spread(),
         "The loss stays finite, and the backward pass carries it into the gradients."
@@ -99,8 +99,8 @@ def _backward(story: Story, origin: Json) -> Finding:
         story.aftermath(),
     ]
     summary = (
-        f"In step {story.trace.step}, the backward of {story.where(origin)} gives a "
-        f"{kind_of(origin)} gradient."
+        f"In step {story.trace.step}, the backward of {story.where(origin)} makes the "
+        f"gradient {kind_of(origin)}."
     )
     hint = _HIDDEN_HINT if is_hidden else _hint(_BACKWARD_HINTS, call.name if call else "")
     return Finding("nan-backward", story.module(origin), summary, evidence, hint, blame(facts))

@@ -69,6 +69,8 @@ class Story:
         final = self.chain[0]
         if final is self.accident or final["source"] != "op":
             return None
+        if final["call"] == self.accident["call"]:
+            return None
         phase = "the backward of " if final["backward_node"] else ""
         return phrases.sentence(f"{phase}{self.where(final)} then turns the inf into NaN")
 

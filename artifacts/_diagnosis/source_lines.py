@@ -85,7 +85,9 @@ class SourceLines:
 def _targets(node: ast.AST) -> set[str]:
     if isinstance(node, ast.Assign):
         targets = node.targets
-    elif isinstance(node, (ast.AugAssign, ast.AnnAssign, ast.For, ast.NamedExpr)):
+    elif isinstance(node, ast.AnnAssign):
+        targets = [node.target] if node.value else []
+    elif isinstance(node, (ast.AugAssign, ast.For, ast.NamedExpr)):
         targets = [node.target]
     else:
         return set()

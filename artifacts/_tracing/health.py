@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 # On other devices, such as XLA, our extra ops would change what gets compiled.
 _READABLE_DEVICES = frozenset({"cpu", "cuda", "mps", "xpu"})
 MAX_UNREAD = 4
+# Up to here, reading scalars one by one is quicker than stacking them.
+_FEW = 32
 # The copy of the weights may take this share of the free memory.
 _MEMORY_SHARE = 0.25
 
@@ -44,6 +46,7 @@ class BadStep:
 class _Unread:
     row: Row
     record: Pass
+    names: tuple[str, ...]
     values: Tensor
     ready: Any
 
@@ -57,41 +60,37 @@ class Health:
         self.last_recovered_step: int | None = None
         self.scaler_skips = 0
 
-    def reads_late(self, device: torch.device) -> bool:
-        return device.type != "cpu" and not self._recorder.sync
+    def reads_late(self, tensor: Tensor) -> bool:
+        return not tensor.is_cpu and not self._recorder.sync
 
     def check(self, record: Pass, row: Row, loss: Tensor | None, gradients: list[Tensor]) -> None:
         scale = None
         if record.scaled is not None:
             loss, scale = record.scaled
-        loss = _scalar(loss)
-        norm = _total_norm(gradients)
-        if norm is not None and scale is not None:
-            norm = norm / scale.to(norm.device)
-        row["loss"], row["grad_norm"] = loss, norm
-        present = [each for each in (loss, norm) if each is not None]
-        if present and self.reads_late(present[0].device):
-            self._queue(row, record, present)
+        loss, norms = _scalar(loss), _norms(gradients)
+        sample = norms[0] if norms else loss
+        if sample is not None and self.reads_late(sample):
+            self._queue(row, record, loss, norms, scale)
             return
         row["loss"] = None if loss is None else loss.item()
-        row["grad_norm"] = None if norm is None else norm.item()
-        if is_bad(row["grad_norm"]) and all(map(_is_finite, gradients)):
-            # Only the norm overflowed.
-            wide = (internals.local_values(each).cpu().double().norm() for each in gradients)
-            row["grad_norm"] = math.hypot(*(each.item() for each in wide)) / float(scale or 1)
+        row["grad_norm"] = _total(norms, gradients) / float(scale or 1) if norms else None
         self._judge(row, record)
 
-    def _queue(self, row: Row, record: Pass, present: list[Tensor]) -> None:
-        device = present[0].device
-        values = torch.stack([each.to(device, torch.float32).reshape(()) for each in present])
+    def _queue(
+        self, row: Row, record: Pass, loss: Tensor | None, norms: list[Tensor], scale: Tensor | None
+    ) -> None:
+        readings = {} if loss is None else {"loss": loss.detach()}
+        if norms:
+            total = torch.linalg.vector_norm(_stacked(norms).float())
+            readings["grad_norm"] = total if scale is None else total / scale.to(total.device)
+        values = _stacked([each.float().reshape(()) for each in readings.values()])
         ready = None
-        if device.type == "cuda":
+        if values.is_cuda:
+            stream = torch.cuda.current_stream(values.device)
             values = values.to("cpu", non_blocking=True)
-            ready = torch.cuda.Event()
-            ready.record(torch.cuda.current_stream(device))
-        for key in ("loss", "grad_norm"):
-            row[key] = None if row[key] is None else math.nan
-        self._unread.append(_Unread(row, record, values, ready))
+            ready = stream.record_event()
+        row.update(loss=None, grad_norm=None)
+        self._unread.append(_Unread(row, record, tuple(readings), values, ready))
         self.read_finished()
 
     def read_finished(self, *, wait: bool = False) -> None:
@@ -110,9 +109,7 @@ class Health:
                 self._unread.clear()
                 return
             self._unread.popleft()
-            for key in ("loss", "grad_norm"):
-                if oldest.row[key] is not None:
-                    oldest.row[key] = values.pop(0)
+            oldest.row.update(zip(oldest.names, values, strict=True))
             self._judge(oldest.row, oldest.record)
 
     def _judge(self, row: Row, record: Pass) -> None:
@@ -162,37 +159,48 @@ class Health:
         return bool(trained) and _any_non_finite(models)
 
 
+def _is_readable(tensor: Tensor) -> bool:
+    return tensor.is_cpu or tensor.device.type in _READABLE_DEVICES
+
+
 def _scalar(loss: Tensor | None) -> Tensor | None:
     if loss is None:
         return None
-    loss = loss.detach()
     if type(loss) is not Tensor:
-        loss = internals.local_values(loss)
-    if loss.device.type not in _READABLE_DEVICES or not loss.is_floating_point():
-        return None
-    return loss if loss.numel() == 1 else None
+        loss = internals.local_values(loss.detach())
+    return loss if _is_readable(loss) and loss.numel() == 1 and loss.is_floating_point() else None
 
 
-def _total_norm(gradients: list[Tensor]) -> Tensor | None:
+def _norms(gradients: list[Tensor]) -> list[Tensor]:
     dense = [
-        each if type(each) is Tensor and not each.is_sparse else internals.local_values(each)
+        each
+        if type(each) is Tensor and not (each.is_sparse or each.requires_grad)
+        else internals.local_values(each.detach())
         for each in gradients
     ]
-    if not dense or dense[0].device.type not in _READABLE_DEVICES:
-        return None
-    with torch.no_grad():
-        norms = internals.norms(dense)
-        try:
-            stacked = torch.stack(norms)
-        except RuntimeError:
-            # The model spans devices.
-            stacked = torch.stack([each.to(norms[0].device) for each in norms])
-        total: Tensor = torch.linalg.vector_norm(stacked.float())
+    return internals.norms(dense) if dense and _is_readable(dense[0]) else []
+
+
+def _stacked(scalars: list[Tensor]) -> Tensor:
+    try:
+        return torch.stack(scalars)
+    except RuntimeError:
+        # The model spans devices.
+        return torch.stack([each.to(scalars[-1].device) for each in scalars])
+
+
+def _total(norms: list[Tensor], gradients: list[Tensor]) -> float:
+    is_few = len(norms) <= _FEW and norms[0].is_cpu
+    total = math.hypot(*([each.item() for each in norms] if is_few else _stacked(norms).tolist()))
+    if math.isinf(total) and all(map(_is_finite, gradients)):
+        # Only a norm overflowed.
+        wide = (internals.local_values(each).detach().cpu().double().norm() for each in gradients)
+        return math.hypot(*(each.item() for each in wide))
     return total
 
 
 def _is_finite(tensor: Tensor) -> bool:
-    if nn.parameter.is_lazy(tensor) or tensor.device.type not in _READABLE_DEVICES:
+    if nn.parameter.is_lazy(tensor) or not _is_readable(tensor):
         return True
     if not tensor.is_floating_point() or tensor.element_size() < 2:
         return True

@@ -37,7 +37,10 @@ class Inventory:
         self.buffers: list[tuple[weakref.ref[nn.Module], str]] = []
         self.attributes: list[tuple[weakref.ref[nn.Module], str]] = []
         self.argument_names: tuple[str, ...] = ()
-        self.is_stock = False
+        # Python's and NumPy's generators cost a third of a small step to copy. So they are copied
+        # at the calls that refresh this list, and at every call once a forward has drawn from them.
+        self.draws_beyond_torch = False
+        self.is_fresh = False
         # id(parameter) -> whether any backward so far gave it a gradient.
         self.had_gradient: dict[int, bool] = {}
         self._gradient_count = -1
@@ -46,13 +49,13 @@ class Inventory:
 
     def note_call(self, root: nn.Module) -> None:
         self._calls += 1
-        if self._calls >= self._next_refresh:
+        self.is_fresh = self._calls >= self._next_refresh
+        if self.is_fresh:
             self._next_refresh = self._calls + min(self._calls, _SLOWEST_REFRESH)
             self._refresh(root)
 
     def _refresh(self, root: nn.Module) -> None:
         modules = list(root.modules())
-        self.is_stock = all(type(each).__module__.startswith("torch.nn.") for each in modules)
         self.argument_names = argument_names(root)
         self.parameters, self.buffers, self.attributes = [], [], []
         self._gradient_count = -1
@@ -70,6 +73,11 @@ class Inventory:
                 self.attributes += [
                     (owner, name) for name, value in own_attributes(module) if _is_state(value)
                 ]
+
+    @property
+    def lasts(self) -> bool:
+        """Whether it is a model, or a module that was not just built for one call."""
+        return bool(self.parameters) or self._calls > 1
 
     def live_parameters(self) -> list[Tensor]:
         try:

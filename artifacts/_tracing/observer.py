@@ -80,6 +80,7 @@ class Observer:
         self.update_site: Site | None = None
         self.backward_site: Site | None = None
         self.loaders: deque[dict[str, Any]] = deque(maxlen=4)
+        self._described: tuple[object, list[dict[str, Any]]] = (None, [])
         self._paused = 0
         self._step_is_open = False
         self._row: Row | None = None
@@ -144,9 +145,8 @@ class Observer:
         # A criterion built for one call must outlive it; a model must not outlive its owner.
         target = inventory.root if inventory.parameters else lambda: module
         site = user_site(sys._getframe(3))
-        event = self.current.add(
-            "module", target, args, kwargs, site, beyond_torch=not inventory.is_stock
-        )
+        beyond_torch = inventory.draws_beyond_torch or (inventory.is_fresh and inventory.lasts)
+        event = self.current.add("module", target, args, kwargs, site, beyond_torch=beyond_torch)
         event.inventory, event.training = inventory, module.training
         event.state = inventory.state()
         self.current.module_calls.append(event)
@@ -159,6 +159,9 @@ class Observer:
     def module_returned(self, result: Any) -> None:
         self._stop_being_busy()
         self.current.note_results(result)
+        call = self.current.events[-1] if self.current.events else None
+        if call and call.inventory and call.inventory.is_fresh and call.random_state:
+            call.inventory.draws_beyond_torch |= call.random_state.has_moved_beyond_torch()
         if switch.observer is self and not self.in_compiled_code:
             self.between.enter()
 
@@ -181,13 +184,12 @@ class Observer:
             return False
         if not torch.is_grad_enabled() and self._noted_custom_function(caller):
             return False
-        tensors = trees.flatten((args, kwargs) if kwargs else args, Tensor)
         record = self.current
-        # Anything else, such as loading the next batch, is held when the pass comes to use it.
-        belongs = record.uses_own_results(tensors) or (
-            torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-        )
-        if not belongs or name == "__set__" or internals.is_transforming():
+        if (
+            not _belongs_to(record, args, kwargs)
+            or name == "__set__"
+            or internals.is_transforming()
+        ):
             return False
         record.add("function", lambda: func, args, kwargs, user_site(caller))
         switch.busy = True
@@ -255,11 +257,10 @@ class Observer:
     def backward_returned(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._stop_being_busy()
         record = self.current
-        first_call = record.module_calls[0] if record.module_calls else None
         self._row = {
             "step": self.recorder.step,
             "lr": self._row["lr"] if self._row else None,
-            "inputs": describe_inputs(first_call) if first_call else [],
+            "inputs": self._inputs_of(record),
         }
         losses = trees.flatten(args[0] if args else kwargs.get("tensors"), Tensor)
         record.close()
@@ -296,6 +297,15 @@ class Observer:
         if self._row is not None:
             self._row["lr"] = learning_rate(optimizer)
         self._progress()
+
+    def _inputs_of(self, record: Pass) -> list[dict[str, Any]]:
+        if not record.module_calls:
+            return []
+        call = record.module_calls[0]
+        layout = (id(call.inventory), len(call.args), *call.kwargs, record.input_layout())
+        if layout != self._described[0]:
+            self._described = (layout, describe_inputs(call))
+        return self._described[1]
 
     def _gradients(self) -> list[Tensor]:
         record = self.current
@@ -351,6 +361,16 @@ class Observer:
     def _progress(self) -> None:
         if self.recorder.on_progress is not None:
             self.recorder.on_progress()
+
+
+def _belongs_to(record: Pass, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Anything else, such as loading the next batch, is held when the pass comes to use it."""
+    if args and type(args[0]) is Tensor and record.link_of(args[0]) is not None:
+        return True
+    tensors = trees.flatten((args, kwargs) if kwargs else args, Tensor)
+    if record.uses_own_results(tensors):
+        return True
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
 
 
 def _is_real_work() -> bool:

@@ -27,6 +27,7 @@ MAX_COPIED_BYTES = 2**18
 MAX_HELD_BYTES = 2**28
 _MAX_LIGHT_BYTES = 2**22
 _AUTOCAST_DEVICES = ("cpu", "cuda", "xpu", "mps")
+_NUMBERS = (np.ndarray, int, float)
 _CPU_GENERATOR = torch.default_generator
 
 
@@ -44,23 +45,29 @@ class Link:
 class Held:
     """A tensor from outside the pass: a copy if it is small, else the tensor and its version."""
 
-    __slots__ = ("device", "graph", "is_copy", "requires_grad", "source", "values", "version")
+    graph: str | None = None
+    is_copy = False
+    size = 0
+    version: int | None = None
 
     def __init__(self, tensor: Tensor) -> None:
-        node = tensor.grad_fn
-        self.graph = None if node is None else node.name()
         self.requires_grad = tensor.requires_grad
         self.device = tensor.device
-        self.version = internals.version_of(tensor)
+        self.values = tensor
         self.source: Callable[[], Tensor | None] = _nothing
-        self.is_copy = False
-        self.values: Tensor
-        if isinstance(tensor, nn.Parameter):
-            self.values, self.version = tensor, None
+        is_plain = (
+            type(tensor) is Tensor and tensor.layout is torch.strided and not tensor.is_nested
+        )
+        self.layout = (tensor.shape if is_plain else shape_of(tensor), tensor.dtype)
+        if not is_plain and isinstance(tensor, nn.Parameter):
             return
+        self.version = internals.version_of(tensor)
         self.source = weakref.ref(tensor)
-        self.values = tensor.detach() if self.requires_grad else tensor
-        if _is_plain(tensor) and tensor.nbytes <= MAX_COPIED_BYTES:
+        self.size = tensor.nbytes if is_plain else tensor.numel() * tensor.element_size()
+        if self.requires_grad:
+            self.graph = None if tensor.grad_fn is None else tensor.grad_fn.name()
+            self.values = tensor.detach()
+        if is_plain and self.size <= MAX_COPIED_BYTES:
             self.is_copy = True
             if tensor.is_cuda and not tensor.is_floating_point():
                 # Indices on the host outlive a device-side assert. The copy does not wait.
@@ -79,10 +86,6 @@ def _nothing() -> None:
     return None
 
 
-def _is_plain(tensor: Tensor) -> bool:
-    return type(tensor) is Tensor and tensor.layout is torch.strided and not tensor.is_nested
-
-
 class RandomState(NamedTuple):
     cpu: Tensor
     cuda: tuple[int, Tensor] | None = None
@@ -97,8 +100,15 @@ class RandomState(NamedTuple):
             cuda = (device, torch.cuda.default_generators[device].get_state())
         if not beyond_torch:
             return cls(_CPU_GENERATOR.get_state(), cuda)
-        numpy = np.random.get_state(legacy=False)
-        return cls(_CPU_GENERATOR.get_state(), cuda, random.getstate(), numpy)
+        return cls(_CPU_GENERATOR.get_state(), cuda, random.getstate(), _numpy_state())
+
+    def has_moved_beyond_torch(self) -> bool:
+        if self.python is None:
+            return False
+        if random.getstate() != self.python:
+            return True
+        now, then = (trees.flatten(each, _NUMBERS) for each in (_numpy_state(), self.numpy))
+        return not all(map(np.array_equal, now, then))
 
     def restore(self, *, on_cpu: bool) -> None:
         _CPU_GENERATOR.set_state(self.cpu)
@@ -107,6 +117,10 @@ class RandomState(NamedTuple):
         if self.python is not None:
             random.setstate(self.python)
             np.random.set_state(self.numpy)
+
+
+def _numpy_state() -> dict[str, Any]:
+    return np.random.get_state(legacy=False)
 
 
 def autocast_state() -> tuple[tuple[str, torch.dtype], ...]:
@@ -132,7 +146,7 @@ class Event:
     site: Site | None
     grad_enabled: bool
     autocast: tuple[tuple[str, torch.dtype], ...]
-    random_state: RandomState
+    random_state: RandomState | None
     inventory: Inventory | None = None
     state: list[Saved] | None = None
     training: bool = True
@@ -219,12 +233,12 @@ class Pass:
         event = Event(
             kind,
             target,
-            trees.replace(args, Tensor, self._record),
-            trees.replace(kwargs, Tensor, self._record) if kwargs else {},
+            tuple([self._recorded(each) for each in args]),
+            {name: self._recorded(each) for name, each in kwargs.items()} if kwargs else {},
             site,
             torch.is_grad_enabled(),
             autocast_state(),
-            RandomState.take(beyond_torch=beyond_torch),
+            None if kind == "backward" else RandomState.take(beyond_torch=beyond_torch),
         )
         self.events.append(event)
         return event
@@ -232,6 +246,9 @@ class Pass:
     def note_results(self, result: Any) -> None:
         """Remember the last event's tensors, weakly."""
         event = len(self.events) - 1
+        if type(result) is Tensor:
+            self._links[id(result)] = Link(event, 0, result)
+            return
         for position, tensor in enumerate(trees.flatten(result, Tensor)):
             if not isinstance(tensor, nn.Parameter):
                 self._links[id(tensor)] = Link(event, position, tensor)
@@ -240,6 +257,17 @@ class Pass:
         self.closed = True
         self._links, self._held = {}, {}
 
+    def input_layout(self) -> list[tuple[Any, ...]]:
+        """Cheap to compare, so that equal batches can share one description."""
+        return [held.layout for held in self._held.values()]
+
+    def _recorded(self, argument: Any) -> Any:
+        if type(argument) is Tensor:
+            return self._record(argument)
+        if type(argument) in trees.ATOMS:
+            return argument
+        return trees.replace(argument, Tensor, self._record)
+
     def _record(self, tensor: Tensor) -> Link | Held:
         link = self.link_of(tensor)
         if link is not None:
@@ -247,10 +275,10 @@ class Pass:
         held = self._held.get(id(tensor))
         if held is None or held.source() is not tensor or _changed(held, tensor):
             held = self._held[id(tensor)] = Held(tensor)
-            if isinstance(tensor, nn.Parameter):
+            if held.source is _nothing:
                 self.loose_parameters[id(tensor)] = tensor
             else:
-                self.held_bytes += tensor.numel() * tensor.element_size()
+                self.held_bytes += held.size
         return held
 
 

@@ -132,7 +132,8 @@ class _Run:
             self._prepare(target, event)
         args, kwargs = self._arguments(event)
         self._taper.default_site = event.site
-        event.random_state.restore(on_cpu=self._playback.on_cpu)
+        if event.random_state is not None:
+            event.random_state.restore(on_cpu=self._playback.on_cpu)
         try:
             with self._modes_of(event), self._watcher:
                 if event.kind == "backward":

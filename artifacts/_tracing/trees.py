@@ -9,12 +9,12 @@ from typing import Any
 
 MAX_ITEMS = 1024
 MAX_DEPTH = 6
-_ATOMS = frozenset({int, float, bool, str, bytes, type(None)})
+ATOMS = frozenset({int, float, bool, str, bytes, type(None)})
 
 
 def children(value: Any) -> Iterable[tuple[Any, Any]] | None:
     """A container's (key, item) pairs; None for anything else, or for a huge container."""
-    if type(value) in _ATOMS:
+    if type(value) in ATOMS:
         return None
     if isinstance(value, (tuple, list)):
         return enumerate(value) if len(value) <= MAX_ITEMS else None
@@ -32,7 +32,7 @@ def leaves(value: Any, kind: Any, name: str = "", depth: int = MAX_DEPTH) -> lis
         return [(name, value)]
     found: list[tuple[str, Any]] = []
     for key, item in (children(value) if depth else None) or ():
-        if type(item) not in _ATOMS:
+        if type(item) not in ATOMS:
             found += leaves(item, kind, _path(value, name, key), depth - 1)
     return found
 
@@ -45,7 +45,7 @@ def flatten(value: Any, kind: Any, depth: int = MAX_DEPTH) -> list[Any]:
     for _, item in (children(value) if depth else None) or ():
         if isinstance(item, kind):
             found.append(item)
-        elif type(item) not in _ATOMS:
+        elif type(item) not in ATOMS:
             found += flatten(item, kind, depth - 1)
     return found
 
@@ -60,7 +60,7 @@ def replace(value: Any, kind: Any, change: Callable[[Any], Any], depth: int = MA
     return rebuild(
         value,
         {
-            key: item if type(item) in _ATOMS else replace(item, kind, change, depth - 1)
+            key: item if type(item) in ATOMS else replace(item, kind, change, depth - 1)
             for key, item in pairs
         },
     )
