@@ -5,14 +5,20 @@ from datetime import datetime
 from pathlib import Path
 
 from .._containment import say
-from .._storage.locate import DEFAULT_DIRECTORY, bundles_in
+from .._report import run_text
+from .._storage.locate import DEFAULT_DIRECTORY, bundles_in, locate_with_run
+from .._storage.members import Member
 from .._storage.numbering import looks_like_bundle
 from .._storage.reader import BundleReader
+from .._storage.runs import Run, group_runs
 from .._values.names import format_size, one_line
 from ..errors import BundleError
 from .printing import emit
 
 _MESSAGE_WIDTH = 80
+_MOST_BUNDLES_OF_A_RUN = 8
+
+Row = tuple[str, str, str, str]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,9 +36,10 @@ def run(args: argparse.Namespace) -> int:
     if args.directory is None and not directory.exists():
         rows = []
     elif directory.is_file() or looks_like_bundle(directory):
-        rows = [_row(BundleReader.open(directory))]
+        reader, whole = locate_with_run(directory)
+        rows = [_row(reader)] if whole is None else _run_rows(whole)
     else:
-        rows = [_row_or_reason(path) for path in bundles_in(directory)]
+        rows = _directory_rows(directory)
     if not rows:
         say(f"No bundles in {one_line(directory)}.")
         return 0
@@ -43,16 +50,44 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _row_or_reason(path: Path) -> tuple[str, str, str, str]:
-    try:
-        return _row(BundleReader.open(path))
-    except BundleError as error:
-        return path.name, "-", "-", str(error)
+def _directory_rows(directory: Path) -> list[Row]:
+    """A distributed run stands where its newest bundle would."""
+    rows: dict[int, list[Row]] = {}
+    members = []
+    for path in bundles_in(directory):
+        try:
+            reader = BundleReader.open(path)
+        except BundleError as error:
+            rows[int(path.name)] = [(path.name, "-", "-", str(error))]
+            continue
+        if member := Member.of(reader):
+            members.append(member)
+        else:
+            rows.setdefault(int(path.name), []).append(_row(reader))
+    for whole in group_runs(members):
+        rows.setdefault(int(whole.members[-1].name), []).extend(_run_rows(whole))
+    return [row for number in sorted(rows) for row in rows[number]]
 
 
-def _row(reader: BundleReader) -> tuple[str, str, str, str]:
-    size = sum(entry["size"] for entry in reader.manifest["files"].values() if not entry["omitted"])
-    name = one_line(reader.path.resolve().name)
+def _run_rows(whole: Run) -> list[Row]:
+    if whole.is_one_process:
+        return [_row(member.reader) for member in whole.members]
+    size = format_size(sum(_size(member.reader) for member in whole.members))
+    bundles = f"{len(whole.members):,} bundle{'s' if whole.members[1:] else ''}"
+    outcome = f"{run_text.title(whole.first_round)} ({run_text.size(whole)}, {bundles})"
+    shown = whole.members if len(whole.members) <= _MOST_BUNDLES_OF_A_RUN else [whole.first]
+    return [
+        (one_line(whole.name), _local_time(whole.first.reader.manifest["time"]), size, outcome),
+        *(_row(member.reader, f"  {member.name}") for member in shown),
+    ]
+
+
+def _size(reader: BundleReader) -> int:
+    return sum(entry["size"] for entry in reader.manifest["files"].values() if not entry["omitted"])
+
+
+def _row(reader: BundleReader, name: str = "") -> Row:
+    name, size = one_line(name or reader.path.resolve().name), _size(reader)
     return name, _local_time(reader.manifest["time"]), format_size(size), _outcome(reader)
 
 

@@ -4,14 +4,18 @@ import argparse
 import shutil
 import tempfile
 import webbrowser
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from .._containment import say
-from .._storage.locate import BUNDLE_HELP, locate
+from .._storage.locate import BUNDLE_HELP, locate_with_run
 from .._storage.reader import BundleReader
+from .._storage.runs import Run
 from .._values.names import one_line
 from ..errors import BundleError
 from .printing import emit, say_warnings
+from .whole_run import refresh_page
 
 _INDEX = "index.html"
 
@@ -21,8 +25,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    reader = locate(args.bundle)
-    if not reader.is_zip and reader.has(_INDEX) and not reader.is_damaged(_INDEX):
+    reader, whole = locate_with_run(args.bundle)
+    if whole is not None:
+        page = (refresh_page(whole) or _rebuild_run(whole)).resolve()
+    elif not reader.is_zip and reader.has(_INDEX) and not reader.is_damaged(_INDEX):
         page = reader.path.resolve() / _INDEX
     else:
         page = _rebuild_page(reader)
@@ -38,22 +44,44 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _rebuild_page(reader: BundleReader) -> Path:
-    """Made from the data, as a stranger's own page could hold any script.
+    with _lasting_folder() as folder:
+        _unpack(reader, folder)
+    return folder / _INDEX
 
-    The folder is left in place: the browser reads it after we have gone.
-    """
+
+def _rebuild_run(whole: Run) -> Path:
+    from .._report.run_page import render_run_page
+    from .._storage.run_archive import shown_in_full
+
+    members = shown_in_full(whole)
+    with _lasting_folder() as folder:
+        for member in members:
+            (folder / member.name).mkdir()
+            _unpack(member.reader, folder / member.name)
+        html = render_run_page(whole, above="./", pages={member.name for member in members})
+        (folder / _INDEX).write_text(html, encoding="utf-8", errors="replace")
+    return folder / _INDEX
+
+
+def _unpack(reader: BundleReader, folder: Path) -> None:
+    """The page is made from the data, as a stranger's own could hold any script."""
     from .._report.html import render_html
 
+    reader.extract(folder)
+    with reader.expecting_edits():
+        html = render_html(reader)
+    (folder / _INDEX).write_text(html, encoding="utf-8", errors="replace")
+
+
+@contextmanager
+def _lasting_folder() -> Iterator[Path]:
+    """It is left in place: the browser reads it after we have gone."""
     try:
         folder = Path(tempfile.mkdtemp(prefix="artifacts-open-"))
         try:
-            reader.extract(folder)
-            with reader.expecting_edits():
-                html = render_html(reader)
-            (folder / _INDEX).write_text(html, encoding="utf-8", errors="replace")
+            yield folder
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
     except OSError as error:
         raise BundleError(f"cannot write to a temporary directory ({error.strerror})") from None
-    return folder / _INDEX

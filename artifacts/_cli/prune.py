@@ -14,7 +14,11 @@ from .printing import some_of
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--keep", required=True, type=int, metavar="N", help="how many of the newest bundles stay"
+        "--keep",
+        required=True,
+        type=int,
+        metavar="N",
+        help="how many of the newest bundles stay; a distributed run counts as one",
     )
     parser.add_argument(
         "directory",

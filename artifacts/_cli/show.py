@@ -3,10 +3,12 @@
 import argparse
 import json
 
-from .._storage.locate import BUNDLE_HELP, locate
+from .._storage.locate import BUNDLE_HELP, locate_with_run
 from .._storage.reader import BundleReader
+from .._storage.runs import Run
 from ..bundle import Bundle
 from .printing import emit, say_warnings, some_of
+from .whole_run import refresh_page, source_of
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,12 +19,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    reader = locate(args.bundle)
+    reader, whole = locate_with_run(args.bundle)
     # Tensor files can be huge, and nothing shown comes from them.
     if damaged := reader.damaged_files(tensor_data=False):
         reader.warnings.append(f"changed or missing since the export: {some_of(damaged)}")
     with reader.expecting_edits():
-        text = _render(reader, args)
+        text = _render(reader, args) if whole is None else _render_run(whole, args)
     say_warnings(reader)
     emit(text)
     return 0
@@ -38,3 +40,19 @@ def _render(reader: BundleReader, args: argparse.Namespace) -> str:
     from .._report.terminal import render_summary
 
     return render_summary(reader)
+
+
+def _render_run(whole: Run, args: argparse.Namespace) -> str:
+    page = refresh_page(whole)
+    if args.json:
+        from .._report.run_text import run_data
+
+        data = {**Bundle(whole.first.reader).to_dict(), "run": run_data(whole)}
+        return json.dumps(data, indent=2, allow_nan=False)
+    if args.markdown:
+        from .._report.markdown import render_run_markdown
+
+        return render_run_markdown(whole)
+    from .._report.terminal import render_run_summary
+
+    return render_run_summary(whole, source_of(whole), page)

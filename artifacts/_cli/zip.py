@@ -5,15 +5,20 @@ from collections import Counter
 
 from .._containment import say
 from .._storage.archive import GITHUB_LIMIT_BYTES, TENSOR_DATA, TOO_LARGE, Packed
-from .._storage.locate import BUNDLE_HELP, locate
+from .._storage.locate import BUNDLE_HELP, locate_with_run
 from .._storage.reader import BundleReader
+from .._storage.run_archive import SIMILAR, pack_run
+from .._storage.runs import Run
 from .._values.names import format_size, one_line
-from ..bundle import Bundle
+from ..bundle import Bundle, _render_views
 from .printing import emit, say_warnings, some_of
+from .whole_run import refresh_page, source_of
 
+_MOST_FOLDERS = 10
 _LIMIT = f"GitHub's {format_size(GITHUB_LIMIT_BYTES)}"
 _EXPLANATIONS = {
     TENSOR_DATA: "tensor data; --with-data includes it",
+    SIMILAR: "more ranks, of which only the failure and the versions go in",
     TOO_LARGE: f"to stay under {_LIMIT}",
 }
 
@@ -31,20 +36,45 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    reader = locate(args.bundle)
-    packed = Bundle(reader)._pack(args.output, args.with_data)
+    reader, whole = locate_with_run(args.bundle)
+    if whole is None:
+        packed, readers = Bundle(reader)._pack(args.output, args.with_data), {"": reader}
+    else:
+        packed = _pack_run(whole, args)
+        readers = {f"{member.name}/": member.reader for member in whole.members}
     say_warnings(reader)
-    say("\n".join(_account(packed, reader)))
+    say("\n".join(_account(packed, readers)))
     emit(one_line(packed.path))
     return 0
 
 
-def _account(packed: Packed, reader: BundleReader) -> list[str]:
+def _pack_run(whole: Run, args: argparse.Namespace) -> Packed:
+    refresh_page(whole)
+    source, render = source_of(whole), _render_views
+    with whole.first.reader.expecting_edits():
+        return pack_run(whole, source, args.output, render, _run_views, with_data=args.with_data)
+
+
+def _run_views(whole: Run, pages: set[str]) -> dict[str, str]:
+    from .._report.markdown import render_run_markdown
+    from .._report.run_page import render_run_page
+
+    page = render_run_page(whole, above="./", pages=pages)
+    return {"index.html": page, "report.md": render_run_markdown(whole)}
+
+
+def _account(packed: Packed, readers: dict[str, BundleReader]) -> list[str]:
+    """`readers` go by what their files' names start with in the zip."""
     lines = [
         f"Packed {len(packed.included)} files, {format_size(packed.size)}.",
         f"Included: {_contents(packed)}",
     ]
-    tensors = [name for name in packed.included if reader.is_tensor_data(name)]
+    tensors = [
+        prefix + name
+        for prefix, reader in readers.items()
+        for name in reader.manifest["files"]
+        if prefix + name in packed.included and reader.is_tensor_data(name)
+    ]
     if tensors:
         lines.append(f"It holds tensor values, such as weights and your data: {some_of(tensors)}")
     for reason in dict.fromkeys(packed.left_out.values()):
@@ -54,8 +84,11 @@ def _account(packed: Packed, reader: BundleReader) -> list[str]:
         lines.append("Left out: nothing")
     if packed.edited:
         lines.append(f"Changed since the export, and packed as they are: {some_of(packed.edited)}")
-    if redactions := reader.manifest["redactions"]:
-        kinds = ", ".join(f"{entry['kind']} ({entry['count']})" for entry in redactions)
+    redactions: Counter[str] = Counter()
+    for entry in (entry for reader in readers.values() for entry in reader.manifest["redactions"]):
+        redactions[entry["kind"]] += entry["count"]
+    if redactions:
+        kinds = ", ".join(f"{kind} ({count})" for kind, count in redactions.items())
         lines.append(f"Redacted: {one_line(kinds)}")
     if packed.size > GITHUB_LIMIT_BYTES:
         largest = max(packed.included, key=packed.included.__getitem__)
@@ -71,4 +104,8 @@ def _account(packed: Packed, reader: BundleReader) -> list[str]:
 def _contents(packed: Packed) -> str:
     folders = Counter(name.partition("/")[0] for name in packed.included if "/" in name)
     files = [name for name in packed.included if "/" not in name]
-    return some_of([*(f"{name}/ ({count})" for name, count in folders.items()), *files], shown=40)
+    names = [f"{name}/ ({count})" for name, count in folders.items()]
+    is_long = len(names) > _MOST_FOLDERS
+    return some_of(
+        [*files, *names] if is_long else [*names, *files], _MOST_FOLDERS if is_long else 40
+    )

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from .._storage.facts import Facts
 from .._storage.reader import BundleReader
 from .._storage.records import Finding
-from . import wording
+from .._storage.runs import Run
+from . import run_text, wording
 
 ISSUE_BODY_LIMIT = 65_536
+_RUN_ROOM = 5000
 _MAX_FINDINGS = 4
 _MAX_EVIDENCE = 10
 _CODE_SPAN = re.compile(r"`([^`]+)`")
@@ -20,13 +22,22 @@ _PUNCTUATION = re.compile(r"[\\*<>&|~#]|(?<=\])[(:]|(?<=\[)[\^!]|(?<![^\W_])_|_(
 _BLOCK_START = re.compile(r"^(\d*)([-+=.)\[])(?!(?<=\.)\d)")
 
 
-def render_markdown(reader: BundleReader) -> str:
+def render_run_markdown(run: Run) -> str:
+    """The run in brief, then the report of the bundle to read first."""
+    rows = (f"{label}: {text}" if label else text for label, text in run_text.run_rows(run) if text)
+    table = _fence("\n".join(rows), _RUN_ROOM)
+    heading = f"## {run_text.title(run.first_round)} ({run_text.size(run)})"
+    start = f"{heading}\n\n{table}\n\n## Rank {run.first.rank}\n\n"
+    return start + render_markdown(run.first.reader, ISSUE_BODY_LIMIT - len(start.encode()))
+
+
+def render_markdown(reader: BundleReader, limit: int = ISSUE_BODY_LIMIT) -> str:
     facts = Facts(reader)
     scale = 1.0
     while True:
         text = "\n\n".join(block for block in _blocks(facts, scale) if block) + "\n"
         # Counted in bytes, which is the strictest way that a server might count characters.
-        if len(text.encode()) <= ISSUE_BODY_LIMIT:
+        if len(text.encode()) <= limit:
             return text
         scale /= 2
 

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .._storage.facts import Facts
+from .._storage.members import Member
 from .._storage.reader import BundleReader
 from .._storage.records import Failure, Finding
+from .._storage.runs import Run
 from .._storage.walks import failing_frame
 from .._values.names import one_line, printable
-from . import wording
+from . import run_text, wording
 
 _LABEL_WIDTH = 10
 _MAX_LINES = 12
@@ -22,6 +24,14 @@ Row = tuple[str, str]
 
 def render_notice(reader: BundleReader) -> str:
     """The few lines that follow an export."""
+    member = Member.of(reader)
+    if member is not None and member.place.world_size == 1:
+        member = None
+    if member is not None and (member.place.follows or member.place.symptom):
+        # A thousand ranks may share this terminal.
+        return one_line(
+            f"artifacts: {run_text.consequence(member)}; wrote {_short_path(reader.path)}"
+        )
     facts = Facts(reader)
     rows: list[Row] = []
     if facts.failure:
@@ -32,7 +42,22 @@ def render_notice(reader: BundleReader) -> str:
         rows += [(label, finding.summary), ("hint", finding.hint)]
     elif facts.failure:
         rows.append(("", "cause unknown"))
-    return _layout(f"artifacts: {wording.headline(facts)}", [*rows, *_whereabouts(facts)])
+    rows += _whereabouts(facts)
+    if member is None:
+        return _layout(f"artifacts: {wording.headline(facts)}", rows)
+    rows.append(("run", f"artifacts show {shlex.quote(_short_path(reader.path.parent))}"))
+    return _layout(f"artifacts: rank {member.rank}: {wording.headline(facts)}", rows)
+
+
+def render_run_summary(run: Run, source: Path, page: Path | None) -> str:
+    """The run, then the bundle to read first. `source` is its directory or zip."""
+    whole = shlex.quote(_short_path(source if page is None else page.parent))
+    rows = [*run_text.run_rows(run)]
+    rows.append(("page", f"artifacts open {whole}" if page is None else _short_path(page)))
+    if not run.first.reader.is_zip:
+        rows.append(("share", f"artifacts zip {whole}"))
+    heading = f"{run_text.title(run.first_round)} ({run_text.size(run)})"
+    return f"{_layout(heading, rows)}\n\nRank {run.first.rank}: {render_summary(run.first.reader)}"
 
 
 def render_summary(reader: BundleReader) -> str:

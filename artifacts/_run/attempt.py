@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from .._capture.failure import original_error
 from .._capture.scene import Scene
@@ -17,8 +18,10 @@ from .._storage.writer import BundleWriter
 from .._tracing import recorder
 from .._values.names import printable
 from .._values.redaction import Redactor
-from . import export, failures, link, shelter
+from . import export, failures, link, peers, shelter
 from .plan import Kind, Plan, choose_directory, fill_scene, merge_options
+from .process_group import seat_in_process_group
+from .symptoms import symptom_of_error
 
 _SECTIONS_FED: dict[Kind, tuple[str, ...]] = {
     "attachment": ("attachments",),
@@ -33,7 +36,9 @@ _SECTIONS_FED: dict[Kind, tuple[str, ...]] = {
 }
 
 
-def export_once(plans: list[Plan], exception: BaseException | None, *, requested: bool) -> Path:
+def export_once(
+    plans: list[Plan], exception: BaseException | None, *, requested: bool, when: float
+) -> Path:
     """A failure that has a bundle keeps it, unless the user asks for one somewhere else."""
     _flush_output()
     directory = choose_directory(plans)
@@ -45,18 +50,31 @@ def export_once(plans: list[Plan], exception: BaseException | None, *, requested
                 _amend(earlier, plans, exception)
                 return earlier.path
     scene = _build_scene(plans, exception)
-    writer = export.begin_bundle(directory, scene)
+    writer = export.begin_bundle(directory, scene, _identity(scene, when))
+    exported = None
     if exception is not None:
         exported = failures.Exported(writer.path, directory, os.getpid(), plans, set())
         exported.additions.update(addition for plan in plans for addition in plan.additions)
         failures.remember(exception, exported)
         failures.remember(scene.exception or exception, exported)
-    with _writing(scene, writer):
+    with _writing(scene, writer, exported):
         export.write_bundle(scene, writer)
-        export.announce(writer.path)
-    if exception is not None:
-        exported.path = writer.path  # A full disk may have moved it.
+        export.announce(writer)
     return writer.path
+
+
+def _identity(scene: Scene, when: float) -> dict[str, Any]:
+    error = scene.exception
+    with contained():
+        return peers.identity(
+            link.standing_process(),
+            seat_in_process_group(),
+            time=when,
+            step=None if scene.recorder is None else scene.recorder.step,
+            error=None if error is None else type(error).__name__,
+            symptom=None if error is None else symptom_of_error(error),
+        )
+    return {}
 
 
 def _amend(earlier: failures.Exported, plans: list[Plan], exception: BaseException) -> None:
@@ -67,7 +85,7 @@ def _amend(earlier: failures.Exported, plans: list[Plan], exception: BaseExcepti
     earlier.plans = list(dict.fromkeys([*earlier.plans, *plans]))
     scene = _build_scene(earlier.plans, exception)
     writer = BundleWriter.resume(earlier.path, scene.redactor)
-    with _writing(scene, writer):
+    with _writing(scene, writer, earlier):
         export.amend_bundle(scene, writer, {s for item in new for s in _SECTIONS_FED[item.kind]})
 
 
@@ -88,11 +106,24 @@ def _build_scene(plans: list[Plan], exception: BaseException | None) -> Scene:
 
 
 @contextmanager
-def _writing(scene: Scene, writer: BundleWriter) -> Iterator[None]:
+def _writing(
+    scene: Scene, writer: BundleWriter, exported: failures.Exported | None
+) -> Iterator[None]:
     """Whatever stops the export, what is on disk stays, and the user hears where."""
     failed, gave_up = scene.exception is not None, False
-    # The supervisor stops its hang clock, and finishes this bundle if we cannot.
-    link.tell(event="exporting", path=str(writer.path), error=failures.outline(scene.exception))
+
+    def note_path() -> None:
+        if exported is not None:
+            exported.path = writer.path
+        # The supervisor stops its hang clock, and finishes this bundle if we cannot.
+        link.tell(event="exporting", path=str(writer.path), error=failures.outline(scene.exception))
+
+    def note_move() -> None:
+        export.say_fallback(writer)
+        note_path()
+
+    writer.on_move = note_move
+    note_path()
     try:
         with nullcontext() if scene.recorder is None else scene.recorder.paused():
             yield

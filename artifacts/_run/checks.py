@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 import os
-import re
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -48,18 +47,21 @@ def amount(what: str, value: object, *, may_be_zero: bool = False) -> float:
 
 
 def _patterns(value: object) -> tuple[str, ...]:
-    given = [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
-    patterns = []
+    is_one = isinstance(value, str)
+    given: list[Any] = list(value) if isinstance(value, Iterable) and not is_one else [value]
     for pattern in given:
         if not isinstance(pattern, str):
             raise wrong_type("a pattern to redact", "a regular expression in a str", pattern)
+    if given:
+        from .._values.redaction import compile_patterns  # Late: most runs have none.
+
         try:
-            re.compile(pattern)
-        except re.error as error:
+            compile_patterns(given)
+        except ArtifactsError as error:
             # The pattern may spell out a secret, so it is not repeated.
-            raise ArtifactsError(f"a pattern to redact is no regular expression: {error}") from None
-        patterns.append(pattern)
-    return tuple(patterns)
+            reason = f"a pattern to redact is no regular expression: {error.__context__}"
+            raise ArtifactsError(reason) from None
+    return tuple(given)
 
 
 def text(what: str, value: object) -> str:

@@ -33,6 +33,8 @@ class Death:
     hang_seconds: float | None
     stacks: str
     output: tuple[bytes, bool]
+    # Seconds since the epoch; of a hang, when progress stopped.
+    time: float
 
     @property
     def is_clean_exit(self) -> bool:

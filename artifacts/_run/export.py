@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
-from importlib import import_module
-from importlib.util import find_spec
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,52 +13,107 @@ from .._capture import environment
 from .._capture.discovery import complete_scene
 from .._capture.scene import Scene
 from .._containment import contained, say
+from .._diagnosis.distributed import with_other_ranks
+from .._diagnosis.rules import diagnose
+from .._replay import checker
+from .._replay import export as replay
 from .._report.terminal import render_notice
 from .._storage.reader import BundleReader
 from .._storage.writer import BundleWriter
 from .._values.canonical import plain_settings
 from .._values.names import printable
 from ..errors import ConfigError
+from . import peers, shelter
+from .error_file import write_error_file
 from .progress import Progress
 from .sections import OBSERVING, RUNNING, Section, record_outcome, write_section
 
 REPLAY_IS_OFF = ("skipped", "replay is turned off")
 _ACTIVITIES = {"rerun": "running the failed step again", "graphs": "tracing the model"}
 _IDS = ("attempt", "signature", "config_hash")
+# torchrun, SLURM and Kubernetes send SIGKILL 30 s after SIGTERM; the rest is for the report.
+_SECONDS_AFTER_SIGTERM = 24.0
+_LEAST_BUDGET_SECONDS = 2.0
 
 
-def identity() -> dict[str, Any]:
-    """The manifest's fields that say which process of which run this is."""
-    return {"rank": None, "run": None}
-
-
-def begin_bundle(directory: Path, scene: Scene) -> BundleWriter:
-    writer = BundleWriter.create(directory, scene.redactor, identity())
+def begin_bundle(directory: Path, scene: Scene, identity: dict[str, Any]) -> BundleWriter:
+    writer = BundleWriter.create(directory, scene.redactor, identity)
     if writer.fell_back:
-        _say_fallback(writer)
+        say_fallback(writer)
     return writer
 
 
-def _say_fallback(writer: BundleWriter) -> None:
+def say_fallback(writer: BundleWriter) -> None:
     say(printable(f"artifacts: {writer.fell_back}; the bundle goes to {writer.path}"))
 
 
 def write_bundle(scene: Scene, writer: BundleWriter) -> None:
-    first_path = writer.path
-    with Progress() as progress:
+    with Progress() as progress, ExitStack() as stack:
+        stack.callback(checker.discard)
         with contained():
             environment.prefetch()
+        with contained():
+            if not _is_follower(writer, progress):
+                replay.prefetch(scene)
         prepare(scene, writer)
         write_sections(OBSERVING, scene, writer, progress)
-        if scene.options.may_run_user_code and "torch" in sys.modules:
+        held_back = None
+        with contained():
+            held_back = _settle_with_other_ranks(writer, progress)
+        if not held_back and scene.options.may_run_user_code and "torch" in sys.modules:
             # The user's code may take the process down with it.
             write_views(writer)
-        write_sections(RUNNING, scene, writer, progress)
-        _write_replay(scene, writer, progress)
+        _write_running_sections(scene, writer, progress, held_back)
+        _write_replay(scene, writer, progress, held_back)
         progress.now("writing the report")
         finish_bundle(writer)
-    if writer.path != first_path:
-        _say_fallback(writer)
+
+
+def _is_follower(writer: BundleWriter, progress: Progress) -> bool:
+    """A first look, which spares most ranks the replay's child process."""
+    member = peers.own_member(writer)
+    if member is not None and member.place.symptom is None:
+        member = peers.note_earlier_rank(writer)
+    if is_follower := peers.why_not_run_again(member) is not None:
+        progress.mute()
+    return is_follower
+
+
+def _settle_with_other_ranks(writer: BundleWriter, progress: Progress) -> str | None:
+    """Returns why this rank runs none of the user's code again, if that is left to another."""
+    member = peers.note_earlier_rank(writer)
+    if member is not None:
+        write_error_file(member)  # Now, in case the rest is cut short.
+    if reason := peers.why_not_run_again(member):
+        progress.mute()
+        checker.discard()
+    return reason
+
+
+def _fit_before_sigkill(scene: Scene) -> str | None:
+    """After a SIGTERM, shorten the next stage's time budget, or say why it must not start."""
+    elapsed = shelter.seconds_since_sigterm()
+    if elapsed is None:
+        return None
+    budget = (_SECONDS_AFTER_SIGTERM - elapsed) / 2
+    if budget < _LEAST_BUDGET_SECONDS:
+        return "the process was told to stop, and SIGKILL was near"
+    scene.options = replace(scene.options, time_budget=min(scene.options.time_budget, budget))
+    return None
+
+
+def _write_running_sections(
+    scene: Scene, writer: BundleWriter, progress: Progress, held_back: str | None
+) -> None:
+    for section in RUNNING:
+        reason = held_back or _fit_before_sigkill(scene)
+        if reason is None:
+            write_sections([section], scene, writer, progress)
+        elif section.name == "graphs":  # Added graphs and the module tree need no tracer.
+            untraced = replace(scene, options=replace(scene.options, graphs=False))
+            write_sections([section], untraced, writer, progress)
+        else:
+            writer.record_section(section.name, "skipped", reason)
 
 
 def amend_bundle(scene: Scene, writer: BundleWriter, names: Collection[str]) -> None:
@@ -70,6 +124,8 @@ def amend_bundle(scene: Scene, writer: BundleWriter, names: Collection[str]) -> 
             for name in BundleReader.open(writer.path).manifest["files"]:
                 if name.endswith(".graph.txt") and "/" not in name:
                     writer.remove(name)
+        if peers.why_not_run_again(peers.own_member(writer)):
+            scene.options = replace(scene.options, graphs=False)
         chosen = [section for section in (*OBSERVING, *RUNNING) if section.name in names]
         write_sections(chosen, scene, writer, progress)
         finish_bundle(writer)
@@ -107,16 +163,18 @@ def commit_sections(scene: Scene, writer: BundleWriter) -> None:
         writer.commit()
 
 
-def _write_replay(scene: Scene, writer: BundleWriter, progress: Progress) -> None:
+def _write_replay(
+    scene: Scene, writer: BundleWriter, progress: Progress, held_back: str | None
+) -> None:
     if not scene.options.replay:
         writer.record_section("replay", *REPLAY_IS_OFF)
         return
-    if find_spec(".._replay.export", __package__) is None:
+    if reason := held_back or _fit_before_sigkill(scene):
+        writer.record_section("replay", "skipped", reason)
         return
     if scene.exception is not None:
         write_views(writer)
     progress.now("writing and checking the replay")
-    replay = import_module(".._replay.export", __package__)
     _write_stage("replay", writer, lambda: replay.write_replay(scene, writer))
 
 
@@ -133,11 +191,9 @@ def finish_bundle(writer: BundleWriter) -> None:
 
 
 def _write_findings(writer: BundleWriter) -> None:
-    if find_spec(".._diagnosis.rules", __package__) is None:
-        return
-    diagnose = import_module(".._diagnosis.rules", __package__).diagnose
     writer.commit()
-    writer.write_json("data/findings.json", diagnose(BundleReader.open(writer.path)))
+    reader = BundleReader.open(writer.path)
+    writer.write_json("data/findings.json", with_other_ranks(diagnose(reader), reader))
 
 
 def _render(writer: BundleWriter, *, complete: bool = False) -> None:
@@ -163,6 +219,13 @@ def _record_failure(writer: BundleWriter, name: str) -> Callable[[str], None]:
     return lambda reason: writer.record_section(name, "failed", reason, 0.0)
 
 
-def announce(path: Path) -> None:
+def announce(writer: BundleWriter) -> None:
+    """Tell the user, and in a distributed run the run's page and torchrun too."""
+    path = writer.path
     with contained(lambda _reason: say(printable(f"artifacts: wrote {path}"))):
         say(render_notice(BundleReader.open(path)).rstrip("\n"))
+    with contained():
+        if member := peers.own_member(writer):
+            write_error_file(member)
+            if run := peers.update_run_page(member):
+                write_error_file(member, run)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import atexit
+import os
 import sys
 import threading
+import time
 import traceback
+from contextlib import ExitStack
 from types import TracebackType
 
-from . import nesting
+from . import nesting, shelter
 from .failures import is_failure
 from .plan import Plan
 
@@ -39,15 +42,22 @@ class Hooks:
     def _on_uncaught(
         self, kind: type[BaseException], error: BaseException, frames: TracebackType | None
     ) -> None:
-        try:
+        when = time.time()
+        with ExitStack() as stack:
+            # torchrun's SIGTERM follows a peer's end about as fast as the error that it causes.
+            # Elsewhere the earlier hook may be a debugger, which `kill` must still end.
+            if "TORCHELASTIC_RUN_ID" in os.environ:
+                stack.enter_context(shelter.sigterm_deferred(None))
+            stack.callback(self._export_uncaught, error, when)
             self._previous_hook(kind, error, frames)
-        finally:
-            at_prompt = hasattr(sys, "ps1")
-            is_typo = at_prompt and isinstance(error, KeyboardInterrupt | SyntaxError)
-            if is_failure(error) and not is_typo:
-                nesting.on_failure(self._plan, error, shown=True)
-                if not at_prompt and nesting.times_open(self._plan):
-                    nesting.on_process_end(failed=True)
+
+    def _export_uncaught(self, error: BaseException, when: float) -> None:
+        at_prompt = hasattr(sys, "ps1")
+        is_typo = at_prompt and isinstance(error, KeyboardInterrupt | SyntaxError)
+        if is_failure(error) and not is_typo:
+            nesting.on_failure(self._plan, error, shown=True, when=when)
+            if not at_prompt and nesting.times_open(self._plan):
+                nesting.on_process_end(failed=True)
 
     def _on_uncaught_in_thread(self, arguments: threading.ExceptHookArgs) -> None:
         try:

@@ -148,6 +148,11 @@ def _disconnect() -> None:
         _link = None
 
 
+def standing_process() -> int:
+    """The one pid that both the script and its supervisor can give for this run of the script."""
+    return os.getpid() if _link is None else os.getppid()
+
+
 def describe_process() -> None:
     if _link is not None:
         _link.describe_process(training=False)

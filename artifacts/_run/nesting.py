@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -103,13 +104,15 @@ def export(
     *,
     requested: bool = False,
     shown: bool = False,
+    when: float | None = None,
 ) -> Path:
     """Return the failure's bundle. `shown` says that its traceback has been printed."""
+    when = when or time.time()  # Before any import: ranks are put in order by it.
     with _turn_to_export(None if shown else exception), shelter.process_preserved(exception):
         # Late, since a healthy run never needs the sections, the storage or the views.
         from . import attempt
 
-        path = attempt.export_once(plans, exception, requested=requested)
+        path = attempt.export_once(plans, exception, requested=requested, when=when)
         active = recorder.active()
         if active is not None and exception is not None:
             _state.step_of_last_failure = active.step
@@ -118,7 +121,9 @@ def export(
         return path
 
 
-def on_failure(plan: Plan, exception: BaseException, *, shown: bool = False) -> bool:
+def on_failure(
+    plan: Plan, exception: BaseException, *, shown: bool = False, when: float | None = None
+) -> bool:
     """Export while the user's error is on its way; nothing that happens here replaces it.
 
     Returns False if the failure is left without the bundle that it should have.
@@ -126,7 +131,7 @@ def on_failure(plan: Plan, exception: BaseException, *, shown: bool = False) -> 
     if is_exporting() or not times_open(plan) or _exits_after_export(exception):
         return True
     try:
-        export(open_plans(plan), exception, shown=shown)
+        export(open_plans(plan), exception, shown=shown, when=when)
     except KeyboardInterrupt:
         pass
     except Exception as error:

@@ -5,23 +5,26 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from .._capture import environment, output
 from .._capture.scene import Captured, Scene
 from .._capture.source import source_of_files
 from .._capture.user_files import find_project_root
 from .._containment import Unavailable, contained, say
+from .._storage.members import HUNG
 from .._storage.reader import BundleReader
 from .._storage.writer import BundleWriter
 from .._values import jsonform
 from .._values.names import printable
 from .._values.redaction import Redactor
 from ..errors import BundleError
-from . import export
+from . import export, peers
 from .death import Death, describe_death, describe_lost_error
 from .journal import Journal
 from .plan import Plan
 from .sections import OBSERVING, RUNNING, store_section, write_section
+from .symptoms import symptom_of_death, symptom_of_text
 
 # These find the same in any process.
 _INDEPENDENT = ("config", "output", "git", "packages", "lock")
@@ -30,17 +33,20 @@ _INDEPENDENT = ("config", "output", "git", "packages", "lock")
 def write_postmortem(plan: Plan, journal: Journal, death: Death) -> None:
     scene = _build_scene(plan, journal)
     output.read_from(lambda: death.output)
-    writer, done = _open_bundle(plan, journal, scene)
+    writer, done = _open_bundle(plan, journal, scene, death)
+    writer.on_move = partial(export.say_fallback, writer)
     try:
         with contained():
             environment.prefetch()
             export.learn_secrets(scene)
         _write_missing_sections(done, scene, writer, journal, death)
+        with contained():
+            peers.note_earlier_rank(writer)
         export.finish_bundle(writer)
     except KeyboardInterrupt:
         say(printable(f"artifacts: the export was interrupted; {writer.path} is incomplete"))
         raise
-    export.announce(writer.path)
+    export.announce(writer)
 
 
 def _build_scene(plan: Plan, journal: Journal) -> Scene:
@@ -57,12 +63,14 @@ def _build_scene(plan: Plan, journal: Journal) -> Scene:
     )
 
 
-def _open_bundle(plan: Plan, journal: Journal, scene: Scene) -> tuple[BundleWriter, set[str]]:
+def _open_bundle(
+    plan: Plan, journal: Journal, scene: Scene, death: Death
+) -> tuple[BundleWriter, set[str]]:
     """The writer, and the names of the sections that the script wrote itself."""
     if journal.unfinished is not None:
         try:
             reader = BundleReader.open(journal.unfinished["path"])
-        except BundleError:  # It was deleted, or moved off a full disk.
+        except BundleError:  # It was deleted.
             pass
         else:
             sections = reader.manifest["sections"]
@@ -70,8 +78,32 @@ def _open_bundle(plan: Plan, journal: Journal, scene: Scene) -> tuple[BundleWrit
             done = set(sections)
             if journal.is_hung or reader.data("failure") is None:
                 done.discard("failure")
-            return BundleWriter.resume(reader.path, scene.redactor), done
-    return export.begin_bundle(plan.directory, scene), set()
+            writer = BundleWriter.resume(reader.path, scene.redactor)
+            if journal.is_hung:
+                writer.update(**_identity(journal, death))
+            return writer, done
+    return export.begin_bundle(plan.directory, scene, _identity(journal, death)), set()
+
+
+def _identity(journal: Journal, death: Death) -> dict[str, Any]:
+    error, symptom = None, None
+    if journal.is_hung:
+        error, symptom = "Hang", HUNG
+    elif lost := journal.last_error:
+        error, symptom = lost["type"], symptom_of_text(f"{lost['type']}: {lost['message']}")
+    elif not death.is_clean_exit:
+        error, symptom = death.name, symptom_of_death(death.name, death.status, death.output[0])
+    seat = journal.facts.get("seat")
+    with contained():
+        return peers.identity(
+            os.getpid(),
+            tuple(seat) if seat else None,
+            time=death.time,
+            step=journal.heartbeat.step,
+            error=error,
+            symptom=symptom,
+        )
+    return {}
 
 
 def _write_missing_sections(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from contextlib import suppress
+from typing import TextIO
 
 QUIET_SECONDS = 1.5
 
@@ -12,7 +13,7 @@ QUIET_SECONDS = 1.5
 class Progress:
     def __init__(self) -> None:
         # Taken now: the streams are muted while the user's code runs again.
-        self._stream = sys.stderr
+        self._stream: TextIO | None = sys.stderr
         self._activity = "collecting"
         self._shown: str | None = None
         self._is_slow = False
@@ -32,6 +33,9 @@ class Progress:
         if self._timer.is_alive():
             self._timer.join(QUIET_SECONDS)
 
+    def mute(self) -> None:
+        self._stream = None
+
     def now(self, activity: str) -> None:
         self._activity = activity
         if self._is_slow:
@@ -42,10 +46,11 @@ class Progress:
         self._show()
 
     def _show(self) -> None:
-        if self._stream is None or self._shown == self._activity:
+        stream = self._stream
+        if stream is None or self._shown == self._activity:
             return
         lead = "writing a bundle (Ctrl-C stops it): " if self._shown is None else ""
         self._shown = self._activity
         with suppress(OSError, ValueError):
-            self._stream.write(f"artifacts: {lead}{self._activity} ...\n")
-            self._stream.flush()
+            stream.write(f"artifacts: {lead}{self._activity} ...\n")
+            stream.flush()

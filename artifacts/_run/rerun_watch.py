@@ -46,6 +46,8 @@ class Request:
 class Progress:
     is_past: bool = False
     was_stopped: bool = False
+    # The bundles that the script had written by then.
+    bundles_before_stop: list[str] = field(default_factory=list)
     # Only known if the script ended in an orderly way.
     reached_block: bool | None = None
     steps: int | None = None
@@ -82,6 +84,7 @@ class RerunWatch:
         self.request = Request(**json.loads((self._folder / _REQUEST).read_bytes()))
         self._progress = Progress()
         self._process = os.getpid()
+        self._steps_before: int | None = None
         self._recorder = recorder.acquire()
         self._on_progress_before = self._recorder.on_progress
         self._recorder.on_progress = self._on_progress
@@ -92,12 +95,14 @@ class RerunWatch:
         self._progress.problems.append(problem)
         self._save()
 
-    def _steps(self) -> int | None:
-        """Counted as the failed run counted them; None outside the block that it failed in."""
+    def note_start_point(self) -> None:
         point = start.latest_point()
-        if point is None or point.block != self.request.block:
-            return None
-        return self._recorder.step - point.steps_before
+        if point is not None and point.block == self.request.block:
+            self._steps_before = point.steps_before
+
+    def _steps(self) -> int | None:
+        """Counted as the failed run counted them; None before the block that it failed in."""
+        return None if self._steps_before is None else self._recorder.step - self._steps_before
 
     def _on_progress(self) -> None:
         if self._on_progress_before is not None:
@@ -115,6 +120,8 @@ class RerunWatch:
         """As `sys.exit()` would, so that files are closed and workers end."""
         if not self._progress.was_stopped:
             self._progress.was_stopped, self._progress.steps = True, steps
+            with suppress(OSError):
+                self._progress.bundles_before_stop = os.listdir(bundles_folder(self._folder))
             self._save()
             say(f"artifacts: past step {self.request.step}; stopping the script")
             # The script may swallow the exit, or be training in another thread than the main one.
@@ -128,9 +135,7 @@ class RerunWatch:
     def _on_exit(self) -> None:
         if os.getpid() != self._process:
             return
-        point, block = start.latest_point(), self.request.block
-        opened = -1 if point is None or point.block is None else point.block
-        self._progress.reached_block = block is None or opened >= block
+        self._progress.reached_block = self._steps_before is not None
         if not self._progress.was_stopped:
             self._progress.steps = self._steps()
         self._save()

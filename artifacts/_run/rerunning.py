@@ -38,6 +38,8 @@ class Recorded:
         # A count read from an optimizer's state is not the one that the recorder makes.
         source = (facts.reader.data("failure") or {}).get("step_source", "recorder")
         is_comparable = source == "recorder" and not any(name in context for name in _MANY_RUNS)
+        # Without a start, there is no telling from where the recorder counted.
+        is_comparable &= bool(self.start.points)
         self.step = self.ending.step if self.ending and is_comparable else None
 
     @property
@@ -102,7 +104,7 @@ def rerun(
         failed = {
             path: ending
             for path, ending in endings.items()
-            if ending is not None and not _comes_of_stopping(ending, progress)
+            if ending is not None and not _comes_of_stopping(path, ending, progress)
         }
         kept = [_keep(path, output) for path in failed] if output else []
     return Result(status, progress, list(failed.values()), kept)
@@ -118,11 +120,10 @@ def _scratch_folder() -> Iterator[Path]:
             del os.environ[FOLDER_VARIABLE]
 
 
-def _comes_of_stopping(ending: Ending, progress: Progress) -> bool:
+def _comes_of_stopping(bundle: Path, ending: Ending, progress: Progress) -> bool:
     """What the script's clean-up raises when it is cut short is not the script's failure."""
-    if not progress.was_stopped or ending.kind == NON_FINITE:
-        return False
-    return ending.step is None or ending.step >= (progress.steps or 0)
+    is_later = progress.was_stopped and bundle.name not in progress.bundles_before_stop
+    return is_later and ending.kind != NON_FINITE
 
 
 def _keep(bundle: Path, output: Path) -> Path:

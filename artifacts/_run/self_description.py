@@ -13,6 +13,7 @@ from .._values import jsonform
 from ..errors import ConfigError
 from . import nesting
 from .plan import merge_options
+from .process_group import seat_in_process_group
 
 
 class SelfDescription:
@@ -31,6 +32,7 @@ class SelfDescription:
         if training:
             from .._capture import torch_facts
 
+            facts["seat"] = seat_in_process_group()
             facts["torch"] = {"flags": torch_facts.flags(), "threads": torch_facts.threads()}
             facts["config"] = _settings()
         return facts

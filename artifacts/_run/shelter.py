@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import threading
+import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
@@ -23,6 +24,8 @@ _LAST_ERROR_NAMES = ("last_type", "last_value", "last_traceback", "last_exc")
 _WAITING_FUNCTIONS = {"join", "_wait_for_tstate_lock", "_shutdown"}
 
 _reserve: mmap.mmap | None = None
+# When each SIGTERM came that has not been delivered yet.
+_deferred: list[float] = []
 
 
 def reserve_memory() -> None:
@@ -137,19 +140,23 @@ def sigterm_deferred(unshown: BaseException | None) -> Iterator[None]:
     if not in_main_thread() or previous is None or previous == signal.SIG_IGN:
         yield
         return
-    received: list[int] = []
     restore_native_handler = _native_handler_restorer(signal.SIGTERM)
-    signal.signal(signal.SIGTERM, lambda number, _frame: received.append(number))
+    signal.signal(signal.SIGTERM, lambda _number, _frame: _deferred.append(time.monotonic()))
     try:
         yield
     finally:
         signal.signal(signal.SIGTERM, previous)
         restore_native_handler()
-        if received:
+        if _deferred:
+            _deferred.clear()
             if unshown is not None and previous == signal.SIG_DFL:
                 with suppress(OSError, ValueError):
                     traceback.print_exception(unshown)
             signal.raise_signal(signal.SIGTERM)
+
+
+def seconds_since_sigterm() -> float | None:
+    return time.monotonic() - _deferred[0] if _deferred else None
 
 
 def _native_handler_restorer(number: int) -> Callable[[], object]:

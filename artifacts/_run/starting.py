@@ -81,6 +81,8 @@ def begin_script() -> None:
 
     def on_change() -> None:
         link.tell(event="process", files=[], start=start.noted())
+        if watch is not None:
+            watch.note_start_point()
 
     with contained():
         start.begin_run(

@@ -57,6 +57,8 @@ class Supervisor:
         self._relay.start()
         self._descendants: list[psutil.Process] = []
         self._hang_stacks = ""
+        self._woke = time.time()
+        self._end_time: float | None = None
 
     def _start(self) -> tuple[Channel, subprocess.Popen[bytes]]:
         ours, theirs = socket.socketpair()
@@ -111,6 +113,7 @@ class Supervisor:
             if self._is_excused():
                 idle_seconds = 0.0
             if self._hang_timeout is not None and idle_seconds >= self._hang_timeout:
+                self._end_time = time.time() - idle_seconds
                 self._stop_hung_script()
                 return
 
@@ -124,6 +127,7 @@ class Supervisor:
         if not self._channel.is_closed:
             sources.append(self._channel.connection.fileno())
         select.select(sources, [], [], _TICK_SECONDS)
+        self._woke = time.time()
         self._forwarder.pass_on(self._script.pid)
         self._read_messages()
         with contained():
@@ -138,6 +142,7 @@ class Supervisor:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == self._script.pid:
                     self._script.returncode = os.waitstatus_to_exitcode(ended[1])
+                    self._end_time = self._end_time or self._woke
 
     def _read_messages(self) -> None:
         while (message := self._channel.receive(wait=False)) is not None:
@@ -202,6 +207,7 @@ class Supervisor:
             hang_seconds=self._hang_timeout if self._journal.is_hung else None,
             stacks=self._hang_stacks or self._read_stacks(),
             output=self._relay.read_tail(),
+            time=self._end_time or time.time(),
         )
         write_postmortem(self._plan, self._journal, death)
 

@@ -10,13 +10,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
+from typing import TypeVar
 
 from .._values import jsonform
 from .._values.names import one_line, well_formed
 from ..errors import BundleError
 from .containers import FREE_EXPANSION_BYTES
 from .manifest import MANIFEST, PRODUCER, file_entry
+from .numbering import hide_zips_from_git
 from .reader import BundleReader
+
+_Key = TypeVar("_Key")
 
 GITHUB_LIMIT_BYTES = 25 * 10**6
 TENSOR_DATA = "tensor data"
@@ -45,6 +49,16 @@ class Packed:
     edited: list[str]
 
 
+@dataclass(frozen=True)
+class Destination:
+    """What is packed, where its zip goes by default, and the comment that marks that zip."""
+
+    source: Path
+    directory: Path
+    stem: str
+    stamp: bytes
+
+
 def pack(
     reader: BundleReader,
     path: str | os.PathLike[str] | None,
@@ -54,17 +68,47 @@ def pack(
     limit: int = GITHUB_LIMIT_BYTES,
 ) -> Packed:
     """Over `limit`, bulky optional files are dropped, but only if that is enough to fit."""
-    left_out = _left_out(reader, with_data)
-    target = Path(path or reader.path)
+    left_out = left_out_of(reader, with_data)
+    stamp = _stamp(reader)
+
+    def write(partial: Path) -> dict[str, int]:
+        with zipfile.ZipFile(partial, "w") as archive:
+            archive.comment = stamp
+            add_bundle(archive, "", reader, left_out, render)
+            return {entry.filename: entry.compress_size for entry in archive.infolist()}
+
+    def shrink(included: dict[str, int], excess: int) -> bool:
+        optional = {name: size for name, size in included.items() if is_optional(reader, name)}
+        dropped = to_drop(optional, excess)
+        left_out.update(dict.fromkeys(dropped, TOO_LARGE))
+        return bool(dropped)
+
+    source = Path(os.path.abspath(reader.path))
+    beside = reader.path.parent if reader.path.name == source.name else source.parent
+    stem = source.stem if reader.is_zip else source.name
+    destination = Destination(reader.path, beside, stem, stamp)
+    target, included = write_zip(destination, path, write, shrink, limit)
+    edited = [name for name in reader.damaged_files() if name in included]
+    return Packed(target, target.stat().st_size, included, left_out, edited)
+
+
+def write_zip(
+    destination: Destination,
+    path: str | os.PathLike[str] | None,
+    write: Callable[[Path], dict[str, int]],
+    shrink: Callable[[dict[str, int], int], bool],
+    limit: int,
+) -> tuple[Path, dict[str, int]]:
+    """Write the zip whole or not at all; a second time if it is too large and can shrink."""
+    target = Path(path or destination.source)
     try:
-        target = _target(reader, path)
+        target = _target(destination, path)
         target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.with_name(f".artifacts-{uuid.uuid4().hex}.partial")
         try:
-            included = _write(reader, partial, left_out, render)
-            if dropped := _to_drop(reader, included, partial.stat().st_size - limit):
-                left_out.update(dict.fromkeys(dropped, TOO_LARGE))
-                included = _write(reader, partial, left_out, render)
+            included = write(partial)
+            if shrink(included, partial.stat().st_size - limit):
+                included = write(partial)
             os.replace(partial, target)
         finally:
             with suppress(OSError):
@@ -73,11 +117,12 @@ def pack(
         raise BundleError(
             f"cannot write {one_line(target)} ({error.strerror}); choose another place with -o"
         ) from None
-    edited = [name for name in reader.damaged_files() if name in included]
-    return Packed(target, target.stat().st_size, included, left_out, edited)
+    if path is None:
+        hide_zips_from_git(target.parent)
+    return target, included
 
 
-def _left_out(reader: BundleReader, with_data: bool) -> dict[str, str]:
+def left_out_of(reader: BundleReader, with_data: bool) -> dict[str, str]:
     # Unlisted files never passed redaction.
     reasons = dict.fromkeys(reader.unlisted_files(), NOT_OURS)
     for name, entry in reader.manifest["files"].items():
@@ -90,29 +135,27 @@ def _left_out(reader: BundleReader, with_data: bool) -> dict[str, str]:
     return reasons
 
 
-def _target(reader: BundleReader, path: str | os.PathLike[str] | None) -> Path:
-    source = Path(os.path.abspath(reader.path))
-    stem = source.stem if reader.is_zip else source.name
+def _target(destination: Destination, path: str | os.PathLike[str] | None) -> Path:
     if path is not None and not os.path.isdir(os.path.expanduser(path)):
         target = Path(os.path.expanduser(path))
-        if not _may_write(reader, target):
+        if not _may_write(destination, target):
             raise BundleError(
                 f"{one_line(target)} exists and is not an earlier zip of this bundle; "
                 "remove it or choose another name"
             )
         return target
-    beside = reader.path.parent if reader.path.name == source.name else source.parent
-    directory = beside if path is None else Path(os.path.expanduser(path))
+    directory = destination.directory if path is None else Path(os.path.expanduser(path))
+    stem = destination.stem
     names = (f"{stem}.zip" if number == 1 else f"{stem}-{number}.zip" for number in count(1))
-    return next(directory / name for name in names if _may_write(reader, directory / name))
+    return next(directory / name for name in names if _may_write(destination, directory / name))
 
 
-def _may_write(reader: BundleReader, target: Path) -> bool:
+def _may_write(destination: Destination, target: Path) -> bool:
     if not os.path.lexists(target):
         return True
-    if target.is_symlink() or not target.is_file() or target.samefile(reader.path):
+    if target.is_symlink() or not target.is_file() or target.samefile(destination.source):
         return False
-    stamp, size = _stamp(reader), target.stat().st_size
+    stamp, size = destination.stamp, target.stat().st_size
     with target.open("rb") as file:
         file.seek(max(size - len(stamp), 0))
         # An empty file, as `mktemp` leaves, holds nothing to lose.
@@ -125,19 +168,21 @@ def _stamp(reader: BundleReader) -> bytes:
     return f"{PRODUCER} {hashlib.sha256(identity.encode()).hexdigest()[:16]}".encode()
 
 
-def _write(
-    reader: BundleReader, path: Path, left_out: dict[str, str], render: Render
-) -> dict[str, int]:
+def add_bundle(
+    archive: zipfile.ZipFile,
+    prefix: str,
+    reader: BundleReader,
+    left_out: dict[str, str],
+    render: Render | None,
+) -> None:
     manifest = copy.deepcopy(reader.manifest)
     files = manifest["files"]
     files.pop(MANIFEST, None)
     for name in files.keys() & left_out.keys():
         files[name]["omitted"] = True
     # The folder's views would link to files that are not here.
-    views = {
-        name: well_formed(text).encode()
-        for name, text in render(reader.with_manifest(manifest)).items()
-    }
+    rendered = render(reader.with_manifest(manifest)) if render else {}
+    views = {name: well_formed(text).encode() for name, text in rendered.items()}
     for name, content in views.items():
         files[name] = file_entry(hashlib.sha256(content).hexdigest(), len(content))
     sizes = {
@@ -147,17 +192,14 @@ def _write(
     }
     # Zeros compress a thousandfold, and a reader would take a large zip of them for a bomb.
     store_tensors = sum(sizes.values()) > 0.75 * FREE_EXPANSION_BYTES
-    with zipfile.ZipFile(path, "w") as archive:
-        archive.comment = _stamp(reader)
-        for name, content in {MANIFEST: jsonform.dumps(manifest).encode(), **views}.items():
-            _add(archive, name, [content], len(content))
-        for name, size in sizes.items():
-            stored = store_tensors and reader.is_tensor_data(name)
-            _add(archive, name, reader.chunks(name), size, stored=stored)
-        return {entry.filename: entry.compress_size for entry in archive.infolist()}
+    for name, content in {MANIFEST: jsonform.dumps(manifest).encode(), **views}.items():
+        add_file(archive, prefix + name, [content], len(content))
+    for name, size in sizes.items():
+        stored = store_tensors and reader.is_tensor_data(name)
+        add_file(archive, prefix + name, reader.chunks(name), size, stored=stored)
 
 
-def _add(
+def add_file(
     archive: zipfile.ZipFile, name: str, chunks: Iterable[bytes], size: int, *, stored: bool = False
 ) -> None:
     entry = zipfile.ZipInfo(well_formed(name))
@@ -169,21 +211,19 @@ def _add(
             file.write(chunk)
 
 
-def _to_drop(reader: BundleReader, included: dict[str, int], excess: int) -> list[str]:
+def is_optional(reader: BundleReader, name: str) -> bool:
+    return not (name == MANIFEST or name.startswith(_ESSENTIAL) or reader.is_tensor_data(name))
+
+
+def to_drop(optional: dict[_Key, int], excess: int) -> list[_Key]:
+    """The largest of the bulky files, if leaving them out saves `excess` bytes."""
     if excess <= 0:
         return []
-    optional = [
-        name
-        for name, size in included.items()
-        if size >= _BULKY_BYTES
-        and name != MANIFEST
-        and not name.startswith(_ESSENTIAL)
-        and not reader.is_tensor_data(name)
-    ]
+    bulky = [key for key, size in optional.items() if size >= _BULKY_BYTES]
     dropped = []
-    for name in sorted(optional, key=included.__getitem__, reverse=True):
-        dropped.append(name)
-        excess -= included[name]
+    for key in sorted(bulky, key=optional.__getitem__, reverse=True):
+        dropped.append(key)
+        excess -= optional[key]
         if excess + _MARGIN_BYTES <= 0:
             return dropped
     return []

@@ -1,5 +1,6 @@
 """The files of a bundle, in a folder or in a zip. Neither is trusted."""
 
+import copy
 import os
 import stat
 import struct
@@ -43,6 +44,7 @@ class Folder:
     def __init__(self, path: Path) -> None:
         # Absolute, since the program may change its directory while it holds a Bundle.
         self._root = Path(os.path.abspath(path))
+        self.name = self._root.name
 
     def size(self, name: str) -> int | None:
         """None unless this is a plain file, reached through no link."""
@@ -84,17 +86,24 @@ class Zip:
         # Closed with this object. Parsing the directory anew for each file would be quadratic.
         self._archive = zipfile.ZipFile(path)
         entries = _checked_entries(self._archive.infolist(), path.stat().st_size)
-        prefix = _bundle_prefix(entries)
-        self._entries = {
-            name.removeprefix(prefix): entry
-            for name, entry in entries.items()
-            if name.startswith(prefix)
-        }
-        for name, entry in self._entries.items():
-            is_parsed = name == MANIFEST or name.startswith("data/")
-            if is_parsed and entry.file_size > MAX_TEXT_BYTES:
-                limit = format_size(MAX_TEXT_BYTES)
-                raise ValueError(f"{one_line(name)} expands to more than {limit}")
+        self._bundles = _bundles(entries)
+        for files in self._bundles.values():
+            for name, entry in files.items():
+                is_parsed = name == MANIFEST or name.startswith("data/")
+                if is_parsed and entry.file_size > MAX_TEXT_BYTES:
+                    limit = format_size(MAX_TEXT_BYTES)
+                    raise ValueError(f"{one_line(name)} expands to more than {limit}")
+        # The folder's name inside the zip: of an output directory, its newest bundle's.
+        self.name = max(self._bundles, key=lambda name: (len(name), name))
+        self._entries = self._bundles[self.name]
+
+    def neighbours(self) -> list["Zip"]:
+        """Every bundle beside this one in the zip, and itself."""
+        found = []
+        for name, entries in self._bundles.items():
+            found.append(copy.copy(self))
+            found[-1].name, found[-1]._entries = name, entries
+        return found
 
     def size(self, name: str) -> int | None:
         entry = self._entries.get(_composed(name))
@@ -164,9 +173,18 @@ def _composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def _bundle_prefix(entries: dict[str, zipfile.ZipInfo]) -> str:
-    """The folders that re-packing put above the bundle; of an output directory, its newest."""
+def _bundles(entries: dict[str, zipfile.ZipInfo]) -> dict[str, dict[str, zipfile.ZipInfo]]:
+    """The outermost bundles' files by folder, without the folders that re-packing put above."""
     prefixes = [name[: -len(MANIFEST)] for name in entries if name.split("/")[-1] == MANIFEST]
     if not prefixes:
         raise ValueError(f"it holds no {MANIFEST}")
-    return max(prefixes, key=lambda prefix: (-prefix.count("/"), len(prefix), prefix))
+    newest = max(prefixes, key=lambda prefix: (-prefix.count("/"), len(prefix), prefix))
+    if not newest:
+        return {"": entries}
+    above = newest[: newest.rfind("/", 0, -1) + 1]
+    folders: dict[str, dict[str, zipfile.ZipInfo]] = {}
+    for name, entry in entries.items():
+        if name.startswith(above):
+            folder, _, inside = name.removeprefix(above).partition("/")
+            folders.setdefault(folder, {})[inside] = entry
+    return {folder: files for folder, files in folders.items() if MANIFEST in files}

@@ -1,29 +1,56 @@
 """From what a user typed to a bundle."""
 
 import os
+import re
 from pathlib import Path
 
 from .._values.names import one_line
 from ..errors import BundleError
+from .members import Member, members_among
 from .numbering import folder_name, looks_like_bundle, numbered_bundles
 from .reader import BundleReader
+from .runs import Run, run_with
 
 DEFAULT_DIRECTORY = ".artifacts"
 BUNDLE_HELP = (
-    "a bundle folder, a zip, a number, or an output directory for its newest bundle "
-    f"(default: {DEFAULT_DIRECTORY})"
+    "a bundle folder, a zip, a number, or an output directory for its newest bundle or "
+    f"distributed run (default: {DEFAULT_DIRECTORY})"
 )
+_RUN_FOLDER = re.compile(r"run-([0-9]+)")
+
+Target = str | int | os.PathLike[str] | None
 
 
-def locate(target: str | int | os.PathLike[str] | None = None) -> BundleReader:
-    """Open a bundle folder, a zip, a number under .artifacts, or an output directory's newest."""
+def locate(target: Target = None) -> BundleReader:
+    """Open a bundle folder, a zip, a number under .artifacts, or an output directory's newest.
+
+    Of a distributed run, that is the rank that failed first.
+    """
+    return locate_with_run(target)[0]
+
+
+def locate_with_run(target: Target = None) -> tuple[BundleReader, Run | None]:
+    """Also the run, if `target` stands for a whole distributed run and not one of its bundles."""
     path = _as_path(DEFAULT_DIRECTORY if target is None else target)
     if not os.path.isdir(path) or looks_like_bundle(path):
-        return BundleReader.open(path)
-    bundles = bundles_in(path)
-    if not bundles:
-        raise BundleError(f"no bundle in {one_line(path)}: `artifacts run SCRIPT` exports one")
-    return BundleReader.open(bundles[-1])
+        reader = BundleReader.open(path)
+        zipped = reader.bundles_in_zip() if Member.of(reader) and reader.folder_name else []
+        run = run_with(reader.folder_name, filter(None, map(Member.of, zipped)))
+    else:
+        reader = BundleReader.open(_newest(path))
+        beside = bundles_in(reader.path.parent) if Member.of(reader) else []
+        run = run_with(reader.folder_name, members_among(beside))
+    return (reader, None) if run is None or run.is_one_process else (run.first.reader, run)
+
+
+def _newest(directory: Path) -> Path:
+    """For the folder of a run's page, the bundle that it is named after."""
+    if bundles := bundles_in(directory):
+        return bundles[-1]
+    named = _RUN_FOLDER.fullmatch(directory.name)
+    if named and looks_like_bundle(directory.with_name(named[1])):
+        return directory.with_name(named[1])
+    raise BundleError(f"no bundle in {one_line(directory)}: `artifacts run SCRIPT` exports one")
 
 
 def bundles_in(directory: Path) -> list[Path]:

@@ -2,13 +2,16 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from . import journal
-from .manifest import MANIFEST
+from .manifest import GITIGNORE, MANIFEST
 
 # Longer numbers are dates or job ids of the user's own.
-_NUMBERED = re.compile(r"([0-9]{4,7})(\.zip)?")
+_NUMBERED = re.compile(r"(?:run-)?([0-9]{4,7})(\.zip)?")
+_OUR_NAMES = re.compile(r"(run-)?[0-9]{4,7}((-[0-9]+)*\.zip)?|\.DS_Store")
+_IGNORED_ZIPS = "/.gitignore\n/[0-9][0-9][0-9][0-9]*.zip\n/run-[0-9][0-9][0-9][0-9]*.zip\n"
 
 
 def folder_name(number: int) -> str:
@@ -39,3 +42,11 @@ def numbered_bundles(directory: Path) -> list[Path]:
     names = [name for name in os.listdir(directory) if name.isascii() and name.isdigit()]
     folders = [directory / name for name in sorted(names, key=int) if len(name) >= 4]
     return [folder for folder in folders if looks_like_bundle(folder)]
+
+
+def hide_zips_from_git(directory: Path) -> None:
+    """Only in an output directory that holds nothing of the user's, such as a .gitignore."""
+    with suppress(OSError):
+        if all(map(_OUR_NAMES.fullmatch, os.listdir(directory))) and numbered_bundles(directory):
+            with open(directory / GITIGNORE, "x", encoding="ascii") as file:
+                file.write(_IGNORED_ZIPS)

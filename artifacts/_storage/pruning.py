@@ -9,7 +9,10 @@ from . import journal
 from .containers import is_system_litter
 from .locate import bundles_in
 from .manifest import GITIGNORE, MANIFEST, PRODUCER
+from .members import Member
 from .reader import BundleReader
+from .run_folder import remove_page
+from .runs import group_runs
 
 
 @dataclass
@@ -22,13 +25,21 @@ class Pruned:
 
 
 def prune(directory: Path, keep: int) -> Pruned:
+    """A distributed run counts as one, and stays or goes whole."""
     result = Pruned()
-    ours = [reader for reader in map(_open_ours, bundles_in(directory)) if reader]
-    for reader in ours[: max(len(ours) - keep, 0)]:
+    units = _units([reader for reader in map(_open_ours, bundles_in(directory)) if reader])
+    for readers in units[: max(len(units) - keep, 0)]:
+        reader = readers[0]
         try:
-            if reason := _reason_to_spare(reader):
-                result.spared[reader.path] = reason
-            else:
+            reasons = {}
+            for reader in readers:
+                if reason := _reason_to_spare(reader):
+                    reasons[reader.path] = reason + (", so its run stays" if readers[1:] else "")
+            result.spared.update(reasons)
+            if reasons:
+                continue
+            for reader in readers:
+                remove_page(directory / f"run-{reader.path.name}")
                 result.freed_bytes += _delete(reader)
                 result.deleted.append(reader.path)
         except (OSError, BundleError) as error:
@@ -36,6 +47,15 @@ def prune(directory: Path, keep: int) -> Pruned:
             if reader.path.exists():
                 result.failed[reader.path] = getattr(error, "strerror", None) or str(error)
     return result
+
+
+def _units(readers: list[BundleReader]) -> list[list[BundleReader]]:
+    """Runs and single bundles, in the order of their newest bundle."""
+    runs = group_runs(filter(None, map(Member.of, readers)))
+    units = [[member.reader for member in run.members] for run in runs]
+    in_runs = {reader for unit in units for reader in unit}
+    units += [[reader] for reader in readers if reader not in in_runs]
+    return sorted(units, key=lambda unit: int(unit[-1].path.name))
 
 
 def _open_ours(folder: Path) -> BundleReader | None:

@@ -6,7 +6,7 @@ import copy
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +67,21 @@ class BundleReader:
     @property
     def is_zip(self) -> bool:
         return isinstance(self._files, Zip)
+
+    @property
+    def folder_name(self) -> str:
+        """In a zip, the name of the folder inside it; empty if there is none."""
+        return self._files.name
+
+    def bundles_in_zip(self) -> list[BundleReader]:
+        """All that can be read of a zipped run or output directory."""
+        readers = []
+        for files in self._files.neighbours() if isinstance(self._files, Zip) else ():
+            with suppress(*READ_ERRORS, BundleError):
+                reader = BundleReader(self.path, files)
+                reader._load_manifest()
+                readers.append(reader)
+        return readers
 
     @property
     def holds_tensor_data(self) -> bool:

@@ -36,6 +36,8 @@ class BundleWriter:
     def __init__(self, path: Path, redactor: Redactor, manifest: dict[str, Any]) -> None:
         self.path = path
         self.fell_back: str | None = None
+        # Called after each such move.
+        self.on_move: Callable[[], object] = lambda: None
         self._redactor = redactor
         self._manifest = manifest
         self._earlier_redactions = list(manifest["redactions"])
@@ -74,6 +76,11 @@ class BundleWriter:
         writer = cls(Path(os.path.abspath(path)), redactor, reader.manifest)
         writer._with_room(MANIFEST, writer._mark_as_ours)
         return writer
+
+    @property
+    def is_rank(self) -> bool:
+        """Whether the bundle belongs to a distributed run."""
+        return self._manifest["run"] is not None
 
     def write_json(self, name: str, data: Any) -> str:
         text = jsonform.dumps(self._redactor.data(data))
@@ -268,6 +275,7 @@ class BundleWriter:
         shutil.rmtree(self.path, ignore_errors=True)
         self.fell_back = _cannot_write(self.path.parent, error)
         self.path = directory / self.path.name
+        self.on_move()
         return True
 
     def _discard(self, name: str) -> bool:

@@ -1,0 +1,86 @@
+"""Where the ranks of one run differ: in step, config, code and versions."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from .._storage import records
+from .._storage.members import Member
+from .._storage.verdicts import grouped
+from .._values import jsonform
+
+T = TypeVar("T")
+
+_VERSIONS = {"python": "Python", "torch": "torch", "cuda": "CUDA", "cudnn": "cuDNN"}
+_MOST_DETAILS = 20
+_MOST_VARIANTS_READ = 16
+_ABSENT = "(absent)"
+
+
+@dataclass(frozen=True)
+class Difference:
+    name: str
+    # Each value with its ranks, the commonest first.
+    values: list[tuple[str, list[int]]]
+
+
+def rank_differences(ranks: list[Member]) -> list[Difference]:
+    """A rank that could not capture something does not differ in it."""
+    environments = {m: m.section("environment", dict[str, Any]) or {} for m in ranks}
+    facts: dict[str, dict[Member, Any]] = {
+        "step": {m: m.place.step for m in ranks},
+        "config hash": {m: (m.reader.manifest["ids"]["config_hash"] or "")[:12] for m in ranks},
+    }
+    for key, name in _VERSIONS.items():
+        facts[name] = {m: environments[m].get(key) for m in ranks}
+    found = [_difference(name, [([m], v) for m, v in facts[name].items()]) for name in facts]
+    found[2:2] = _details(ranks, "config", records.Config, _settings)
+    packages = _details(ranks, "packages", records.Packages, _versions)
+    return [each for each in (*found, *packages) if len(each.values) > 1]
+
+
+def _difference(name: str, values: list[tuple[list[Member], Any]]) -> Difference:
+    ranks: dict[str, list[int]] = defaultdict(list)
+    for members, value in values:
+        if value not in (None, ""):
+            ranks[str(value)] += (member.rank for member in members)
+    in_order = sorted(ranks.items(), key=lambda item: -len(item[1]))
+    return Difference(name, [(value, sorted(numbers)) for value, numbers in in_order])
+
+
+def _details(
+    ranks: list[Member], section: str, kind: type[T], flatten: Callable[[T], dict[str, str]]
+) -> list[Difference]:
+    """Files with the same hash are read once."""
+    file = f"data/{section}.json"
+    alike = grouped(ranks, lambda m: m.reader.manifest["files"].get(file, {}).get("sha256"))
+    variants = []
+    for group in sorted(alike, key=len, reverse=True)[:_MOST_VARIANTS_READ] if alike[1:] else ():
+        if data := next(filter(None, (member.section(section, kind) for member in group)), None):
+            variants.append((group, flatten(data)))
+    names = sorted({name for _, values in variants for name in values})
+    differing = [name for name in names if len({values.get(name) for _, values in variants}) > 1]
+    return [
+        _difference(name, [(group, values.get(name, _ABSENT)) for group, values in variants])
+        for name in differing[:_MOST_DETAILS]
+    ]
+
+
+def _versions(packages: records.Packages) -> dict[str, str]:
+    others = (each for each in packages.packages if each.name != "torch")
+    return {f"package {each.name}": each.version for each in others}
+
+
+def _settings(config: records.Config) -> dict[str, str]:
+    return dict(_leaves(config.config, "config"))
+
+
+def _leaves(value: Any, name: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict) and value:
+        for key, item in value.items():
+            yield from _leaves(item, f"{name}.{key}")
+    else:
+        yield name, " ".join(jsonform.dumps(value).split())

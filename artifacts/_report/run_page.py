@@ -1,0 +1,71 @@
+"""One offline page for a distributed run."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from .._compare.ranks import rank_differences
+from .._storage import walks
+from .._storage.facts import Facts
+from .._storage.members import Member
+from .._storage.runs import Round, Run
+from . import run_text
+from .listings import Listings
+from .page import render_page
+
+_MOST_CELLS = 4096
+_TONES = {
+    "failed first": "first",
+    "stopped first": "first",
+    "odd one out": "first",
+    "failed too": "bad",
+    "no failure": "good",
+    "no bundle": "none",
+}
+
+
+@dataclass(frozen=True)
+class Cell:
+    rank: int
+    role: str
+    link: str | None = None
+
+    @property
+    def tone(self) -> str:
+        return _TONES.get(self.role, "follower")
+
+
+def render_run_page(run: Run, *, above: str = "../", pages: Collection[str] | None = None) -> str:
+    """`above` leads from the page to the bundles' folders; `pages` are those with a report."""
+
+    def link(member: Member) -> str | None:
+        has_page = member.reader.has("index.html") if pages is None else member.name in pages
+        return f"{above}{quote(member.name, safe='')}/index.html" if has_page else None
+
+    round_ = run.first_round
+    facts = Facts(run.first.reader)
+    frame = walks.failing_frame(facts.failure) if facts.failure else None
+    cells = _cells(round_, {member.rank: link(member) for member in round_.ranks})
+    return render_page(
+        "run.html",
+        run=run,
+        round=round_,
+        facts=facts,
+        listing=Listings(facts).snippet(frame) if frame else None,
+        groups=run_text.stack_groups(round_),
+        differences=rank_differences(round_.ranks),
+        cells=cells,
+        legend=list({cell.role: cell for cell in cells}.values()),
+        link=link,
+        text=run_text,
+        tones=_TONES,
+    )
+
+
+def _cells(round_: Round, links: dict[int, str | None]) -> list[Cell]:
+    roles = dict.fromkeys(round_.verdict.suspects, "odd one out")
+    roles.update({member.rank: run_text.role(member, round_) for member in round_.ranks})
+    ranks = range(min(round_.world_size, _MOST_CELLS))
+    return [Cell(rank, roles.get(rank, "no bundle"), links.get(rank)) for rank in ranks]

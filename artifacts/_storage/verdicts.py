@@ -1,0 +1,67 @@
+"""Which rank brought a run down."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from .members import STOPPED, Member
+
+# A peer may notice a death a moment before the dead rank's supervisor does.
+_NOTICE_SECONDS = 0.5
+
+Kind = Literal["failed", "stopped", "absent", "odd", "alike", "healthy"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    kind: Kind
+    # The bundle to read first; if the suspects left none, a rank that waited for them.
+    member: Member
+    suspects: list[int]
+
+
+def grouped(members: Iterable[Member], key: Callable[[Member], Hashable]) -> list[list[Member]]:
+    groups: dict[Hashable, list[Member]] = defaultdict(list)
+    for member in members:
+        groups[key(member)].append(member)
+    return list(groups.values())
+
+
+def judge(ranks: list[Member], missing: list[int]) -> Verdict:
+    """A rank's own error comes before any that a peer can cause, whatever the clocks say."""
+    in_order = sorted(ranks, key=lambda member: (member.place.time, member.rank))
+    failed = [member for member in in_order if member.failed]
+    if not failed:
+        return Verdict("healthy", in_order[0], [])
+    for member in failed:
+        if member.failed_by_itself:
+            return Verdict("failed", member, [member.rank])
+    stopped = [member for member in failed if member.place.symptom == STOPPED]
+    waiting = [member for member in failed if member.place.symptom != STOPPED]
+    ended = [member for member in in_order if not member.failed]
+    absent = sorted([*missing, *(member.rank for member in ended)])
+    if absent and len(absent) <= len(failed):
+        return Verdict("absent", (ended or waiting or stopped)[0], absent)
+    if stopped and (not waiting or stopped[0].place.time < waiting[0].place.time + _NOTICE_SECONDS):
+        return Verdict("stopped", stopped[0], [stopped[0].rank])
+    if odd := _odd_ones(failed):
+        return Verdict("odd", odd[0], sorted(member.rank for member in odd))
+    return Verdict("absent", failed[0], absent) if absent else Verdict("alike", failed[0], [])
+
+
+def _odd_ones(failed: list[Member]) -> list[Member]:
+    """Those that the others wait for, else the fewest, else those that ran ahead."""
+    known = [member for member in failed if member.stack]
+    groups = grouped(known, lambda member: (member.stack, member.place.step))
+    if len(groups) < 2:
+        unknown = [member for member in failed if not member.stack]
+        return unknown if len(unknown) <= len(known) else []
+    elsewhere = [group for group in groups if not any(m.is_in_a_collective for m in group)]
+    return max(elsewhere or groups, key=lambda group: (-len(group), _progress(group[0])))
+
+
+def _progress(member: Member) -> tuple[int, list[int]]:
+    return member.place.step or 0, [line for _, line, _ in member.stack]
