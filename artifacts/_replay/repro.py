@@ -59,9 +59,7 @@ def write_repro(
     for scope, calls in excerpts.narrower_ranges(goal):
         if scope != "op" and _size(excerpts.within(goal, scope, calls)) > cap:
             continue
-        again = goal_of(run_again(playback, seconds_left(), calls), scene)
-        if [step.call.name for step in again.steps] != [step.call.name for step in goal.steps]:
-            raise Unavailable(f"{why}, and it took another course when it ran again")
+        again = _keeping(calls, goal, playback, scene, seconds_left())
         excerpt = excerpts.within(again, scope, calls)
         try:
             repro = _written(excerpt, scene, _past_the_cap(excerpt, cap))
@@ -72,6 +70,18 @@ def write_repro(
         repro.notes.insert(0, f"narrowed to the failing {scope}, because {why}")
         return repro
     raise Unavailable(why)
+
+
+def _keeping(calls: range, goal: Goal, playback: Playback, scene: Scene, seconds: float) -> Goal:
+    """The same goal, on a tape that has the values with which these calls began."""
+    tape = goal.tape
+    if tape.failing_call is not None and list(calls) == [tape.failing_call.index]:
+        tape.kept = tape.failing_inputs
+        return goal
+    again = goal_of(run_again(playback, seconds, calls), scene)
+    if [step.call.name for step in again.steps] != [step.call.name for step in goal.steps]:
+        raise Unavailable("the step took another course when it ran again")
+    return again
 
 
 def _size(excerpt: Excerpt) -> int:

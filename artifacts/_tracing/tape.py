@@ -151,6 +151,8 @@ class Tape:
     functions: list[FunctionSpan] = field(default_factory=list)
     # Results of calls before `keep`, as the calls in `keep` first met them, contents included.
     kept: dict[Value, Value] = field(default_factory=dict)
+    # The same for the latest call that raised, which any run can afford to keep.
+    failing_inputs: dict[Value, Value] = field(default_factory=dict)
     first_sequence: int = -1
     # What the re-run raised, without its traceback, and where.
     error: BaseException | None = None

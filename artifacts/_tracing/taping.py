@@ -98,14 +98,7 @@ class Taper(internals.FunctionMode):
         for tensor in trees.flatten(arguments, Tensor):
             value = self.value_of(tensor)
             if value.maker and value.maker.index < tape.keep.start and value not in tape.kept:
-                with internals.without_function_modes():
-                    tape.kept[value] = dataclasses.replace(
-                        value,
-                        shape=shape_of(tensor),
-                        requires_grad=tensor.requires_grad,
-                        stride=_odd_stride(tensor),
-                        tensor=without_repeats(tensor.detach()).clone(),
-                    )
+                tape.kept[value] = _with_contents(value, tensor, Tensor.clone)
 
     def aside(self, calls: list[Call]) -> "Taper":
         """A taper that knows the same values, and puts its calls in a list of their own."""
@@ -158,6 +151,11 @@ class Taper(internals.FunctionMode):
             result = func(*args, **kwargs)
         except Exception as error:
             self._raised.append((error, call, self._span))
+            self.tape.failing_inputs = {
+                value: _with_contents(value, each, Tensor.detach)
+                for each in tensors
+                if (value := self.value_of(each)).maker is not None
+            }
             self.tape.extremes = {
                 self.value_of(each).index: index_extremes(each) for each in tensors[:16]
             }
@@ -264,6 +262,17 @@ def _version(tensor: Tensor) -> int | None:
     return None if nn.parameter.is_lazy(tensor) else internals.version_of(tensor)
 
 
+def _with_contents(value: Value, tensor: Tensor, take: Callable[[Tensor], Tensor]) -> Value:
+    with internals.without_function_modes(), internals.without_dispatch_modes():
+        return dataclasses.replace(
+            value,
+            shape=shape_of(tensor),
+            requires_grad=tensor.requires_grad,
+            stride=_odd_stride(tensor),
+            tensor=take(_without_repeats(tensor.detach())),
+        )
+
+
 def _state_of(generator: torch.Generator) -> bytes:
     with internals.without_function_modes(), internals.without_dispatch_modes():
         return generator.get_state().numpy().tobytes()
@@ -275,7 +284,7 @@ def _odd_stride(tensor: Tensor) -> tuple[int, ...] | None:
     return None if tensor.is_contiguous() else tuple(tensor.stride())
 
 
-def without_repeats(tensor: Tensor) -> Tensor:
+def _without_repeats(tensor: Tensor) -> Tensor:
     """An expanded view with each expanded dimension back at size 1."""
     for dimension, stride in enumerate(_odd_stride(tensor) or ()):
         if stride == 0:
