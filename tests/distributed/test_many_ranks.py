@@ -1,0 +1,73 @@
+"""A simulated run of 1,024 ranks."""
+
+import time
+import zipfile
+from pathlib import Path
+
+import pytest
+from report.conftest import browser, visit  # noqa: F401
+from support import cli
+from support.ranks import shown, simulate
+
+from artifacts._report.run_page import render_run_page
+from artifacts._storage.locate import locate_with_run
+
+CULPRIT = 613
+MARKUP = "<img id=made src=x.png>"
+
+
+@pytest.fixture(scope="module")
+def directory(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("many")
+    for rank in set(range(1024)) - {900, 901}:
+        node = rank // 8
+        place = {"world_size": 1024, "node": node, "host": f"h{node}", "launcher": f"l{node}"}
+        place["torch"] = "2.12.0" if node == CULPRIT // 8 else "2.13.0"
+        if rank == CULPRIT:
+            simulate(rank, directory, **place, message=f"index out of range {MARKUP}")
+        else:
+            how = (
+                {"symptom": "stopped", "error": "SIGTERM"} if rank % 3 else {"symptom": "lost-peer"}
+            )
+            where = {"line": 44, "step": 6} if rank % 97 == 0 else {"line": 30}
+            simulate(rank, directory, **place, **how, **where, in_collective=True, time=201.0)
+    return directory
+
+
+def test_the_page_builds_in_seconds_and_stays_small(directory):
+    started = time.process_time()
+    page = render_run_page(locate_with_run(directory)[1])
+    assert time.process_time() - started < 15
+    assert len(page) < 200_000
+
+
+def test_show_and_list_fit_a_screen(directory):
+    text = cli("show", directory).stdout
+    assert text.startswith(f"Rank {CULPRIT} failed first")
+    assert "torch: 2.13.0 on ranks 0-607, 616-899, 902-1023; 2.12.0 on ranks 608-615" in text
+    assert len(text.splitlines()) < 40
+    assert len(cli("list", directory).stdout.splitlines()) == 3
+
+
+def test_the_zip_has_a_few_ranks_in_full_and_says_the_same(directory):
+    assert cli("zip", directory, "-o", "run.zip").returncode == 0
+    pages = [name for name in zipfile.ZipFile("run.zip").namelist() if name.endswith("/index.html")]
+    assert len(pages) == 3
+    assert Path("run.zip").stat().st_size < 5e6
+    assert shown("run.zip")["run"] == shown(directory)["run"]
+
+
+@pytest.mark.browser
+@pytest.mark.parametrize("width", [1280, 390])
+def test_the_page_is_readable(directory, visit, width):  # noqa: F811
+    page = visit(Path(cli("open", directory, env={"BROWSER": "true"}).stdout.strip()), width=width)
+
+    assert page.locator("h1").inner_text() == f"Rank {CULPRIT} failed first"
+    assert MARKUP in page.locator(".message").inner_text()
+    assert page.locator("#made").count() == 0
+    assert page.locator(".stack").count() == 3
+    assert page.locator(".card.ranks > *").count() == 1024
+    assert page.locator(".card.ranks .none").all_inner_texts() == ["900", "901"]
+    assert Path(page.locator(".card.ranks .first").evaluate("(a) => a.pathname")).is_file()
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert page.evaluate("document.documentElement.scrollHeight") < (2500 if width > 1000 else 5000)
