@@ -12,6 +12,7 @@ import psutil
 
 from .._containment import Unavailable
 from . import collect_env, torch_facts
+from .hydra_job import launch_directory
 from .installed import installed_packages
 from .scene import Captured, Scene
 
@@ -86,7 +87,7 @@ def environment_text(facts: dict[str, Any]) -> str:
 
 def working_directory() -> str | None:
     try:
-        return os.getcwd()
+        return launch_directory() or os.getcwd()
     except OSError:
         return None
 

@@ -1,10 +1,11 @@
 """What Hydra knows about a job, read without importing Hydra."""
 
+import os
 import sys
+from contextlib import suppress
 from typing import Any
 
 from .._values import peek
-from .._values.plain import to_plain
 from ..errors import ConfigError
 
 
@@ -18,6 +19,9 @@ def job_config(library_variables: dict[str, Any]) -> Any:
         return _running_config(holder)
     if holder.cfg is not None:
         return config
+    # Late, since every collector imports this module.
+    from .._values.plain import to_plain
+
     # The job is over, and `${hydra:...}` resolves only while Hydra's own settings are in place.
     holder.cfg = own
     try:
@@ -26,6 +30,18 @@ def job_config(library_variables: dict[str, Any]) -> Any:
         return config
     finally:
         holder.cfg = None
+
+
+def launch_directory() -> str | None:
+    """Where the run was started, while `hydra.job.chdir` has moved it to the job's folder."""
+    holder = _holder()
+    if holder is None or holder.cfg is None:
+        return None
+    runtime = holder.cfg.hydra.runtime
+    with suppress(OSError):
+        if os.path.samefile(os.curdir, runtime.get("output_dir") or os.curdir):
+            return str(runtime.cwd)
+    return None
 
 
 def _holder() -> Any:

@@ -71,15 +71,19 @@ class _Tap:
             self._stream.write = self._shadowed
 
 
-_supervised: Callable[[], tuple[bytes, bool]] | None = None
+# Gives the output's end, and whether more came before it.
+Source = Callable[[], tuple[bytes, bool]]
+
+_supervised: Source | None = None
 _tail: Tail | None = None
 _taps: list[_Tap] = []
 
 
-def read_from(source: Callable[[], tuple[bytes, bool]] | None) -> None:
-    """Take the output from the supervisor, which also sees what C code and children write."""
+def read_from(source: Source | None) -> Source | None:
+    """Take the output from a source that also sees C code and children; returns the one before."""
     global _supervised
-    _supervised = source
+    earlier, _supervised = _supervised, source
+    return earlier
 
 
 def start_keeping() -> None:

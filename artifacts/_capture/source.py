@@ -19,7 +19,14 @@ from .error_tree import syntax_error_site
 from .live_frames import callers, chain_positions
 from .scene import Captured, Scene
 from .source_text import read_source, remembered_source
-from .user_files import is_pseudo_file, main_script, module_file, real_path, relative_name
+from .user_files import (
+    cell_name,
+    is_pseudo_file,
+    main_script,
+    module_file,
+    real_path,
+    relative_name,
+)
 
 __all__ = ["capture", "snapshot_source", "source_of_files"]
 
@@ -126,8 +133,8 @@ def _read_within_limits(
 
 
 def _bundle_name(filename: str, path: str) -> str:
-    if is_pseudo_file(filename):
-        return f"source/_cells/{safe_file_name(filename.strip('<>'))}.py"
+    if is_pseudo_file(filename) or cell_name(filename):
+        return f"source/_cells/{safe_file_name(path.strip('<>').replace('[', '-').rstrip(']'))}.py"
     parts = PurePosixPath(path).parts
     if os.path.isabs(path) or ".." in parts:
         if remembered_source(filename) is not None and not os.path.exists(filename):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from .._tracing.sites import is_user_file
 from .._values import peek
+from .hydra_job import launch_directory
 
 _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 
@@ -34,6 +35,8 @@ def find_project_root(script: str | Path | None = None) -> Path:
 
 def relative_name(filename: str, project_root: Path) -> str:
     """The file's name as a bundle shows it: short where it can be, and always valid UTF-8."""
+    if (cell := cell_name(filename)) is not None:
+        return cell
     name = filename
     if not is_pseudo_file(filename):
         path = Path(real_path(filename))
@@ -45,6 +48,16 @@ def relative_name(filename: str, project_root: Path) -> str:
             path = path.relative_to(root)
         name = path.as_posix()
     return name.encode("utf-8", "backslashreplace").decode()
+
+
+def cell_name(filename: str) -> str | None:
+    """`In[3]`, as the notebook shows it, for the temporary name under which a cell is compiled."""
+    shells = sys.modules.get("IPython.core.interactiveshell")
+    if shells is None or not shells.InteractiveShell.initialized():
+        return None
+    describe = getattr(shells.InteractiveShell.instance().compile, "format_code_name", None)
+    described = describe(filename) if describe else None
+    return str(described[1]) if described else None
 
 
 def is_pseudo_file(filename: str) -> bool:
@@ -80,6 +93,6 @@ def real_path(filename: str) -> str:
 
 def _working_directory() -> Path | None:
     try:
-        return Path.cwd()
+        return Path(launch_directory() or Path.cwd())
     except OSError:
         return None

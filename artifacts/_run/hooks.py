@@ -11,7 +11,7 @@ import traceback
 from contextlib import ExitStack
 from types import TracebackType
 
-from . import nesting, shelter
+from . import hydra_jobs, nesting, shelter
 from .failures import is_failure
 from .plan import Plan
 
@@ -29,10 +29,12 @@ class Hooks:
             sys.excepthook = self._on_uncaught
         threading.excepthook = self._on_uncaught_in_thread
         atexit.register(self._on_exit)
+        self._stop_following_jobs = hydra_jobs.follow(plan)
 
     def remove(self) -> None:
         """A hook that somebody has chained since stays in place, and only passes errors on."""
         atexit.unregister(self._on_exit)
+        self._stop_following_jobs()
         if sys.excepthook == self._on_uncaught:
             sys.excepthook = self._previous_hook
         if threading.excepthook == self._on_uncaught_in_thread:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
 
+from .._capture.hydra_job import launch_directory
 from .._capture.scene import Options, Scene
 
 DEFAULT_DIRECTORY = ".artifacts"
@@ -39,7 +40,9 @@ class Plan:
 
     @classmethod
     def create(cls, directory: str | os.PathLike[str], options: Options) -> Plan:
-        return cls(_absolute(directory), directory != DEFAULT_DIRECTORY, options)
+        is_chosen = directory != DEFAULT_DIRECTORY
+        start = "" if is_chosen else launch_directory() or ""
+        return cls(_absolute(os.path.join(start, directory)), is_chosen, options)
 
     def absorb(self, later: Plan) -> None:
         self.directory = choose_directory([later, self])

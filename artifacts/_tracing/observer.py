@@ -65,23 +65,27 @@ def _harmless(method: Method) -> Method:
 class Observer:
     def __init__(self, recorder: "Recorder") -> None:
         self.recorder = recorder
-        self.inventories = Inventories(self._forget_model)
-        self.health = Health(recorder)
         self.between = Between(self)
+        # True in the eager stretches of a compiled function, where a mode would cause recompiles.
+        self.in_compiled_code = False
+        # Outlasts `forget`: a loader starts before the model call that begins a notebook's run.
+        self.loaders: deque[dict[str, Any]] = deque(maxlen=4)
+        self._remove_patches: Callable[[], None] | None = None
+        self._paused = 0
+        self.forget()
+
+    def forget(self) -> None:
+        self.inventories = Inventories(self._forget_model)
+        self.health = Health(self.recorder)
         self.current = Pass(0)
         # The pass before, if it is small enough to keep.
         self.previous: Pass | None = None
-        # Only one thread's calls make up a pass: whichever runs backward.
-        self._thread = threading.get_ident()
-        self._remove_patches: Callable[[], None] | None = None
-        # True in the eager stretches of a compiled function, where a mode would cause recompiles.
-        self.in_compiled_code = False
         # The user's lines of the latest optimizer step and the latest finished backward.
         self.update_site: Site | None = None
         self.backward_site: Site | None = None
-        self.loaders: deque[dict[str, Any]] = deque(maxlen=4)
+        # Only one thread's calls make up a pass: whichever runs backward.
+        self._thread = threading.get_ident()
         self._described: tuple[object, list[dict[str, Any]]] = (None, [])
-        self._paused = 0
         self._step_is_open = False
         self._row: Row | None = None
 

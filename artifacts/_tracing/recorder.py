@@ -81,6 +81,18 @@ class Recorder:
         if self.observer is not None:
             self.observer.between.leave()
 
+    def restart(self) -> None:
+        """Start afresh, in a process that holds many runs: cells, tests or a sweep's jobs.
+
+        The wrappers stay in torch: other collectors may rely on them, and Dynamo guards on them.
+        """
+        if self.observer is not None:
+            self.rest()
+            self.observer.count_compiled_step()
+            self.observer.forget()
+            self._step, self.history = 0, History()
+            self._optimizers.clear()
+
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Nothing inside counts as the user's training."""
@@ -106,6 +118,11 @@ class _Shared:
 
 def active() -> Recorder | None:
     return _Shared.recorder
+
+
+def restart() -> None:
+    if _Shared.recorder is not None:
+        _Shared.recorder.restart()
 
 
 def acquire(*, sync: bool = False, keep_models: bool = False) -> Recorder:

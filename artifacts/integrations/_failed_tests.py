@@ -15,7 +15,6 @@ from .._capture import output
 from .._run.failures import earlier_export
 from .._run.plan import DEFAULT_DIRECTORY
 from .._tracing import recorder
-from .._tracing.restart import restart
 from .._values.names import one_line
 from ._watch import Settings, Watch
 
@@ -53,7 +52,7 @@ class FailedTests:
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> _Wrapper:
         self._close()  # A plugin may run a failed test again.
-        restart(recorder.active())
+        recorder.restart()
         self._watch, self._test_has_bundle = Watch(self._settings), False
         self._watch.note(test=item.nodeid)
         yield
@@ -118,11 +117,12 @@ def _output_of(report: pytest.TestReport) -> Iterator[None]:
     """pytest's capture also has the log records, and what C code and children wrote."""
     text = "".join(f"----- {title} -----\n{body.rstrip()}\n" for title, body in report.sections)
     captured = text.encode("utf-8", "replace")
-    earlier = output._supervised
-    if captured:
-        output.read_from(
-            lambda: (captured[-output.HELD_BYTES :], len(captured) > output.HELD_BYTES)
-        )
+    if not captured:
+        yield
+        return
+    earlier = output.read_from(
+        lambda: (captured[-output.HELD_BYTES :], len(captured) > output.HELD_BYTES)
+    )
     try:
         yield
     finally:

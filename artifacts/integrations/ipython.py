@@ -10,7 +10,6 @@ from .._containment import describe, say
 from .._run.failures import is_failure
 from .._run.plan import DEFAULT_DIRECTORY
 from .._tracing import recorder
-from .._tracing.restart import restart
 from .._tracing.tracebacks import entries
 from .._values import peek
 from .._values.names import printable
@@ -53,7 +52,7 @@ class _Extension:
         """The record is of the latest cell that ran a model, and stays until the next does."""
         if self._cells and not self._cell_ran_model:
             self._cell_ran_model = True
-            restart(self._recorder)
+            recorder.restart()
         if self._earlier_on_progress is not None:
             self._earlier_on_progress()
 
@@ -94,7 +93,7 @@ class _Extension:
     def _export(self, cell: Watch, result: Any, error: BaseException) -> Path | None:
         if not self._cell_ran_model:
             # Steps from an earlier cell did not cause this, and are not worth running again.
-            restart(self._recorder)
+            recorder.restart()
             if not _came_through_torch(error):
                 cell.leave_user_code_alone()
         self._note_cells(cell, result)

@@ -280,6 +280,6 @@ def test_transformers_trainer_gives_model_optimizer_config_and_inputs():
             train_dataset=[{"input_ids": [50], "labels": [1]}],
         ).train()
     """)
-    assert (kinds(scene), scene.config.vocab_size) == ({"model": "BertForMaskedLM"}, 9)
+    assert (kinds(scene), scene.config["model"].vocab_size) == ({"model": "BertForMaskedLM"}, 9)
     assert [type(each) for each in scene.optimizers] == [torch.optim.AdamW]
     assert "input_ids" in scene.example_inputs["model"].kwargs

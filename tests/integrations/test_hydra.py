@@ -53,6 +53,8 @@ def run(*arguments):
     [
         pytest.param(["-m", "artifacts", "run"], {}, id="run"),
         pytest.param([], {"decorator": "@artifacts.DebugArtifacts()"}, id="decorator"),
+        pytest.param([], {"top": "artifacts.install()"}, id="install"),
+        pytest.param([], {"first": "artifacts.install()"}, id="install-inside"),
     ],
 )
 def test_resolved_config_is_found_without_its_secrets(launcher, parts):
@@ -62,10 +64,11 @@ def test_resolved_config_is_found_without_its_secrets(launcher, parts):
     config = bundle.data("config")["config"]
     assert (config["width"], config["hidden"]) == (8, 8)
     assert "/outputs/" in config["outputs"]
+    assert "/outputs/" not in bundle.data("environment")["cwd"]
     assert not [name for secret in SECRETS.values() for name in files_mentioning(bundle, secret)]
 
 
-def test_install_sees_the_error_that_hydra_raises_again():
+def test_error_that_hydra_raises_again_gets_no_second_bundle():
     result = python(
         script(top="artifacts.install()"),
         *("width=8", "hydra.job.chdir=True"),
@@ -75,9 +78,14 @@ def test_install_sees_the_error_that_hydra_raises_again():
     assert only_bundle().data("config")["config"]["hidden"] == 8
 
 
-def test_multirun_under_artifacts_run_has_the_failed_jobs_config():
-    run("-m", "artifacts", "run", script(), "--multirun", "width=2,8,3")
-    assert only_bundle().data("config")["config"]["width"] == 8
+def test_multirun_under_artifacts_run_gives_each_failed_job_its_config_and_steps():
+    steps = (
+        "import torch; sgd = torch.optim.SGD(torch.nn.Linear(1, 1).parameters());"
+        "[sgd.step() for _ in range(cfg.width)]"
+    )
+    run("-m", "artifacts", "run", "--no-replay", script(first=steps), "--multirun", "width=8,2,9")
+    assert [each.data("config")["config"]["width"] for each in bundles()] == [8, 9]
+    assert [each.data("failure")["step"] for each in bundles()] == [8, 9]
 
 
 def test_decorator_gives_each_failed_job_its_bundle():

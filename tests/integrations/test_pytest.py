@@ -165,10 +165,7 @@ def test_when_off_nothing_is_imported_or_hooked():
         import sys
 
         def test_off(pytestconfig):
-            assert {name for name in sys.modules if name.startswith("artifacts")} == {
-                "artifacts", "artifacts._version", "artifacts.errors",
-                "artifacts.integrations", "artifacts.integrations.pytest",
-            }
+            assert "artifacts" not in sys.modules
             manager = pytestconfig.pluginmanager
             assert not manager.has_plugin("artifacts-failed-tests")
             hooks = manager.get_hookcallers(manager.get_plugin("artifacts"))
@@ -180,3 +177,10 @@ def test_when_off_nothing_is_imported_or_hooked():
     result = run_pytest()
     assert result.returncode == 0, result.stdout
     assert not Path(".artifacts").exists()
+
+
+def test_projects_own_artifacts_module_is_left_alone():
+    write("artifacts.py", "OWN = True\n")
+    write("test_own.py", "import artifacts\n\ndef test_own():\n    assert artifacts.OWN\n")
+    assert run_pytest().returncode == 0
+    assert "hides ours" in run_pytest("--debug-artifacts").stderr

@@ -1,4 +1,7 @@
-"""The `--debug-artifacts` option. Every pytest run loads this, so the work lives elsewhere."""
+"""The `--debug-artifacts` option. Every pytest run loads this, so the work lives elsewhere.
+
+It lies outside the package because the project under test may have an `artifacts` of its own.
+"""
 
 from __future__ import annotations
 
@@ -38,6 +41,11 @@ def pytest_configure(config: pytest.Config) -> None:
     if directory and (_FLAG, directory) in zip(given, given[1:]):  # noqa: B905, RUF007
         # We were loaded from a conftest file, too late for the hook above.
         raise pytest.UsageError(f"write {_FLAG}=DIR, or put {_FLAG} after {directory}")
-    from ._failed_tests import FailedTests
+    try:
+        from artifacts.integrations._failed_tests import FailedTests
+    except ModuleNotFoundError as error:
+        if not str(error.name).startswith("artifacts."):
+            raise
+        raise pytest.UsageError(f"{_FLAG}: another module named `artifacts` hides ours") from None
 
     config.pluginmanager.register(FailedTests(config, directory), "artifacts-failed-tests")
