@@ -23,7 +23,7 @@ class Entropy:
 
     def __call__(self, bits: int) -> int:
         digest = hashlib.shake_256(f"{self._root}:{next(self._draws)}".encode())
-        return int.from_bytes(digest.digest(bits // 8 + 1), "little") % 2**bits
+        return int.from_bytes(digest.digest(bits // 8 + 1), "little") % (1 << bits)
 
     def count_fork(self) -> None:
         self._forks += 1

@@ -142,6 +142,8 @@ def _show_plan(command: Command, recorded: Recorded, launch: _Launch) -> None:
             "artifacts: the RNG state is restored where the script calls `install()` or opens its "
             "`with` block; unseeded draws before that will differ"
         )
+    if recorded.step is None and recorded.ending and recorded.ending.step:
+        say("artifacts: the failure's step cannot be found again, so the script runs to its end")
     # Scripts set many of these themselves, so only those that are set now can be compared.
     home = os.path.expanduser("~")
     changed = [
