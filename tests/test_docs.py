@@ -1,0 +1,75 @@
+"""The manual's examples run, and its commands and links are real."""
+
+import re
+import shlex
+
+import pytest
+from support import PROJECT, python, write
+
+from artifacts._cli.main import VERBS, build_parser
+
+PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").rglob("*.md"))]
+
+
+def blocks(page, *languages):
+    text = page.read_text(encoding="utf-8")
+    found = re.finditer(r"^(<!-- not run: [^\n]* -->\n)?```(\w+)\n(.*?)^```", text, re.M | re.S)
+    return [each[3] for each in found if each[2] in languages and not each[1]]
+
+
+def name(page):
+    return page.relative_to(PROJECT).as_posix()
+
+
+@pytest.mark.parametrize("page", [each for each in PAGES if blocks(each, "python")], ids=name)
+def test_python_examples_run(page):
+    result = python(write("example.py", "\n".join(blocks(page, "python"))))
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_commands_parse(page):
+    lines = "".join(blocks(page, "sh", "console", "bash")).splitlines()
+    for line in lines:
+        if command := re.search(r"(?:^|\$ |-m |&& )artifacts ([^|>&;]+)", line):
+            words = shlex.split(command[1], comments=True)
+            assert build_parser(words[0]).parse_args(words).run_verb, line
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text(encoding="utf-8")):
+        path, _, anchor = target.partition("#")
+        linked = page.parent / path if path else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [name(page) for page in PAGES[1:] if f"({name(page)})" not in readme] == []
+
+
+@pytest.mark.parametrize("verb", VERBS)
+def test_the_command_line_page_has_every_flag(verb, capsys):
+    with pytest.raises(SystemExit):
+        build_parser(verb).parse_args([verb, "--help"])
+    usage = capsys.readouterr().out.partition("\n\n")[0]
+    page = (PROJECT / "docs" / "command-line.md").read_text(encoding="utf-8")
+    [row] = [line for line in page.splitlines() if re.match(rf"\| `{verb}\b", line)]
+    flags = set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", usage)) - {"-h"}
+    if verb == "run":
+        row += (PROJECT / "docs" / "running.md").read_text(encoding="utf-8")
+    assert [flag for flag in flags if flag not in row] == []
+
+
+def test_every_finding_is_in_the_manual():
+    rules = "".join(
+        path.read_text("utf-8") for path in (PROJECT / "artifacts/_diagnosis").glob("*.py")
+    )
+    ids = set(re.findall(r'Finding\(\s*"([\w-]+)"', rules))
+    page = (PROJECT / "docs" / "findings.md").read_text(encoding="utf-8")
+    assert len(ids) > 15
+    assert [each for each in ids if f"`{each}`" not in page] == []

@@ -1,0 +1,68 @@
+"""Whole failing scripts under `artifacts run`: located, explained, and replayed if they can be."""
+
+import json
+import re
+
+import pytest
+from support import FIXTURES, cli, write
+from support.diagnosed import causes, text_of
+
+import artifacts
+
+
+def cases(folder):
+    expected = json.loads((FIXTURES / folder / "expected.json").read_text())
+    return [
+        pytest.param(FIXTURES / folder / name, labels, id=f"{folder}/{name}")
+        for name, labels in expected.items()
+    ]
+
+
+def run(name, source, *options):
+    write(name, source)
+    result = cli("run", *options, name)
+    return result, artifacts.load(".artifacts").to_dict()
+
+
+def mentions(text, fact):
+    if re.fullmatch(r"-?[\d.]+", fact):
+        return re.search(rf"(?<![\w.]){re.escape(fact)}(?!\d|\.\d)", text) is not None
+    return fact.lower() in text.lower()
+
+
+def assert_diagnosed(bundle, labels):
+    failure = bundle["failure"]
+    assert (failure["type"], failure["line"], failure["step"]) == (
+        labels["exception"],
+        labels["line"],
+        labels["step"],
+    )
+    cause = causes(bundle)[0]
+    text = text_of(cause)
+    assert cause["module"] == labels["module"], text
+    assert [fact for fact in labels["facts"] if not mentions(text, fact)] == [], text
+    assert len(text) < 1200
+
+
+@pytest.mark.parametrize(("script", "labels"), cases("failures"))
+def test_a_failure_is_explained_and_replayed(script, labels):
+    result, bundle = run(script.name, script.read_text())
+
+    assert result.returncode == 1
+    assert_diagnosed(bundle, labels)
+    assert (bundle["replay"]["verdict"] == "reproduced") == labels["replayable"], bundle["replay"]
+
+
+@pytest.mark.parametrize(("script", "labels"), cases("variants"))
+def test_a_variant_is_explained(script, labels):
+    assert_diagnosed(run(script.name, script.read_text(), "--no-graphs")[1], labels)
+
+
+@pytest.mark.parametrize(("script", "labels"), cases("failures"))
+def test_the_fixed_script_is_quiet(script, labels):
+    fix = json.loads((script.parent / "fixes.json").read_text())[script.name]
+    fixed = script.read_text().replace(fix["replace"], fix["with"])
+    result, bundle = run(script.name, fixed, "--always", "--no-graphs")
+
+    assert result.returncode == 0, result.stderr
+    assert (bundle["failure"], causes(bundle)) == (None, [])
