@@ -71,10 +71,18 @@ def _identity(scene: Scene, when: float) -> dict[str, Any]:
             seat_in_process_group(),
             time=when,
             step=None if scene.recorder is None else scene.recorder.step,
+            mid_step=_is_mid_step(scene.recorder),
             error=None if error is None else type(error).__name__,
             symptom=None if error is None else symptom_of_error(error),
         )
     return {}
+
+
+def _is_mid_step(active: recorder.Recorder | None) -> bool:
+    if active is None or active.observer is None:
+        return False
+    current = active.observer.current
+    return current.step == active.step and bool(current.module_calls)
 
 
 def _amend(earlier: failures.Exported, plans: list[Plan], exception: BaseException) -> None:

@@ -13,8 +13,8 @@ ROWS = 64
 _ROW_BYTES = 2048
 _MOST_INPUTS = 8
 _WORD = 8
-# Indices of words: four counters, then a length and a checksum for each row.
-_BEATS, _MODULES, _STEP, _ROWS_WRITTEN, _FIRST_ROW_WORD = range(5)
+# Indices of words: five counters, then a length and a checksum for each row.
+_BEATS, _MODULES, _STEP, _ROWS_WRITTEN, _MID_STEP, _FIRST_ROW_WORD = range(6)
 _HEADER_BYTES = (_FIRST_ROW_WORD + 2 * ROWS) * _WORD
 _SIZE = _HEADER_BYTES + ROWS * _ROW_BYTES
 _UNKNOWN = -1
@@ -49,6 +49,11 @@ class Heartbeat:
         self._words[_BEATS] += 1
         self._words[_STEP] = step
 
+    def note_call(self, step: int) -> None:
+        """A module call, a backward pass, or the optimizer step that made `step` what it is."""
+        self._words[_MID_STEP] = step == max(self._words[_STEP], 0)
+        self.beat(step)
+
     def count_modules(self, count: int) -> None:
         self._words[_MODULES] = count
 
@@ -80,6 +85,10 @@ class Heartbeat:
         """Completed optimizer steps; None if the script never called into torch."""
         step = self._words[_STEP]
         return None if step == _UNKNOWN else step
+
+    @property
+    def is_mid_step(self) -> bool:
+        return bool(self._words[_MID_STEP])
 
     def rows_since(self, seen: int) -> tuple[list[dict[str, Any]], int]:
         """The rows after the first `seen` that are still here, and how many were ever written."""

@@ -85,7 +85,7 @@ class _Link:
     def _on_progress(self) -> None:
         if not self.heartbeat.beats:
             self.describe_process(training=True)
-        self.heartbeat.beat(self._recorder.step)
+        self.heartbeat.note_call(self._recorder.step)
 
     def _on_row(self, row: dict[str, Any]) -> None:
         self.heartbeat.beat(self._recorder.step)

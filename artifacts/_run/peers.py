@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from .._storage.members import Earlier, Member, Place, members_among
@@ -25,6 +25,7 @@ def identity(
     *,
     time: float,
     step: int | None,
+    mid_step: bool,
     error: str | None,
     symptom: str | None,
 ) -> dict[str, Any]:
@@ -33,7 +34,7 @@ def identity(
     if found is None:
         return {"rank": None, "run": None}
     rank, place = found
-    place.time, place.step, place.error, place.symptom = time, step, error, symptom
+    place = replace(place, time=time, step=step, mid_step=mid_step, error=error, symptom=symptom)
     return {"rank": rank, "run": asdict(place)}
 
 

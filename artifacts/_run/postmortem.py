@@ -100,6 +100,7 @@ def _identity(journal: Journal, death: Death) -> dict[str, Any]:
             tuple(seat) if seat else None,
             time=death.time,
             step=journal.heartbeat.step,
+            mid_step=journal.heartbeat.is_mid_step,
             error=error,
             symptom=symptom,
         )

@@ -56,6 +56,8 @@ class Place:
     # When the failure was first seen; without a failure, when the export was asked for.
     time: float = 0.0
     step: int | None = None
+    # Whether the model has been called since the last optimizer step.
+    mid_step: bool = False
     error: str | None = None
     symptom: str | None = None
     follows: Earlier | None = None

@@ -55,7 +55,7 @@ def judge(ranks: list[Member], missing: list[int]) -> Verdict:
 def _odd_ones(failed: list[Member]) -> list[Member]:
     """Those that the others wait for, else the fewest, else those that ran ahead."""
     known = [member for member in failed if member.stack]
-    groups = grouped(known, lambda member: (member.stack, member.place.step))
+    groups = grouped(known, lambda member: (member.stack, member.place.step or 0))
     if len(groups) < 2:
         unknown = [member for member in failed if not member.stack]
         return unknown if len(unknown) <= len(known) else []
@@ -63,5 +63,5 @@ def _odd_ones(failed: list[Member]) -> list[Member]:
     return max(elsewhere or groups, key=lambda group: (-len(group), _progress(group[0])))
 
 
-def _progress(member: Member) -> tuple[int, list[int]]:
-    return member.place.step or 0, [line for _, line, _ in member.stack]
+def _progress(member: Member) -> tuple[int, bool, list[int]]:
+    return member.place.step or 0, member.place.mid_step, [line for _, line, _ in member.stack]

@@ -100,6 +100,12 @@ def test_of_two_in_different_collectives_the_one_ahead_skipped_the_other():
     assert verdict() == ("odd", [0])
 
 
+def test_a_rank_that_has_begun_the_next_step_is_ahead_of_one_at_a_later_line():
+    simulate(0, world_size=2, symptom="hung", in_collective=True, line=30)
+    simulate(1, world_size=2, symptom="hung", in_collective=True, line=12, mid_step=True)
+    assert verdict() == ("odd", [1])
+
+
 def test_a_rank_that_left_no_bundle_while_the_rest_waited_is_suspected():
     for rank in (0, 1, 3):
         simulate(rank, symptom="lost-peer")

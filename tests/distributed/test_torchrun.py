@@ -99,6 +99,7 @@ def test_a_rank_that_skips_a_collective_is_the_odd_one_out():
     assert roles(data) == {0: "consequence", 1: "odd one out", 2: "consequence"}
     assert data["run"]["stacks"] == [[1], [0, 2]]
     assert data["rank"] == 1
+    assert [by_rank()[rank].manifest["run"]["mid_step"] for rank in (0, 1)] == [False, True]
 
 
 def test_an_export_starts_no_collective_even_if_forward_has_some():

@@ -102,7 +102,7 @@ def test_the_zip_of_another_bundle_is_never_overwritten(bundle):
 def test_the_default_name_steps_around_a_users_file(bundle):
     write(".artifacts/0001.zip", "mine")
     assert bundle.zip().name == bundle.zip().name == "0001-2.zip"
-    assert sorted(os.listdir(".artifacts")) == ["0001", "0001-2.zip", "0001.zip"]
+    assert sorted(os.listdir(".artifacts")) == [".gitignore", "0001", "0001-2.zip", "0001.zip"]
 
 
 def test_a_directory_as_the_target_receives_the_zip(bundle):
