@@ -9,6 +9,7 @@ import pkgutil
 import runpy
 import sys
 import threading
+import time
 import traceback
 from contextlib import suppress
 from importlib.machinery import SourceFileLoader, SourcelessFileLoader
@@ -104,6 +105,7 @@ def _end_with(error: BaseException, plan: Plan | None) -> BaseException:
 
     `plan` is None in a child that the script forked.
     """
+    when = time.time()  # Showing the error takes a while, and ranks are put in order by this.
     drop_own_frame(error)
     hide_our_frames(error)
     is_exit = isinstance(error, SystemExit)
@@ -113,7 +115,7 @@ def _end_with(error: BaseException, plan: Plan | None) -> BaseException:
         return error
     ending = _show_exit(error) if isinstance(error, SystemExit) else _show_uncaught(error)
     if plan is not None:
-        settled = _never_started(error) or _export(plan, error)
+        settled = _never_started(error) or _export(plan, error, when)
         nesting.on_process_end(failed=True)
         link.tell(event="ended", settled=settled, error=outline(error))
     if not isinstance(ending, SystemExit):
@@ -121,9 +123,9 @@ def _end_with(error: BaseException, plan: Plan | None) -> BaseException:
     return ending
 
 
-def _export(plan: Plan, error: BaseException) -> bool:
+def _export(plan: Plan, error: BaseException, when: float) -> bool:
     try:
-        return nesting.on_failure(plan, error, shown=True)
+        return nesting.on_failure(plan, error, shown=True, when=when)
     except Exception:  # Only under ARTIFACTS_STRICT=1.
         traceback.print_exc()
         link.tell(event="ended", settled=True)
