@@ -20,6 +20,7 @@ _TONES = {
     "failed first": "first",
     "stopped first": "first",
     "odd one out": "first",
+    "source": "first",
     "failed too": "bad",
     "no failure": "good",
     "no bundle": "none",

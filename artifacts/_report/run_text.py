@@ -22,7 +22,7 @@ _SYMPTOMS = {
     STOPPED: "was stopped",
 }
 _MOST_ROWS = 6
-_SUSPECT_ROLES = {"failed": "failed first", "stopped": "stopped first"}
+_SUSPECT_ROLES = {"failed": "failed first", "stopped": "stopped first", "non-finite": "source"}
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,7 @@ def title(round_: Round) -> str:
         "failed": f"{who} failed first",
         "stopped": f"{who} was stopped first",
         "alike": "Every rank ended at the same place",
+        "non-finite": f"The loss first turned NaN or Inf on {who.lower()}",
         "healthy": "No rank failed",
     }
     return titles.get(verdict.kind, f"{who} {'are the odd ones' if many else 'is the odd one'} out")
@@ -131,7 +132,7 @@ def consequence(member: Member) -> str:
         return f"rank {member.rank} {what}"
     other = f"rank {place.follows.rank} (bundle {place.follows.bundle})"
     if not member.failed:
-        return f"rank {member.rank} exported after {other}"
+        return f"rank {member.rank} left tracing and the replay to {other}"
     if place.symptom is None:
         return f"rank {member.rank} {what}, after {other}"
     return f"rank {member.rank} {what}, a consequence of {place.follows.error} on {other}"
@@ -140,7 +141,7 @@ def consequence(member: Member) -> str:
 def stack_groups(round_: Round) -> list[StackGroup]:
     """The suspects' first, then the rarest."""
     groups = []
-    for members in grouped(round_.ranks, lambda member: (member.failed, member.stack)):
+    for members in grouped(round_.ranks, lambda m: m.stack if m.failed else role(m, round_)):
         roles = Counter(role(member, round_) for member in members)
         is_suspect = not set(round_.verdict.suspects).isdisjoint(m.rank for m in members)
         groups.append(StackGroup(members, list(roles), is_suspect))
@@ -172,7 +173,8 @@ def run_rows(run: Run) -> Iterator[tuple[str, str]]:
         member = next((m for m in group.members if m is run.first), group.members[0])
         place = f" at {place_of(member)}" if member.stack else ""
         heading = f"{named(group.ranks, 6)} ({', '.join(group.roles)}){place}"
-        yield "stack", "\n  ".join([heading, *(text for text, _ in group.outcomes[:2])])
+        outcomes = [text for text, _ in group.outcomes[:2] if member.failed]
+        yield "stack", "\n  ".join([heading, *outcomes])
     if groups[_MOST_ROWS:]:
         yield "", f"and {len(groups) - _MOST_ROWS:,} more stacks"
     if round_.missing:
@@ -180,7 +182,7 @@ def run_rows(run: Run) -> Iterator[tuple[str, str]]:
     yield "differs", "\n".join(map(describe, rank_differences(round_.ranks)))
     if len(run.rounds) > 1:
         lines = (
-            f"{round_label(each, run)}: {title(each).lower()} (bundle {each.verdict.member.name})"
+            f"{round_label(each, run)}: {title(each)} (bundle {each.verdict.member.name})"
             for each in run.rounds
         )
         yield "restarts", "\n".join(lines)

@@ -71,6 +71,7 @@ def _identity(scene: Scene, when: float) -> dict[str, Any]:
             seat_in_process_group(),
             time=when,
             step=None if scene.recorder is None else scene.recorder.step,
+            bad_loss_step=_bad_loss_step(scene.recorder),
             mid_step=_is_mid_step(scene.recorder),
             error=None if error is None else type(error).__name__,
             symptom=None if error is None else symptom_of_error(error),
@@ -83,6 +84,11 @@ def _is_mid_step(active: recorder.Recorder | None) -> bool:
         return False
     current = active.observer.current
     return current.step == active.step and bool(current.module_calls)
+
+
+def _bad_loss_step(active: recorder.Recorder | None) -> int | None:
+    bad = active.observer.health.bad if active and active.observer else None
+    return bad.record.step if bad is not None and bad.what == "loss" else None
 
 
 def _amend(earlier: failures.Exported, plans: list[Plan], exception: BaseException) -> None:

@@ -17,6 +17,7 @@ from .process_group import Seat
 
 # torchrun stops the others within this time of a failure, the export included.
 _AFTERMATH_SECONDS = 120
+_NAN_STEPS = 2
 
 
 def identity(
@@ -28,6 +29,7 @@ def identity(
     mid_step: bool,
     error: str | None,
     symptom: str | None,
+    bad_loss_step: int | None = None,
 ) -> dict[str, Any]:
     """The manifest's fields that say which process of which run this is, and when it failed."""
     found = find_place(pid, in_group)
@@ -35,6 +37,9 @@ def identity(
         return {"rank": None, "run": None}
     rank, place = found
     place = replace(place, time=time, step=step, mid_step=mid_step, error=error, symptom=symptom)
+    # A loss that went bad long before an error is not what ended the rank.
+    if bad_loss_step is not None and (error is None or (step or 0) - bad_loss_step <= _NAN_STEPS):
+        place.bad_loss_step = bad_loss_step
     return {"rank": rank, "run": asdict(place)}
 
 
@@ -68,7 +73,7 @@ def _earlier_rank(ours: Member) -> Member | None:
 
 def _precedes(other: Member, ours: Member) -> bool:
     theirs, place = other.place, ours.place
-    is_earlier = (theirs.time, other.rank) < (place.time, ours.rank)
+    is_earlier = other.precedence < ours.precedence
     if not ours.failed:
         return is_earlier and not other.failed and theirs.step == place.step
     if not other.failed_by_itself:
@@ -88,8 +93,8 @@ def why_not_run_again(ours: Member | None) -> str | None:
     if ours is None:
         return None
     if earlier := ours.place.follows:
-        verb = "exported" if earlier.error is None else "failed"
-        return f"rank {earlier.rank} {verb} earlier, and only the first rank runs code again"
+        verb = "comes first" if earlier.error is None else "failed earlier"
+        return f"rank {earlier.rank} {verb}, and only the first rank runs code again"
     if ours.place.symptom is not None:
         return "this failure came from outside this rank"
     return None

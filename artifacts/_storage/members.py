@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -58,6 +59,8 @@ class Place:
     step: int | None = None
     # Whether the model has been called since the last optimizer step.
     mid_step: bool = False
+    # The step in which this rank's own loss turned NaN or Inf, if that is what the bundle is about.
+    bad_loss_step: int | None = None
     error: str | None = None
     symptom: str | None = None
     follows: Earlier | None = None
@@ -122,6 +125,12 @@ class Member:
     @property
     def failed_by_itself(self) -> bool:
         return self.failed and self.place.symptom is None
+
+    @property
+    def precedence(self) -> tuple[float, float, int]:
+        """A NaN reaches every rank with the gradients, so its source comes before the clock."""
+        bad_step = self.place.bad_loss_step
+        return math.inf if bad_step is None else bad_step, self.place.time, self.rank
 
     def section(self, name: str, kind: type[T]) -> T | None:
         return _parsed(kind, self.reader.data(name))

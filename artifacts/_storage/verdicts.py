@@ -12,7 +12,7 @@ from .members import STOPPED, Member
 # A peer may notice a death a moment before the dead rank's supervisor does.
 _NOTICE_SECONDS = 0.5
 
-Kind = Literal["failed", "stopped", "absent", "odd", "alike", "healthy"]
+Kind = Literal["failed", "stopped", "absent", "odd", "alike", "non-finite", "healthy"]
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,15 @@ def judge(ranks: list[Member], missing: list[int]) -> Verdict:
     in_order = sorted(ranks, key=lambda member: (member.place.time, member.rank))
     failed = [member for member in in_order if member.failed]
     if not failed:
-        return Verdict("healthy", in_order[0], [])
-    for member in failed:
-        if member.failed_by_itself:
-            return Verdict("failed", member, [member.rank])
+        first = min(ranks, key=lambda member: member.precedence)
+        if (step := first.place.bad_loss_step) is None:
+            return Verdict("healthy", first, [])
+        return Verdict(
+            "non-finite", first, [m.rank for m in ranks if m.place.bad_loss_step == step]
+        )
+    if own := [member for member in failed if member.failed_by_itself]:
+        first = min(own, key=lambda member: member.precedence)
+        return Verdict("failed", first, [first.rank])
     stopped = [member for member in failed if member.place.symptom == STOPPED]
     waiting = [member for member in failed if member.place.symptom != STOPPED]
     ended = [member for member in in_order if not member.failed]

@@ -144,7 +144,16 @@ def test_only_the_earliest_of_ranks_that_fail_alike_runs_code_again():
 def test_only_one_rank_of_a_healthy_export_runs_code_again():
     first, second = simulate(0, error=None), simulate(1, error=None, time=201.0)
     assert held_back(first) is None
-    assert "rank 0 exported earlier" in held_back(second)
+    assert "rank 0 comes first" in held_back(second)
+
+
+@pytest.mark.parametrize(("error", "kind"), [(None, "non-finite"), ("AssertionError", "failed")])
+def test_the_source_of_a_nan_comes_before_the_ranks_that_it_spread_to(error, kind):
+    infected = simulate(0, error=error, bad_loss_step=5, time=200.0)
+    source = simulate(1, error=error, bad_loss_step=4, time=200.1)
+    assert verdict() == (kind, [1])
+    assert held_back(source) is None
+    assert "rank 1" in held_back(infected)
 
 
 def test_neither_an_old_error_nor_an_old_run_costs_a_rank_its_replay():
