@@ -24,7 +24,9 @@ class Result(NamedTuple):
 
 
 def environment() -> dict[str, str]:
-    kept = {name: value for name, value in os.environ.items() if name != "ARTIFACTS_STRICT"}
+    # An installed package has its bytecode.
+    dropped = ("ARTIFACTS_STRICT", "PYTHONDONTWRITEBYTECODE")
+    kept = {name: value for name, value in os.environ.items() if name not in dropped}
     return kept | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "PYTHONPATH": str(PROJECT)}
 
 

@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from .._containment import Unavailable
+from .._tracing.internals import DYNAMO_FRAMES
 from .._tracing.modules import module_names
 from .._tracing.passes import Pass
 from .._tracing.rerun import pass_of_call, run_again
@@ -77,7 +78,7 @@ def _pass_from_traceback(error: BaseException | None) -> Pass | None:
     for linked in error_chain(error):
         positions = raised_through(linked)
         for index, position in enumerate(positions):
-            call = _call_at(position)
+            call = _call_at(position, peek.class_module(type(linked)).startswith("torch._dynamo"))
             if call is not None:
                 user = [each for each in positions[:index] if each.is_user]
                 site = (
@@ -87,15 +88,21 @@ def _pass_from_traceback(error: BaseException | None) -> Pass | None:
     return None
 
 
-def _call_at(position: Position) -> tuple[Any, tuple[Any, ...], dict[str, Any]] | None:
+def _call_at(
+    position: Position, from_dynamo: bool
+) -> tuple[Any, tuple[Any, ...], dict[str, Any]] | None:
     for call in module_calls([position]):
         if call.inputs is not None:
             return call.module, call.inputs.args, call.inputs.kwargs
+    found = variables(position.frame)
+    is_compiled_entry = position.frame.f_globals.get("__name__") == DYNAMO_FRAMES
+    if is_compiled_entry and from_dynamo and {"fn", "args", "kwargs"} <= found.keys():
+        # The recorder stays out of compiled code, so a compiled function is in no recorded pass.
+        return found["fn"], found["args"], found["kwargs"]
     functional = sys.modules.get("torch.nn.functional")
     function = getattr(functional, position.function, None)
     if getattr(function, "__code__", None) is not position.frame.f_code or function is None:
         return None
-    found = variables(position.frame)
     parameters = inspect.signature(function).parameters
     if not all(name in found for name in parameters):
         return None

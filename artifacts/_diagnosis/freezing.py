@@ -28,9 +28,12 @@ def freezing_evidence(facts: Facts) -> list[str]:
 
 
 def _sets_requires_grad(node: ast.AST) -> bool:
+    """A bare `requires_grad_()` is for an input, and chooses nothing."""
     if isinstance(node, ast.Assign):
         return any(getattr(each, "attr", None) == "requires_grad" for each in node.targets)
-    return isinstance(node, ast.Call) and getattr(node.func, "attr", None) == "requires_grad_"
+    if isinstance(node, ast.Call) and getattr(node.func, "attr", None) == "requires_grad_":
+        return bool(node.args or node.keywords)
+    return False
 
 
 def _selectors(facts: Facts, nodes: list[ast.AST]) -> Iterator[tuple[str, str]]:

@@ -51,8 +51,7 @@ def _waiting(facts: Facts, frames: list[Json]) -> list[Finding]:
     for frame in frames:
         below = [] if frame["user"] else [*below, frame]
     for marker, awaited, hint in _WAITS:
-        frame = next((each for each in below if marker in each["file"]), None)
-        if frame is not None:
+        for frame in (each for each in below if marker in each["file"]):
             line = f"line {facts.failure['line']}" if facts.failure["line"] else "the script"
             summary = phrases.sentence(
                 f"{line} is waiting for {awaited}, in {code(frame['function'])}"

@@ -19,6 +19,9 @@ _REARRANGES = _RESHAPES | {
     *("flatten", "squeeze", "unsqueeze", "permute", "transpose", "T", "index", "cat", "stack"),
     *("interpolate", "pad", "chunk", "split", "mean", "sum", "argmax", "one_hot"),
 }
+_RESTRIDES = frozenset(
+    {"permute", "transpose", "T", "t", "mT", "index", "expand", "chunk", "split"}
+)
 
 
 class Suspect(NamedTuple):
@@ -38,6 +41,8 @@ def find(facts: Facts) -> list[Finding]:
     if summary is None:
         return []
     earlier = list(history(operands))
+    if call is not None and facts.says(r"size and stride"):
+        return [_not_contiguous(facts, call, earlier)]
     suspect = (
         _dropped_dimension(facts, earlier, changes)
         or _fixed_size(facts, [call, *earlier] if call else earlier, changes)
@@ -59,6 +64,17 @@ def find(facts: Facts) -> list[Finding]:
     ]
     hint = suspect.hint if suspect else _general_hint(changes)
     return [Finding("shape-mismatch", module, summary, evidence, hint)]
+
+
+def _not_contiguous(facts: Facts, call: Call, earlier: list[Call]) -> Finding:
+    maker = next((each for each in earlier[:4] if each.name in _RESTRIDES), None)
+    return Finding(
+        "shape-mismatch",
+        facts.failing_module,
+        f"{code(call.name)} {facts.place(call)} got a tensor that is not contiguous in memory.",
+        [f"It comes from {code(maker.name)} {facts.place(maker)}." if maker else None],
+        "Use `reshape`, which copies when it has to.",
+    )
 
 
 def _is_tensor_error(facts: Facts) -> bool:

@@ -25,7 +25,9 @@ class SourceLines:
     def _files(self) -> dict[str, tuple[ast.Module, list[str]]]:
         listed = (self._reader.data("source") or {}).get("files", [])
         stored = {each["path"]: each["stored"] for each in listed if each["stored"]}
-        paths = [path for path in dict.fromkeys((*self._first, *stored)) if path in stored]
+        # Files outside the project are searched only if the traceback passes through them.
+        own = [path for path, name in stored.items() if not name.startswith("source/_outside/")]
+        paths = [path for path in dict.fromkeys((*self._first, *own)) if path in stored]
         parsed = {}
         for path in paths[:MAX_FILES]:
             if (self._reader.size(stored[path]) or 0) <= _MAX_FILE_BYTES:

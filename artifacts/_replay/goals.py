@@ -67,9 +67,6 @@ class Goal:
 def choose_tape(scene: Scene, seconds: float) -> tuple[Tape, Playback]:
     rerun, error = scene.rerun or Rerun(), scene.exception
     last, birth = rerun.last, rerun.birth
-    is_unexplained = last is None or rerun.playbacks[last].failed is None
-    if is_unexplained and (compiled := graph_breaks.play_compiled_function(scene, seconds)):
-        return compiled
     has_birth = birth is not None and birth.origin is not None
     tape = birth if last is None or (has_birth and _may_follow_from_values(error)) else last
     if tape is None:
@@ -87,7 +84,7 @@ def choose_tape(scene: Scene, seconds: float) -> tuple[Tape, Playback]:
 def run_again(playback: Playback, seconds: float, keep: range = range(0)) -> Tape:
     # Anomaly mode would stop the backward before the tape can follow its NaN.
     with torch.autograd.set_detect_anomaly(False):
-        return graph_breaks.run_without_updates(playback, seconds, keep)
+        return playback.run(seconds, keep)
 
 
 def goal_of(tape: Tape, scene: Scene) -> Goal:

@@ -6,18 +6,6 @@ The script hands Dynamo the same construct, so the refusal is torch's own.
 import re
 from typing import Any, NamedTuple
 
-from torch import nn
-from torch.optim.optimizer import register_optimizer_step_pre_hook
-
-from .._capture.live_frames import variables
-from .._capture.scene import Scene
-from .._containment import Unavailable
-from .._tracing.internals import DYNAMO_FRAMES
-from .._tracing.modules import module_names
-from .._tracing.playback import Playback
-from .._tracing.rerun import pass_of_call
-from .._tracing.tape import Tape
-from .._tracing.tracebacks import entries
 from .outcomes import is_from_dynamo, message_of
 from .steps import Step
 
@@ -64,27 +52,3 @@ def _use(step: Step, message: str) -> str | None:
     if match := _EQUALITY.search(message):
         return f"if {{}} {'==' if match[1] == 'Eq' else '!='} {match[2]}:"
     return None
-
-
-def play_compiled_function(scene: Scene, seconds: float) -> tuple[Tape, Playback] | None:
-    """The recorder stays out of compiled code, so a compiled function is in no recorded step."""
-    error = scene.exception
-    if error is None or not is_from_dynamo(error):
-        return None
-    for entry in entries(error):
-        if entry.tb_frame.f_globals.get("__name__") != DYNAMO_FRAMES:
-            continue
-        found = variables(entry.tb_frame)
-        if {"fn", "args", "kwargs"} <= found.keys() and not isinstance(found["fn"], nn.Module):
-            record = pass_of_call(found["fn"], found["args"], found["kwargs"], None, error)
-            playback = Playback(record, module_names(scene.models), failed=record.events[0])
-            return run_without_updates(playback, seconds), playback
-    return None
-
-
-def run_without_updates(playback: Playback, seconds: float, keep: range = range(0)) -> Tape:
-    def refuse(*_: Any) -> None:
-        raise Unavailable("running the step again would change the optimizer's state")
-
-    with register_optimizer_step_pre_hook(refuse):
-        return playback.run(seconds, keep)

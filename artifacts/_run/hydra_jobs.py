@@ -42,8 +42,12 @@ def follow(plan: Plan) -> Callable[[], None]:
                 listener(**kwargs)
             return original(*args, **kwargs)
 
+        def restore() -> None:
+            if getattr(owner, name) is notify:
+                setattr(owner, name, original)
+
         setattr(owner, name, notify)
-        undo.callback(lambda: getattr(owner, name) is notify and setattr(owner, name, original))
+        undo.callback(restore)
 
     def attach() -> None:
         callbacks = getattr(sys.modules[_CALLBACKS_MODULE], "Callbacks", None)

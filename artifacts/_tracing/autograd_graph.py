@@ -45,5 +45,19 @@ def first_stale_save(tensors: Iterable[Tensor]) -> StaleSave | None:
                 getattr(node, attribute)
             except RuntimeError as error:
                 if "inplace" in str(error):
-                    return StaleSave(node, attribute, saved)
+                    tensor = _leaf_described(node, str(error)) if saved is None else saved
+                    return StaleSave(node, attribute, tensor)
+    return None
+
+
+def _leaf_described(node: Any, message: str) -> Tensor | None:
+    """Older torch does not hand out a stale tensor; a weight is known by its size and version."""
+    near = [each for each, _ in node.next_functions if each is not None]
+    near += [each for first in near for each, _ in first.next_functions]
+    for leaf in (each.variable for each in near if hasattr(each, "variable")):
+        sizes = (list(leaf.shape), list(leaf.shape)[::-1])
+        is_as_large = any(f" {size}]" in message for size in sizes)
+        if is_as_large and f"is at version {internals.version_of(leaf)};" in message:
+            found: Tensor = leaf
+            return found
     return None

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from .._values import peek
 from . import trees
 from .modules import own_attributes, unwrap
 
@@ -114,6 +115,8 @@ class Inventory:
             module = owner()
             if module is not None and name in vars(module):
                 value = vars(module)[name]
+                if isinstance(value, torch.Generator):
+                    value = torch.Generator(value.device).set_state(value.get_state())
                 had_graph = any(t.grad_fn is not None for t in trees.flatten(value, Tensor, 2))
                 saved.append(
                     Saved(owner, name, trees.replace(value, Tensor, _detached, 2), had_graph)
@@ -126,8 +129,8 @@ def _detached(tensor: Tensor) -> Tensor:
 
 
 def _is_state(value: Any) -> bool:
-    """Hidden states, which start as None or tensors."""
-    if value is None or isinstance(value, Tensor):
+    """Hidden states, which start as None or tensors, and generators."""
+    if value is None or peek.is_a(value, Tensor, torch.Generator):
         return True
     return type(value) in (tuple, list) and 0 < len(trees.flatten(value, Tensor, 2)) <= 64
 
@@ -163,6 +166,10 @@ class Inventories:
         if inventory is not None and inventory.parameters:
             inventory.parameters = []
             self._on_death(inventory)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._by_id
 
     def roots(self) -> list[nn.Module]:
         found = (inventory.root() for inventory in list(self._by_id.values()))

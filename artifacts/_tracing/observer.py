@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from .._containment import Unavailable, describe, is_strict
-from . import internals, patches, trees
+from . import internals, patches, relevance, trees
 from .between import Between
 from .health import Health
 from .history import Row
@@ -28,14 +28,6 @@ if TYPE_CHECKING:
     from .recorder import Recorder
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-
-# Reading these makes no tensor and changes none.
-_INSPECTIONS = frozenset(
-    {"__bool__", "__float__", "__format__", "__hash__", "__int__", "__len__", "__repr__"}
-    | {"dim", "is_floating_point", "item", "numel", "numpy", "size", "stride", "tolist"}
-)
-_EXITS = frozenset({"__float__", "item", "numpy", "tolist"})
-_TENSOR_PROPERTIES = frozenset({"T", "mT", "H", "mH", "data", "real", "imag"})
 
 
 def _harmless(method: Method) -> Method:
@@ -141,10 +133,10 @@ class Observer:
         if threading.get_ident() != self._thread:
             return False
         self.between.leave()
-        if not _is_real_work() or not _are_real(args):
+        if not relevance.is_real_work() or not relevance.are_real(args):
             return False
         inventory = self.inventories.of(module)
-        if self._begins_new_pass(inventory, args, kwargs):
+        if relevance.begins_new_pass(self.current, inventory, args, kwargs):
             self._begin_pass()
         # A criterion built for one call must outlive it; a model must not outlive its owner.
         target = inventory.root if inventory.parameters else lambda: module
@@ -180,20 +172,18 @@ class Observer:
         self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType
     ) -> bool:
         name = getattr(func, "__name__", "")
-        if name in _EXITS and isinstance(args[0], Tensor) and self.current.link_of(args[0]):
+        if (
+            name in relevance.EXITS
+            and isinstance(args[0], Tensor)
+            and self.current.link_of(args[0])
+        ):
             self.current.exits.append((name.strip("_"), user_site(caller)))
-        if name in _INSPECTIONS or not self._is_listening():
-            return False
-        if name == "__get__" and func.__self__.__name__ not in _TENSOR_PROPERTIES:
+        if relevance.only_inspects(func, name) or not self._is_listening():
             return False
         if not torch.is_grad_enabled() and self._noted_custom_function(caller):
             return False
         record = self.current
-        if (
-            not _belongs_to(record, args, kwargs)
-            or name == "__set__"
-            or internals.is_transforming()
-        ):
+        if not relevance.belongs_to(record, args, kwargs) or internals.is_transforming():
             return False
         record.add("function", lambda: func, args, kwargs, user_site(caller))
         switch.busy = True
@@ -248,7 +238,7 @@ class Observer:
     ) -> bool:
         self._progress()
         self.between.leave()
-        if not _is_real_work() or internals.current_autograd_node() is not None:
+        if not relevance.is_real_work() or internals.current_autograd_node() is not None:
             return False
         if threading.get_ident() != self._thread or self.current.closed:
             self._thread = threading.get_ident()
@@ -300,6 +290,10 @@ class Observer:
         self.current.close()
         if self._row is not None:
             self._row["lr"] = learning_rate(optimizer)
+        if self.inventories.is_empty and not self.in_compiled_code and not switch.busy:
+            # Bare parameters have no module call to begin a pass, so the update does.
+            self._begin_pass()
+            self.between.enter()
         self._progress()
 
     def _inputs_of(self, record: Pass) -> list[dict[str, Any]]:
@@ -323,22 +317,6 @@ class Observer:
             return found
         found += [grad for each in others if each.is_leaf and (grad := each.grad) is not None]
         return list({id(grad): grad for grad in found}.values())
-
-    def _begins_new_pass(
-        self, inventory: Inventory, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> bool:
-        """Backward ends a pass. Without one, as in evaluation, a model's next fresh batch does."""
-        record = self.current
-        if record.closed or record.is_full or not record.events:
-            return True
-        earlier = [call for call in record.module_calls if call.inventory is inventory]
-        if not earlier or not inventory.parameters:
-            return False
-        if earlier[-1].raised is not None:
-            return True
-        if torch.is_grad_enabled() and earlier[-1].grad_enabled and record.differentiable_results():
-            return False
-        return not record.uses_own_results(trees.flatten((args, kwargs), Tensor))
 
     def _begin_pass(self) -> None:
         self.health.read_finished()
@@ -365,26 +343,6 @@ class Observer:
     def _progress(self) -> None:
         if self.recorder.on_progress is not None:
             self.recorder.on_progress()
-
-
-def _belongs_to(record: Pass, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    """Anything else, such as loading the next batch, is held when the pass comes to use it."""
-    if args and type(args[0]) is Tensor and record.link_of(args[0]) is not None:
-        return True
-    tensors = trees.flatten((args, kwargs) if kwargs else args, Tensor)
-    if record.uses_own_results(tensors):
-        return True
-    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-
-
-def _is_real_work() -> bool:
-    if internals.is_transforming():
-        return False
-    return not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
-
-
-def _are_real(args: tuple[Any, ...]) -> bool:
-    return not any(type(each).__name__ in ("Proxy", "HFProxy") for each in args)
 
 
 def _on_its_device(held: Held) -> Tensor:

@@ -67,7 +67,8 @@ class Held:
         if self.requires_grad:
             self.graph = None if tensor.grad_fn is None else tensor.grad_fn.name()
             self.values = tensor.detach()
-        if is_plain and self.size <= MAX_COPIED_BYTES:
+        # A copy of a slice would be contiguous, and lose the error that `view` has with it.
+        if is_plain and self.size <= MAX_COPIED_BYTES and tensor.is_contiguous():
             self.is_copy = True
             if tensor.is_cuda and not tensor.is_floating_point():
                 # Indices on the host outlive a device-side assert. The copy does not wait.
@@ -197,6 +198,10 @@ class Pass:
             or len(self.module_calls) >= MAX_MODULE_CALLS
             or self.held_bytes >= MAX_HELD_BYTES
         )
+
+    @property
+    def has_forward(self) -> bool:
+        return any(event.kind != "backward" for event in self.events)
 
     @property
     def is_light(self) -> bool:

@@ -50,14 +50,14 @@ def run_again(
         playbacks[tape] = playback
         return tape
 
-    recorded = [] if observer is None else [observer.current, observer.previous]
-    passes = [record for record in recorded if record is not None and record.events]
+    latest = [] if observer is None else [observer.current, observer.previous]
+    passes = [record for record in latest if record is not None and record.events]
     if is_device_assert(error):
         return Rerun(_on_the_cpu(passes, play), None, playbacks)
     record, failed = _last_pass(error, passes, fallback)
     bad = None if observer is None else observer.health.bad
     rerun = Rerun(playbacks=playbacks)
-    if bad is not None and bad.record.module_calls:
+    if bad is not None and bad.record.has_forward:
         rerun.birth = play(bad.record, bad=bad)
         if bad.weights is None:
             rerun.birth.notes.append(f"the weights from before the update are gone: {bad.reason}")
@@ -101,8 +101,8 @@ def _last_pass(
         for event in reversed(record.events) if record is not None else ():
             if event.raised in raised:
                 return record, event
-    with_modules = [record for record in passes if record.module_calls]
-    return (with_modules[0] if with_modules else fallback), None
+    recorded = [record for record in passes if record.has_forward]
+    return (recorded[0] if recorded else fallback), None
 
 
 def pass_of_call(

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from .. import rng
 from .._containment import Unavailable
@@ -94,7 +95,7 @@ class StandIns:
             values = readable_on_cpu(values)
         elif values.device != tensor.device:
             values = values.to(tensor.device)
-        if values.is_inference() or (not is_parameter and _size(values) <= MAX_CLONED_BYTES):
+        if values.is_inference() or (not is_parameter and _is_worth_cloning(values)):
             values = values.clone()
         if is_parameter and type(values) is Tensor:
             twin = nn.Parameter(values, requires_grad=tensor.requires_grad)
@@ -111,8 +112,18 @@ def readable_on_cpu(tensor: Tensor) -> Tensor:
         return torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
 
 
-def _size(tensor: Tensor) -> int:
-    return tensor.numel() * tensor.element_size()
+def _is_worth_cloning(tensor: Tensor) -> bool:
+    """The rest share memory, under `protect_weights`. A slice's clone would have other strides."""
+    is_small = tensor.numel() * tensor.element_size() <= MAX_CLONED_BYTES
+    return is_small and (tensor.layout is not torch.strided or tensor.is_contiguous())
+
+
+def _keep_gradients(*_: Any, **__: Any) -> None:
+    pass
+
+
+def _refuse_update(*_: Any) -> None:
+    raise Unavailable("running the step again would change the optimizer's state")
 
 
 def _is_plain_holder(value: Any) -> bool:
@@ -146,9 +157,14 @@ def borrowed(
     with stand_ins.undo as undo:
         undo.enter_context(rng.preserve_state())
         undo.enter_context(_muted())
+        undo.enter_context(register_optimizer_step_pre_hook(_refuse_update))
         undo.enter_context(torch.inference_mode(False))
         undo.enter_context(torch.enable_grad())
         undo.enter_context(internals.eager_only())
+        for owner in (nn.Module, torch.optim.Optimizer):
+            # A whole training step may be what runs again, and these reach the live gradients.
+            undo.callback(setattr, owner, "zero_grad", owner.zero_grad)
+            owner.zero_grad = _keep_gradients  # type: ignore[method-assign]
         undo.callback(_restore_environment, dict(os.environ))
         for root in roots:
             stand_ins.borrow(root)

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from .._capture import start
 from .._capture.run_log import Metrics
 from .._containment import contained, say
 from .._run import nesting
@@ -59,6 +60,7 @@ class Watch:
         self._facts: dict[str, Any] = {}
         self._metrics = Metrics()
         nesting.enter(self._plan)
+        start.begin_block(self)
 
     def note(self, **facts: object) -> None:
         """The latest facts come first in the report."""
@@ -111,6 +113,7 @@ class Watch:
 
     def close(self) -> None:
         nesting.leave(self._plan)
+        start.end_block(self)
 
     def _hand_over(self) -> None:
         with harmless():

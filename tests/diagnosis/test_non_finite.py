@@ -171,3 +171,17 @@ def test_a_scaler_s_overflows_are_no_finding(ending):
         always=True,
     )
     assert bundle["findings"] == []
+
+
+def test_bare_parameters_without_a_module():
+    bundle = diagnose("""
+        scale = nn.Parameter(torch.tensor(0.25))
+        optimizer = torch.optim.SGD([scale], lr=0.02)
+        for _ in range(9):
+            optimizer.zero_grad()
+            loss = scale.log()
+            assert loss.isfinite()
+            loss.backward()
+            optimizer.step()
+    """)
+    assert_cause(bundle, "nan-forward", None, "`log`", "line 9")

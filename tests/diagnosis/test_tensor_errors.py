@@ -212,3 +212,23 @@ def test_an_error_that_is_not_about_tensors_has_no_cause(failure):
     """)
     assert bundle["failure"] is not None
     assert causes(bundle) == []
+
+
+def test_a_shape_error_in_a_compiled_function():
+    bundle = diagnose("""
+        net = nn.Sequential(nn.Linear(3, 5), nn.Linear(4, 2))
+        step = torch.compile(lambda x: net(x).sum(), backend="eager")
+        step(torch.rand(7, 3))
+    """)
+    assert_cause(bundle, "shape-mismatch", "1", "5 features")
+
+
+def test_a_view_of_a_sliced_batch_fails_again():
+    bundle = diagnose("""
+        class Net(nn.Linear):
+            def forward(self, x):
+                return super().forward(x.view(-1))
+        net = Net(8, 1)
+        net(torch.rand(4, 5)[:, :2])
+    """)
+    assert_cause(bundle, "shape-mismatch", None, "not contiguous", "reshape")

@@ -128,3 +128,21 @@ def test_a_step_that_communicates_is_refused(recorder, tmp_path):
             rerun(recorder, model)
     finally:
         torch.distributed.destroy_process_group()
+
+
+def test_a_forward_that_trains_touches_neither_gradients_nor_optimizer(recorder):
+    class SelfTraining(nn.Linear):
+        def forward(self, x):
+            optimizer.zero_grad()
+            super().forward(x).sum().backward()
+            optimizer.step()
+
+    model = SelfTraining(1, 1)
+    optimizer = torch.optim.Adam(model.parameters())
+    model(torch.ones(1))
+    gradient = model.weight.grad
+
+    with pytest.raises(Unavailable, match="optimizer's state"):
+        rerun(recorder, model)
+    assert model.weight.grad is gradient
+    assert optimizer.state[model.weight]["step"] == 1

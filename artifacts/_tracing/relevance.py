@@ -1,0 +1,61 @@
+"""Decides which calls are part of a training step, and where one pass ends and the next begins."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import internals, trees
+from .inventory import Inventory
+from .passes import Pass
+
+# Reading these makes no tensor and changes none.
+_INSPECTIONS = frozenset(
+    {"__bool__", "__float__", "__format__", "__hash__", "__int__", "__len__", "__repr__"}
+    | {"dim", "is_floating_point", "item", "numel", "numpy", "size", "stride", "tolist"}
+)
+# These take a result's values out of the graph.
+EXITS = frozenset({"__float__", "item", "numpy", "tolist"})
+_TENSOR_PROPERTIES = frozenset({"T", "mT", "H", "mH", "data", "real", "imag"})
+
+
+def only_inspects(func: Any, name: str) -> bool:
+    if name == "__get__":
+        return func.__self__.__name__ not in _TENSOR_PROPERTIES
+    return name in _INSPECTIONS or name == "__set__"
+
+
+def belongs_to(record: Pass, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Anything else, such as loading the next batch, is held when the pass comes to use it."""
+    if args and type(args[0]) is Tensor and record.link_of(args[0]) is not None:
+        return True
+    tensors = trees.flatten((args, kwargs) if kwargs else args, Tensor)
+    if record.uses_own_results(tensors):
+        return True
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
+def is_real_work() -> bool:
+    if internals.is_transforming():
+        return False
+    return not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+
+def are_real(args: tuple[Any, ...]) -> bool:
+    return not any(type(each).__name__ in ("Proxy", "HFProxy") for each in args)
+
+
+def begins_new_pass(
+    record: Pass, inventory: Inventory, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> bool:
+    """Backward ends a pass. Without one, as in evaluation, a model's next fresh batch does."""
+    if record.closed or record.is_full or not record.events:
+        return True
+    earlier = [call for call in record.module_calls if call.inventory is inventory]
+    if not earlier or not inventory.parameters:
+        return False
+    if earlier[-1].raised is not None:
+        return True
+    if torch.is_grad_enabled() and earlier[-1].grad_enabled and record.differentiable_results():
+        return False
+    return not record.uses_own_results(trees.flatten((args, kwargs), Tensor))
