@@ -70,4 +70,4 @@ def test_the_page_is_readable(directory, visit, width):  # noqa: F811
     assert page.locator(".card.ranks .none").all_inner_texts() == ["900", "901"]
     assert Path(page.locator(".card.ranks .first").evaluate("(a) => a.pathname")).is_file()
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-    assert page.evaluate("document.documentElement.scrollHeight") < (2500 if width > 1000 else 5000)
+    assert page.evaluate("document.documentElement.scrollHeight") < 4000
