@@ -138,7 +138,10 @@ class Bundle:
 
 
 def load(path: str | int | os.PathLike[str] = DEFAULT_DIRECTORY) -> Bundle:
-    """Open a bundle folder, a zip, a number under .artifacts, or an output directory's newest."""
+    """Open a bundle folder, a zip, a number under .artifacts, or an output directory's newest.
+
+    Of a distributed run, that is the bundle of the rank that failed first.
+    """
     reader = locate(path)
     for message in reader.warnings:
         warnings.warn(f"{reader.path}: {message}", stacklevel=2)
