@@ -41,8 +41,11 @@ class _Table:
         self._listed_models: set[int] = set()
         # For each optimized parameter: whether its optimizer holds any gradient just now.
         self._peers_have_gradients: dict[int, bool] = {}
+        # FSDP2 swaps whole parameters in for a forward, and an error there leaves them in.
+        self._trains_shards = False
         for optimizer in scene.optimizers:
             held = [p for group in _groups(optimizer) for p in group["params"]]
+            self._trains_shards |= any(map(_is_shard, held))
             active = _any_gradient(held)
             for parameter in held:
                 known = self._peers_have_gradients.get(id(parameter), False)
@@ -68,7 +71,7 @@ class _Table:
         """Parameters that the optimizer updates although no model has them."""
         for group_index, group in enumerate(_groups(optimizer)):
             for index, parameter in enumerate(group["params"]):
-                if id(parameter) not in self.first_rows:
+                if id(parameter) not in self.first_rows and not _is_shard(parameter):
                     name = f"{label}.param_groups.{group_index}.params.{index}"
                     self._add(name, Member(name, "parameter", parameter, id(parameter)), False)
                     self.rows[-1]["status"].append("not-in-model")
@@ -97,7 +100,7 @@ class _Table:
             return
         yield "trainable"
         # A parameter that is not a leaf is a view of the real one, as under FSDP.
-        if not tensor.is_leaf:
+        if not tensor.is_leaf or (self._trains_shards and not _is_shard(tensor)):
             return
         if self._scene.optimizers and id(tensor) not in self._peers_have_gradients:
             yield "not-in-optimizer"
@@ -108,6 +111,10 @@ class _Table:
             expected or (recorder is not None and recorder.never_had_gradient(tensor))
         ):
             yield "no-gradient"
+
+
+def _is_shard(tensor: torch.Tensor) -> bool:
+    return type(tensor).__name__ == "DTensor"
 
 
 def _measure(tensor: torch.Tensor) -> Row:

@@ -4,7 +4,7 @@ from .._storage.facts import Facts
 from .._storage.reader import BundleReader
 from . import wording
 from .page import render_page
-from .terminal import _whereabouts
+from .terminal import whereabouts
 
 _MAX_FINDINGS = 3
 
@@ -18,5 +18,5 @@ def render_inline(reader: BundleReader) -> str:
         facts=facts,
         findings=findings[:_MAX_FINDINGS],
         more_findings=len(findings[_MAX_FINDINGS:]),
-        whereabouts=list(_whereabouts(facts)),
+        whereabouts=list(whereabouts(facts)),
     )

@@ -3,18 +3,38 @@
 import base64
 import hashlib
 import re
+import sys
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import jinja2
+from jinja2.bccache import Bucket
 from markupsafe import Markup
 
 from .._values.names import format_size
 from . import wording
 
 _TEMPLATES = Path(__file__).with_name("templates")
+
+
+class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
+    """Compiling them is a third of a quick export, so they are cached as Python caches modules."""
+
+    def __init__(self) -> None:
+        folder = Path(__file__).with_name("__pycache__")
+        super().__init__(str(folder), f"template-%s.jinja-{jinja2.__version__}")
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        with suppress(OSError):
+            super().load_bytecode(bucket)
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        if not sys.dont_write_bytecode:
+            with suppress(OSError):
+                super().dump_bytecode(bucket)
 
 
 def render_page(template: str, **context: Any) -> str:
@@ -44,6 +64,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        bytecode_cache=_CompiledTemplates(),
     )
     environment.globals.update(style=_asset("page.css"), script=_asset("page.js"), wording=wording)
     environment.filters.update(

@@ -39,10 +39,11 @@ def render_notice(reader: BundleReader) -> str:
     finding = facts.cause or (None if facts.failure else next(iter(facts.findings), None))
     if finding:
         label = "cause" if finding is facts.cause else "warning"
-        rows += [(label, finding.summary), ("hint", finding.hint)]
+        rows += [(label, finding.summary), *(("", line) for line in finding.evidence[:2])]
+        rows.append(("hint", finding.hint))
     elif facts.failure:
         rows.append(("", "cause unknown"))
-    rows += _whereabouts(facts)
+    rows += whereabouts(facts)
     if member is None:
         return _layout(f"artifacts: {wording.headline(facts)}", rows)
     rows.append(("run", f"artifacts show {shlex.quote(_short_path(reader.path.parent))}"))
@@ -71,7 +72,7 @@ def render_summary(reader: BundleReader) -> str:
     if len(findings) > _MAX_FINDINGS:
         blocks.append(f"{len(findings) - _MAX_FINDINGS} more findings are in the report.")
     blocks.append(_layout("Run", [*_run_rows(facts)]))
-    blocks.append(_layout("Bundle", [*_bundle_rows(facts), *_whereabouts(facts)]))
+    blocks.append(_layout("Bundle", [*_bundle_rows(facts), *whereabouts(facts)]))
     return "\n\n".join(blocks)
 
 
@@ -150,7 +151,7 @@ def _bundle_rows(facts: Facts) -> Iterator[Row]:
     yield "redacted", wording.redactions(facts)
 
 
-def _whereabouts(facts: Facts) -> Iterator[Row]:
+def whereabouts(facts: Facts) -> Iterator[Row]:
     path = _short_path(facts.reader.path)
     if facts.reader.is_zip:
         yield "report", f"artifacts open {shlex.quote(path)}"

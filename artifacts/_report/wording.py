@@ -77,6 +77,8 @@ def plain(value: Any) -> str:
 def title(facts: Facts) -> str:
     """What failed, in a word or two."""
     failure = facts.failure
+    if failure is None and facts.healthy and facts.cause:
+        return "Ended with NaN or Inf in the weights"
     if failure is None:
         return "No failure" if facts.healthy else "Failure unknown"
     if failure.kind == "signal":

@@ -55,12 +55,7 @@ def _patterns(value: object) -> tuple[str, ...]:
     if given:
         from .._values.redaction import compile_patterns  # Late: most runs have none.
 
-        try:
-            compile_patterns(given)
-        except ArtifactsError as error:
-            # The pattern may spell out a secret, so it is not repeated.
-            reason = f"a pattern to redact is no regular expression: {error.__context__}"
-            raise ArtifactsError(reason) from None
+        compile_patterns(given)
     return tuple(given)
 
 

@@ -26,6 +26,7 @@ from ..errors import ConfigError
 from . import peers, shelter
 from .error_file import write_error_file
 from .progress import Progress
+from .rerun_watch import redirected_output
 from .sections import OBSERVING, RUNNING, Section, record_outcome, write_section
 
 REPLAY_IS_OFF = ("skipped", "replay is turned off")
@@ -151,7 +152,8 @@ def write_sections(
     sections: Iterable[Section], scene: Scene, writer: BundleWriter, progress: Progress
 ) -> None:
     for section in sections:
-        progress.now(_ACTIVITIES.get(section.name, "collecting"))
+        is_running = section.name in _ACTIVITIES and scene.options.may_run_user_code
+        progress.now(_ACTIVITIES[section.name] if is_running else "collecting")
         write_section(section, scene, writer)
         commit_sections(scene, writer)
 
@@ -221,6 +223,8 @@ def _record_failure(writer: BundleWriter, name: str) -> Callable[[str], None]:
 
 def announce(writer: BundleWriter) -> None:
     """Tell the user, and in a distributed run the run's page and torchrun too."""
+    if redirected_output() is not None:
+        return  # A rerun's bundle is about to be deleted.
     path = writer.path
     with contained(lambda _reason: say(printable(f"artifacts: wrote {path}"))):
         say(render_notice(BundleReader.open(path)).rstrip("\n"))

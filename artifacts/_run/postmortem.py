@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from .._capture import environment, output
+from .._capture import environment, output, start
 from .._capture.scene import Captured, Scene
 from .._capture.source import source_of_files
 from .._capture.user_files import find_project_root
@@ -27,12 +27,13 @@ from .sections import OBSERVING, RUNNING, store_section, write_section
 from .symptoms import symptom_of_death, symptom_of_text
 
 # These find the same in any process.
-_INDEPENDENT = ("config", "output", "git", "packages", "lock")
+_INDEPENDENT = ("config", "output", "start", "git", "packages", "lock")
 
 
 def write_postmortem(plan: Plan, journal: Journal, death: Death) -> None:
     scene = _build_scene(plan, journal)
     output.read_from(lambda: death.output)
+    start.read_from(lambda: journal.facts.get("start"))
     writer, done = _open_bundle(plan, journal, scene, death)
     writer.on_move = partial(export.say_fallback, writer)
     try:

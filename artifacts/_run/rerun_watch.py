@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import json
 import os
-import sys
 import threading
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
@@ -15,7 +14,6 @@ from typing import Any
 from .._capture import start
 from .._containment import say
 from .._tracing import recorder
-from .._tracing.imports import when_imported
 
 # Inherited, so that the bundles of the script's child processes go to the folder too.
 FOLDER_VARIABLE = "ARTIFACTS_RERUN"
@@ -70,9 +68,6 @@ def redirected_output() -> Path | None:
     folder = os.environ.get(FOLDER_VARIABLE)
     if not folder or not os.path.isdir(folder):
         return None
-    # The notice after an export would point at a folder that is about to be deleted.
-    exporter = f"{__package__}.export"
-    when_imported(exporter, lambda: setattr(sys.modules[exporter], "announce", lambda _path: None))
     return bundles_folder(Path(folder))
 
 
@@ -88,7 +83,6 @@ class RerunWatch:
         self._recorder = recorder.acquire()
         self._on_progress_before = self._recorder.on_progress
         self._recorder.on_progress = self._on_progress
-        redirected_output()
         atexit.register(self._on_exit)
 
     def note_problem(self, problem: str) -> None:

@@ -19,8 +19,6 @@ class Section:
     name: str
     module: str
     needs_torch: bool = False
-    # Written along with this one, by whichever process writes that.
-    companion: "Section | None" = None
 
 
 # These only look. They are on disk before any of the user's code runs again.
@@ -28,8 +26,8 @@ OBSERVING = (
     Section("rng", ".._capture.rng_state"),
     Section("config", ".._capture.config"),
     Section("failure", ".._capture.failure"),
-    # The supervisor keeps both, so they outlive a hard death.
-    Section("output", ".._capture.output", companion=Section("start", ".._capture.start")),
+    Section("output", ".._capture.output"),
+    Section("start", ".._capture.start"),
     Section("steps", ".._capture.steps", needs_torch=True),
     Section("git", ".._capture.git"),
     Section("source", ".._capture.source"),
@@ -51,8 +49,6 @@ RUNNING = (
 def write_section(section: Section, scene: Scene, writer: BundleWriter) -> None:
     """Capture and write one section. If it fails, that is recorded and the export goes on."""
     store_section(section.name, lambda: _capture(section, scene), scene, writer)
-    if section.companion is not None:
-        write_section(section.companion, scene, writer)
 
 
 def store_section(

@@ -39,7 +39,6 @@ def run_script(
 
     with _handing_over(hash_seed, is_rerun):
         supervisor = Supervisor(plan, hang_timeout)
-    start.read_from(lambda: supervisor._journal.facts.get("start"))
     return supervisor.run()
 
 

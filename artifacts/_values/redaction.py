@@ -259,9 +259,8 @@ def compile_patterns(patterns: Iterable[str | re.Pattern[str]]) -> list[re.Patte
             expression = re.compile(pattern)
             expression.search("")  # Refuses a pattern of bytes.
         except (re.error, TypeError, OverflowError) as error:
-            raise ArtifactsError(
-                f"the redaction pattern {pattern!r} is not a regular expression for text: {error}"
-            ) from None
+            # The pattern may spell out a secret, so it is not repeated.
+            raise ArtifactsError(f"a pattern to redact is no regular expression: {error}") from None
         compiled.append(expression)
     return compiled
 

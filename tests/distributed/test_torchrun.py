@@ -78,7 +78,7 @@ def test_fsdp2_in_a_with_block():
     data = shown()
     assert roles(data)[0] == "failed first"
     assert data["complete"]
-    assert data["findings"][0]["module"] == "encoder.0"
+    assert [finding["module"] for finding in data["findings"]] == ["encoder.0"]
     assert "shapes cannot be multiplied" in root_cause(result)
 
 

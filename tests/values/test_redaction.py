@@ -303,7 +303,7 @@ def test_users_can_add_patterns():
 
 @pytest.mark.parametrize("pattern", ["(unclosed", b"bytes", 3])
 def test_a_bad_pattern_is_a_clear_error(pattern):
-    with pytest.raises(ArtifactsError, match="is not a regular expression"):
+    with pytest.raises(ArtifactsError, match="is no regular expression"):
         Redactor([pattern])
 
 
