@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from .._values import jsonform
-from .._values.names import one_line, printable
+from .._values.names import one_line, printable, shorten
 
 _MAX_VALUE = 200
 _MAX_NAMES = 5
@@ -132,4 +132,4 @@ def _show(value: Any, quoted: bool) -> str:
         return "(absent)"
     bare = isinstance(value, str) and value and value == value.strip() and not quoted
     text = value if bare else json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= _MAX_VALUE else text[: _MAX_VALUE - 1] + "…"
+    return shorten(text, _MAX_VALUE)

@@ -2,6 +2,7 @@
 
 import re
 
+from .._values.names import shorten
 from . import phrases
 from .facts import Facts, Json
 from .finding import Finding
@@ -56,7 +57,7 @@ def _value(summary: Json) -> str:
     text: str = summary["text"]
     if len(text) > _MAX_VALUE and "length" in summary and summary["type"] not in ("str", "dict"):
         return f"a {summary['type']} of {summary['length']}"
-    return code(text if len(text) <= _MAX_VALUE else text[: _MAX_VALUE - 1] + "…")
+    return code(shorten(text, _MAX_VALUE))
 
 
 def _uneven(sample: Json, where: str, error: str, evidence: list[str | None]) -> Finding:

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from .._values.names import shorten
+
 MAX_CHARACTERS = 1190
 _MAX_SUMMARY, _MAX_HINT = 420, 300
 
@@ -19,7 +21,7 @@ class Finding:
     severity: str = "cause"
 
     def to_dict(self) -> dict[str, Any]:
-        summary, hint = _cut(self.summary, _MAX_SUMMARY), _cut(self.hint, _MAX_HINT)
+        summary, hint = shorten(self.summary, _MAX_SUMMARY), shorten(self.hint, _MAX_HINT)
         room = MAX_CHARACTERS - len(summary) - len(hint) - 1
         evidence = []
         for line in dict.fromkeys(each for each in self.evidence if each):
@@ -39,7 +41,3 @@ class Finding:
 
 def severity(is_cause: bool) -> str:
     return "cause" if is_cause else "warning"
-
-
-def _cut(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: limit - 1] + "…"

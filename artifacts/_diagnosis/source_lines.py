@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from .._storage.reader import BundleReader
+from .._values.names import shorten
 
 Json = dict[str, Any]
 
@@ -80,8 +81,7 @@ class SourceLines:
 
     def _site(self, path: str, line: int) -> Json:
         text = self._files[path][1][line - 1].strip()
-        shown = text if len(text) <= _MAX_CODE else text[: _MAX_CODE - 1] + "…"
-        return {"file": path, "line": line, "code": shown}
+        return {"file": path, "line": line, "code": shorten(text, _MAX_CODE)}
 
 
 def _targets(node: ast.AST) -> set[str]:

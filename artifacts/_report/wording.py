@@ -7,10 +7,12 @@ from typing import Any
 
 from .._storage.facts import Facts
 from .._storage.records import Failure, Finding, Replay, Target
-from .._values.names import printable
+from .._values.names import printable, shorten
 
 # Colour codes and cursor moves in captured output.
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+clip = shorten
 
 
 def visible(text: str) -> str:
@@ -22,10 +24,6 @@ def as_displayed(output: str) -> str:
     """Captured output as a terminal left it: no colour codes, and each progress bar once."""
     lines = _TERMINAL_CODES.sub("", output).split("\n")
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
-
-
-def clip(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def clip_middle(text: str, limit: int) -> str:

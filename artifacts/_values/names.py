@@ -1,4 +1,4 @@
-"""Users' text made safe for file names and terminals."""
+"""Text and sizes made fit for file names and terminals."""
 
 import hashlib
 import re
@@ -39,6 +39,11 @@ def printable(text: str) -> str:
 
 def one_line(text: object) -> str:
     return printable(str(text)).replace("\n", "\\n").replace("\t", " ")
+
+
+def shorten(text: str, limit: int) -> str:
+    """Only for text that is redacted already: half a secret would escape its pattern."""
+    return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def format_size(size: int) -> str:
