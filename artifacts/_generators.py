@@ -13,8 +13,8 @@ from typing import Any, Protocol
 from ._containment import describe
 from .errors import ArtifactsError
 
-_TWISTER_WORDS = 624
-_BAD_STATE = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+TWISTER_WORDS = 624
+BAD_STATE = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 class StateError(ArtifactsError, ValueError):
@@ -80,7 +80,7 @@ class _NumPy:
         trial.set_state(state)
         accepted: Any = trial.get_state(legacy=False)
         # NumPy takes any position, and then reads outside its array.
-        if not 0 <= accepted["state"].get("pos", 0) <= _TWISTER_WORDS:
+        if not 0 <= accepted["state"].get("pos", 0) <= TWISTER_WORDS:
             raise ValueError("the position is out of range")
 
     def set(self, state: Any) -> None:
@@ -216,7 +216,7 @@ def set_state(state: Mapping[str, Any], *, cpu_only: bool = False) -> None:
             generator.check(state[generator.key])
         except StateError:
             raise
-        except _BAD_STATE as error:
+        except BAD_STATE as error:
             raise StateError(f"the {generator.key} state is unusable: {describe(error)}") from None
     for generator in chosen:
         generator.set(state[generator.key])
@@ -230,7 +230,7 @@ def from_json(form: Mapping[str, Any]) -> dict[str, Any]:
     """Generators that only a newer release knows are left out."""
     try:
         return {key: BY_KEY[key].from_json(value) for key, value in form.items() if key in BY_KEY}
-    except (*_BAD_STATE, struct.error) as error:
+    except (*BAD_STATE, struct.error) as error:
         raise StateError(f"the saved RNG state is damaged: {describe(error)}") from None
 
 

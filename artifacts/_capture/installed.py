@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .._tracing.sites import LIBRARY_FOLDERS
 from .repository import without_login
 
-_SITE_FOLDERS = ("site-packages", "dist-packages")
 _HEADER = re.compile(r"^(name|version):[ \t]*(\S+)", re.IGNORECASE | re.MULTILINE)
 _HEADER_BYTES = 2**16
 
@@ -52,8 +52,8 @@ def _search_path() -> Iterator[Path]:
         except (OSError, TypeError):
             continue
         # Importing setuptools or ray puts the copies that they vendor on the path.
-        is_vendored = any(part in _SITE_FOLDERS for part in folder.parts[:-1])
-        if not is_vendored or folder.suffix == ".egg" or folder.name in _SITE_FOLDERS:
+        is_vendored = any(part in LIBRARY_FOLDERS for part in folder.parts[:-1])
+        if not is_vendored or folder.suffix == ".egg" or folder.name in LIBRARY_FOLDERS:
             yield folder
 
 
@@ -61,7 +61,7 @@ def _packages_in(folder: Path) -> Iterator[Package]:
     for name in _names_in(folder):
         path = folder / name
         # Elsewhere, an .egg-info is left over from a build, and seen only from its own folder.
-        is_installed_egg = name.endswith(".egg-info") and folder.name in _SITE_FOLDERS
+        is_installed_egg = name.endswith(".egg-info") and folder.name in LIBRARY_FOLDERS
         if name.endswith(".dist-info") or name == "EGG-INFO" or is_installed_egg:
             yield from _read_package(path, _direct_origin(path))
         elif name.endswith(".egg-link"):

@@ -15,9 +15,6 @@ from .._generators import ACCELERATORS, NUMPY, PYTHON, TORCH, Accelerator, Gener
 from .._tracing.imports import when_imported
 from . import entropy
 
-_TWISTER_WORDS = 624
-_UNUSABLE = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
-
 
 class StartPoint:
     """`wanted` is an earlier run's `data()`. `on_problem` hears what of it could not be set."""
@@ -70,7 +67,7 @@ class StartPoint:
         if key in self._wanted.get(part, ()):
             try:
                 apply(self._wanted[part][key])
-            except (*_UNUSABLE, _generators.StateError) as error:
+            except (*_generators.BAD_STATE, _generators.StateError) as error:
                 self._on_problem(f"the {key} generator was not restored ({describe(error)})")
 
     def _on_numpy(self, entropy_root: str) -> None:
@@ -80,7 +77,7 @@ class StartPoint:
         def set_state(form: Any) -> None:
             state = _generators.from_json({NUMPY.key: form})[NUMPY.key]
             # NumPy takes any position, and then reads outside its array.
-            if not 0 <= state["state"].get("pos", 0) <= _TWISTER_WORDS:
+            if not 0 <= state["state"].get("pos", 0) <= _generators.TWISTER_WORDS:
                 raise ValueError("the position is out of range")
             module.set_state(state)
 

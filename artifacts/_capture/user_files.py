@@ -4,11 +4,9 @@ import os
 import sys
 from pathlib import Path
 
-from .._tracing.sites import is_user_file
+from .._tracing.sites import LIBRARY_FOLDERS, is_user_file
 from .._values import peek
 from .hydra_job import launch_directory
-
-_LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 
 
 def find_project_root(script: str | Path | None = None) -> Path:
@@ -40,7 +38,7 @@ def relative_name(filename: str, project_root: Path) -> str:
     name = filename
     if not is_pseudo_file(filename):
         path = Path(real_path(filename))
-        libraries = [i for i, part in enumerate(path.parts) if part in _LIBRARY_FOLDERS]
+        libraries = [i for i, part in enumerate(path.parts) if part in LIBRARY_FOLDERS]
         root = real_path(str(project_root))
         if libraries:
             path = Path(*path.parts[libraries[-1] :])

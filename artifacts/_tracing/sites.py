@@ -8,7 +8,7 @@ from types import FrameType
 from typing import NamedTuple
 
 PACKAGE_DIRECTORY = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
-_LIBRARY_FOLDERS = frozenset({"site-packages", "dist-packages"})
+LIBRARY_FOLDERS = frozenset({"site-packages", "dist-packages"})
 _TYPED_BY_USER = ("<stdin", "<ipython-input", "<python-input", "<console", "<cell")
 
 
@@ -31,7 +31,7 @@ def is_user_file(filename: str) -> bool:
     if is_our_file(filename) or filename.endswith((".pyx", ".pxi")):
         return False
     parts = filename.replace("\\", "/").split("/")
-    if _LIBRARY_FOLDERS.intersection(parts):
+    if LIBRARY_FOLDERS.intersection(parts):
         return False
     if any(part.startswith("torchinductor_") for part in parts[:-1]):
         return False
