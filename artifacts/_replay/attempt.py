@@ -14,8 +14,9 @@ from .._tracing.playback import Playback
 from .._tracing.tape import Tape
 from .._values.names import well_formed
 from . import minimal
+from .aiming import choose_tape, goal_of
 from .checker import Checker
-from .goals import SCRIPT, Goal, choose_tape, goal_of
+from .goals import SCRIPT, Goal
 from .outcomes import MINIMAL, REPRO, TENSORS, Failure, Outcome, message_of
 from .repro import Repro, add_batch_and_weights, write_repro
 from .saved_tensors import SavedTensors

@@ -10,8 +10,9 @@ from .._tracing.playback import Playback
 from .._tracing.tape import Tape, Value
 from .._values.names import format_size
 from . import excerpts, scripts
+from .aiming import goal_of, run_again
 from .excerpts import Excerpt
-from .goals import Goal, goal_of, run_again
+from .goals import Goal
 from .made_up import RANGED, made_up
 from .saved_tensors import WEIGHTS, SavedTensors, is_storable, size_of
 from .statements import Statements, Style
