@@ -34,10 +34,6 @@ class Value:
         return self.role in ("parameter", "buffer", "attribute")
 
     @property
-    def is_float(self) -> bool:
-        return "float" in self.dtype
-
-    @property
     def label(self) -> str:
         """What the user would call it."""
         if self.name and self.variable and self.name not in self.variable:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from .._storage.records import Error, Failure, Frame
+from .records import Error, Failure, Frame
 
 
 def linked_errors(error: Error) -> list[tuple[str, Error]]:

@@ -4,15 +4,11 @@ import importlib.util
 import sys
 from pathlib import Path
 
-from artifacts._capture.scene import Options, Scene
-from artifacts._values.redaction import Redactor
-
-from . import write
+from . import scenes, write
 
 
 def scene_of(exception=None, **given):
-    options = given.pop("options", Options())
-    return Scene(options, Redactor(), Path.cwd(), exception=exception, **given)
+    return scenes.scene_of(exception=exception, **given)
 
 
 def caught(function, *args, **kwargs):
