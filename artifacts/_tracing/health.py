@@ -63,18 +63,19 @@ class Health:
     def reads_late(self, tensor: Tensor) -> bool:
         return not tensor.is_cpu and not self._recorder.sync
 
-    def check(self, record: Pass, row: Row, loss: Tensor | None, gradients: list[Tensor]) -> None:
+    def check(self, record: Pass, row: Row, loss: Tensor | None, gradients: list[Tensor]) -> bool:
+        """Fill in the row, now or late. Returns whether the step is known to be healthy."""
         scale = None
         if record.scaled is not None:
             loss, scale = record.scaled
-        loss, norms = _scalar(loss), _norms(gradients)
-        sample = norms[0] if norms else loss
+        loss, gradients = _scalar(loss), _dense(gradients)
+        sample = gradients[0] if gradients else loss
         if sample is not None and self.reads_late(sample):
-            self._queue(row, record, loss, norms, scale)
-            return
+            self._queue(row, record, loss, internals.norms(gradients) if gradients else [], scale)
+            return False
         row["loss"] = None if loss is None else loss.item()
-        row["grad_norm"] = _total(norms, gradients) / float(scale or 1) if norms else None
-        self._judge(row, record)
+        row["grad_norm"] = _total_norm(gradients) / float(scale or 1) if gradients else None
+        return self._judge(row, record)
 
     def _queue(
         self, row: Row, record: Pass, loss: Tensor | None, norms: list[Tensor], scale: Tensor | None
@@ -112,7 +113,7 @@ class Health:
             oldest.row.update(zip(oldest.names, values, strict=True))
             self._judge(oldest.row, oldest.record)
 
-    def _judge(self, row: Row, record: Pass) -> None:
+    def _judge(self, row: Row, record: Pass) -> bool:
         recorder = self._recorder
         recorder.history.add(row)
         if recorder.on_row is not None:
@@ -126,6 +127,7 @@ class Health:
             self.bad = self._freeze(record, what)
         elif what is None and self.bad is not None:
             self._consider_recovery(self.bad)
+        return what is None
 
     def _freeze(self, record: Pass, what: str) -> BadStep:
         modules = [each for call in record.module_calls if (each := call.target()) is not None]
@@ -171,14 +173,14 @@ def _scalar(loss: Tensor | None) -> Tensor | None:
     return loss if _is_readable(loss) and loss.numel() == 1 and loss.is_floating_point() else None
 
 
-def _norms(gradients: list[Tensor]) -> list[Tensor]:
+def _dense(gradients: list[Tensor]) -> list[Tensor]:
     dense = [
         each
         if type(each) is Tensor and not (each.is_sparse or each.requires_grad)
         else internals.local_values(each.detach())
         for each in gradients
     ]
-    return internals.norms(dense) if dense and _is_readable(dense[0]) else []
+    return dense if dense and _is_readable(dense[0]) else []
 
 
 def _stacked(scalars: list[Tensor]) -> Tensor:
@@ -189,13 +191,13 @@ def _stacked(scalars: list[Tensor]) -> Tensor:
         return torch.stack([each.to(scalars[-1].device) for each in scalars])
 
 
-def _total(norms: list[Tensor], gradients: list[Tensor]) -> float:
+def _total_norm(gradients: list[Tensor]) -> float:
+    norms = internals.norms(gradients)
     is_few = len(norms) <= _FEW and norms[0].is_cpu
-    total = math.hypot(*([each.item() for each in norms] if is_few else _stacked(norms).tolist()))
+    total = math.hypot(*(map(Tensor.item, norms) if is_few else _stacked(norms).tolist()))
     if math.isinf(total) and all(map(_is_finite, gradients)):
         # Only a norm overflowed.
-        wide = (internals.local_values(each).detach().cpu().double().norm() for each in gradients)
-        return math.hypot(*(each.item() for each in wide))
+        return math.hypot(*(each.cpu().double().norm().item() for each in gradients))
     return total
 
 

@@ -55,6 +55,8 @@ def _harmless(method: Method) -> Method:
 
 
 class Observer:
+    switch = switch
+
     def __init__(self, recorder: "Recorder") -> None:
         self.recorder = recorder
         self.between = Between(self)
@@ -129,7 +131,8 @@ class Observer:
     def module_starts(
         self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> bool:
-        self._progress()
+        if self.recorder.on_progress is not None:
+            self.recorder.on_progress()
         if threading.get_ident() != self._thread:
             return False
         self.between.leave()
@@ -156,7 +159,7 @@ class Observer:
         self._stop_being_busy()
         self.current.note_results(result)
         call = self.current.events[-1] if self.current.events else None
-        if call and call.inventory and call.inventory.is_fresh and call.random_state:
+        if call is not None and call.inventory and call.inventory.is_fresh and call.random_state:
             call.inventory.draws_beyond_torch |= call.random_state.has_moved_beyond_torch()
         if switch.observer is self and not self.in_compiled_code:
             self.between.enter()
@@ -177,7 +180,7 @@ class Observer:
             and isinstance(args[0], Tensor)
             and self.current.link_of(args[0])
         ):
-            self.current.exits.append((name.strip("_"), user_site(caller)))
+            self.current.exits = [*self.current.exits[-3:], (name.strip("_"), user_site(caller))]
         if relevance.only_inspects(func, name) or not self._is_listening():
             return False
         if not torch.is_grad_enabled() and self._noted_custom_function(caller):
@@ -185,7 +188,8 @@ class Observer:
         record = self.current
         if not relevance.belongs_to(record, args, kwargs) or internals.is_transforming():
             return False
-        record.add("function", lambda: func, args, kwargs, user_site(caller))
+        draws = relevance.may_draw(name)
+        record.add("function", lambda: func, args, kwargs, user_site(caller), draws=draws)
         switch.busy = True
         return True
 
@@ -233,35 +237,50 @@ class Observer:
                 self.current.scaled = (loss.detach(), scale.clone())
 
     @_harmless
-    def backward_starts(
-        self, backward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> bool:
-        self._progress()
+    def backward_starts(self) -> bool:
+        if self.recorder.on_progress is not None:
+            self.recorder.on_progress()
         self.between.leave()
         if not relevance.is_real_work() or internals.current_autograd_node() is not None:
             return False
         if threading.get_ident() != self._thread or self.current.closed:
             self._thread = threading.get_ident()
             self._begin_pass()
-        self.current.add("backward", lambda: backward, args, kwargs, user_site(sys._getframe(3)))
         switch.busy = True
         return True
 
     @_harmless
-    def backward_returned(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def backward_raised(
+        self,
+        backward: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        error: BaseException,
+    ) -> None:
+        self.current.add("backward", lambda: backward, args, kwargs, user_site(sys._getframe(3)))
+        self.call_raised(error)
+
+    @_harmless
+    def backward_returned(
+        self, backward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
         self._stop_being_busy()
-        record = self.current
+        record, health = self.current, self.health
         self._row = {
             "step": self.recorder.step,
             "lr": self._row["lr"] if self._row else None,
             "inputs": self._inputs_of(record),
         }
-        losses = trees.flatten(args[0] if args else kwargs.get("tensors"), Tensor)
+        loss = args[0] if args else kwargs.get("tensors")
+        if type(loss) is not Tensor:
+            loss = next(iter(trees.flatten(loss, Tensor)), None)
+        self.backward_site = user_site(sys._getframe(3))
+        # A healthy backward is never run again, so only a doubtful one goes on the record.
+        if not health.check(record, self._row, loss, self._gradients()):
+            record.add("backward", lambda: backward, args, kwargs, self.backward_site)
+            if health.bad is not None and health.bad.record is record:
+                health.bad.before = self.previous
         record.close()
-        self.backward_site = record.events[-1].site if record.events else None
-        self.health.check(record, self._row, losses[0] if losses else None, self._gradients())
-        if self.health.bad is not None and self.health.bad.record is record:
-            self.health.bad.before = self.previous
 
     @_harmless
     def loader_starts(self, loader: object) -> None:
@@ -285,7 +304,8 @@ class Observer:
             return
         self._step_is_open = False
         self.recorder.count_step()
-        self.update_site = user_site(sys._getframe(3))
+        # Past our hook and torch's wrapper of `step`.
+        self.update_site = user_site(sys._getframe(4))
         self.between.leave()
         self.current.close()
         if self._row is not None:
@@ -294,7 +314,8 @@ class Observer:
             # Bare parameters have no module call to begin a pass, so the update does.
             self._begin_pass()
             self.between.enter()
-        self._progress()
+        if self.recorder.on_progress is not None:
+            self.recorder.on_progress()
 
     def _inputs_of(self, record: Pass) -> list[dict[str, Any]]:
         if not record.module_calls:
@@ -307,6 +328,10 @@ class Observer:
 
     def _gradients(self) -> list[Tensor]:
         record = self.current
+        if len(record.module_calls) == 1 and not record.loose_parameters:
+            only = record.module_calls[0].inventory
+            if only is not None and (found := only.gradients()):
+                return found
         inventories = {id(call.inventory): call.inventory for call in record.module_calls}
         found = [grad for each in inventories.values() if each for grad in each.gradients()]
         others = list(record.loose_parameters.values())
@@ -340,10 +365,6 @@ class Observer:
         if switch.observer is self and not self._paused:
             switch.busy = False
 
-    def _progress(self) -> None:
-        if self.recorder.on_progress is not None:
-            self.recorder.on_progress()
-
 
 def _on_its_device(held: Held) -> Tensor:
     try:
@@ -354,10 +375,9 @@ def _on_its_device(held: Held) -> Tensor:
 
 def learning_rate(optimizer: Any) -> float | None:
     """The largest of the groups' rates. One that lives on a GPU is not worth a sync."""
-    rates = [group.get("lr") for group in optimizer.param_groups]
-    readable = [
-        float(rate)
-        for rate in rates
-        if isinstance(rate, (int, float)) or (isinstance(rate, Tensor) and rate.is_cpu)
-    ]
-    return max(readable, default=None)
+    largest = None
+    for group in optimizer.param_groups:
+        rate = group.get("lr")
+        if isinstance(rate, (float, int)) or (isinstance(rate, Tensor) and rate.is_cpu):
+            largest = float(rate) if largest is None else max(largest, float(rate))
+    return largest

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import random
 import weakref
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -187,7 +186,7 @@ class Pass:
         # A custom Function's node number -> its event. Its results are known only by their node.
         self.custom_functions: dict[int, int] = {}
         # The latest calls that took a result's values into Python, such as `item`.
-        self.exits: deque[tuple[str, Site | None]] = deque(maxlen=4)
+        self.exits: list[tuple[str, Site | None]] = []
         self._links: dict[int, Link] = {}
         self._held: dict[int, Held] = {}
 
@@ -233,17 +232,20 @@ class Pass:
         kwargs: dict[str, Any],
         site: Site | None,
         *,
+        draws: bool = True,
         beyond_torch: bool = False,
     ) -> Event:
         event = Event(
             kind,
             target,
-            tuple([self._recorded(each) for each in args]),
-            {name: self._recorded(each) for name, each in kwargs.items()} if kwargs else {},
+            tuple(map(self._recorded, args)),
+            dict(zip(kwargs, map(self._recorded, kwargs.values()), strict=True))
+            if not trees.ATOMS.issuperset(map(type, kwargs.values()))
+            else dict(kwargs),
             site,
             torch.is_grad_enabled(),
             autocast_state(),
-            None if kind == "backward" else RandomState.take(beyond_torch=beyond_torch),
+            RandomState.take(beyond_torch=beyond_torch) if draws else None,
         )
         self.events.append(event)
         return event
@@ -259,8 +261,10 @@ class Pass:
                 self._links[id(tensor)] = Link(event, position, tensor)
 
     def close(self) -> None:
-        self.closed = True
-        self._links, self._held = {}, {}
+        if not self.closed:
+            self.closed = True
+            self._links.clear()
+            self._held.clear()
 
     def input_layout(self) -> list[tuple[Any, ...]]:
         """Cheap to compare, so that equal batches can share one description."""

@@ -8,7 +8,7 @@ import functools
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -52,7 +52,8 @@ def _wrap_module_call(original: Callable[..., Any]) -> Callable[..., Any]:
         except BaseException as error:
             if observer is not None and recorded:
                 observer.call_raised(error)
-            drop_own_frame(error)
+            # Not a call to `drop_own_frame`, which a RecursionError would leave no room for.
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             raise
         if observer is not None and recorded:
             observer.module_returned(result)
@@ -67,16 +68,16 @@ def _wrap_backward(original: Callable[..., Any]) -> Callable[..., Any]:
         if is_compiling():
             return original(*args, **kwargs)
         observer = None if switch.busy else switch.observer
-        recorded = observer is not None and observer.backward_starts(original, args, kwargs)
+        recorded = observer is not None and observer.backward_starts()
         try:
             result = original(*args, **kwargs)
         except BaseException as error:
             if observer is not None and recorded:
-                observer.call_raised(error)
+                observer.backward_raised(original, args, kwargs, error)
             drop_own_frame(error)
             raise
         if observer is not None and recorded:
-            observer.backward_returned(args, kwargs)
+            observer.backward_returned(original, args, kwargs)
         return result
 
     return backward
@@ -139,6 +140,7 @@ def install(observer: "Observer") -> Callable[[], None]:
         original = getattr(owner, name)
         wrapper = make_wrapper(original)
         if isinstance(wrapper, FunctionType):
+            wrapper.__code__ = _unseen_by_warnings(wrapper.__code__)
             internals.hide_from_dynamo(wrapper.__code__, callees_too=False)
         setattr(owner, name, wrapper)
         undo.callback(_unwrap, owner, name, wrapper, original)
@@ -164,6 +166,12 @@ def install(observer: "Observer") -> Callable[[], None]:
     undo.callback(_switch_to, None)
     _switch_to(observer)
     return undo.close
+
+
+@functools.cache
+def _unseen_by_warnings(code: CodeType) -> CodeType:
+    """`stacklevel` skips frames of files named like this, and so counts as it does without us."""
+    return code.replace(co_filename=f"{code.co_filename} <importlib._bootstrap>")
 
 
 def _switch_to(observer: "Observer | None") -> None:

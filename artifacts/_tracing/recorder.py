@@ -39,7 +39,7 @@ class Recorder:
     @property
     def step(self) -> int:
         """Completed optimizer steps, over all optimizers."""
-        if self.observer is not None:
+        if self.observer is not None and self.observer.switch.stepped:
             self.observer.count_compiled_step()
         return self._step
 

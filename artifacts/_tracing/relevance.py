@@ -1,5 +1,7 @@
 """Decides which calls are part of a training step, and where one pass ends and the next begins."""
 
+import re
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -17,6 +19,18 @@ _INSPECTIONS = frozenset(
 # These take a result's values out of the graph.
 EXITS = frozenset({"__float__", "item", "numpy", "tolist"})
 _TENSOR_PROPERTIES = frozenset({"T", "mT", "H", "mH", "data", "real", "imag"})
+
+
+_DRAWS = re.compile(
+    "rand|drop|normal|bernoulli|nomial|gumbel|uniform|rrelu|poisson|exponential|cauchy|geometric"
+    "|gamma|dirichlet|attention|fractional|lstm|gru|rnn"
+)
+
+
+@lru_cache(maxsize=4096)
+def may_draw(name: str) -> bool:
+    """Whether a torch function of this name may use the random generator."""
+    return _DRAWS.search(name) is not None
 
 
 def only_inspects(func: Any, name: str) -> bool:
@@ -42,7 +56,8 @@ def is_real_work() -> bool:
 
 
 def are_real(args: tuple[Any, ...]) -> bool:
-    return not any(type(each).__name__ in ("Proxy", "HFProxy") for each in args)
+    """Not while torch.fx traces a module."""
+    return not args or type(args[0]) is Tensor or not type(args[0]).__name__.endswith("Proxy")
 
 
 def begins_new_pass(

@@ -89,9 +89,9 @@ def _first_position(mask: Tensor) -> tuple[int, ...]:
 
 
 def index_extremes(tensor: Tensor) -> list[dict[str, object]]:
-    """An integer tensor's two lowest and two highest values, with where and how often they occur.
+    """An integer tensor's lowest and highest value, with where and how often they occur.
 
-    Two of each, because the outermost is often a legitimate padding value.
+    If the lowest is negative it may be legitimate padding, so the next negative one is there too.
     """
     with internals.without_function_modes(), internals.without_dispatch_modes():
         values = _readable(tensor)
@@ -99,7 +99,8 @@ def index_extremes(tensor: Tensor) -> list[dict[str, object]]:
             return []
         distinct = values.unique()
         found = []
-        for value in sorted({*distinct[:2].tolist(), *distinct[-2:].tolist()}):
+        negative = [each for each in distinct[:2].tolist() if each < 0]
+        for value in sorted({distinct[0].item(), *negative, distinct[-1].item()}):
             where = values == value
             count = int(where.count_nonzero())
             found.append({"value": value, "count": count, "at": list(_first_position(where))})

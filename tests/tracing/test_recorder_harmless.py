@@ -334,18 +334,23 @@ def test_the_users_own_function_mode_is_left_in_order(recorder):
 
 
 def test_warnings_point_at_the_users_line():
+    class Complaining(nn.Module):
+        def forward(self):
+            warnings.warn("my caller's fault", stacklevel=4)
+
     def located():
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             output = nn.Linear(2, 1)(torch.ones(3, 2))
             F.mse_loss(output, torch.ones(3))
             torch.tensor(output)
+            Complaining()()
         return [(each.filename, each.lineno) for each in caught]
 
     expected = located()
     with recorded():
         assert located() == expected
-    assert len(expected) == 2
+    assert len(expected) == 3
 
 
 @pytest.mark.parametrize(
@@ -367,6 +372,16 @@ def test_tracebacks_are_as_without_us(fail):
     expected = frames()
     with recorded():
         assert frames() == expected
+
+
+def test_a_recursion_error_comes_alone(recorder):
+    class Endless(nn.Module):
+        def forward(self):
+            return self()
+
+    with pytest.raises(RecursionError) as caught:
+        Endless()()
+    assert caught.value.__context__ is None
 
 
 def test_a_fault_of_ours_ends_the_recording_not_the_run(lenient, recorder):
