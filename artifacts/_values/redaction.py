@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from ..errors import ArtifactsError
 from .jsonform import TOO_DEEP, WRITTEN_DEPTH
-from .redaction_assignments import find_assigned_secrets
+from .redaction_assignments import Found, find_assigned_secrets
 from .redaction_keys import (
     MARKER,
     STEMS,
@@ -21,8 +21,10 @@ from .redaction_keys import (
     is_secret_key,
     suspicion,
     suspicion_of_field,
+    suspicion_of_pair,
 )
 from .redaction_patterns import SHAPES, SHORTEST_SHAPE, find_private_keys
+from .redaction_yaml import find_indented_secrets
 
 __all__ = ["MARKER", "Redactor", "is_secret", "is_secret_key"]
 
@@ -36,6 +38,8 @@ _COMMON_WORDS = frozenset(
     {*STEMS, "password", "passphrase", "credentials", "disabled", "required", "optional"}
 )
 _FIELD_NAME = re.compile(r"[a-z_]{1,16}")
+# Stands for the key above an item of a list.
+_IN_LIST = "[]"
 _LINE_EDGE = " \t\r\"',"
 _MARGIN = re.compile(r"""\A(?:\+|-(?!----[A-Z]))?\s*(?:- )?["']*""")
 _PATH_SO_FAR = re.compile(r"/[\w.-]+\Z")
@@ -155,8 +159,12 @@ class Redactor:
         return _blank(text, spans)
 
     def _assignments(self, text: str, python: bool) -> str:
+        text = self._without(text, find_assigned_secrets(text, python=python))
+        return self._without(text, find_indented_secrets(text, python=python))
+
+    def _without(self, text: str, secrets: Iterable[Found]) -> str:
         spans = []
-        for start, end, quoted in find_assigned_secrets(text, python=python):
+        for start, end, quoted in secrets:
             value = text[start:end]
             if MARKER in value and not value.replace(MARKER, "").strip(_LINE_EDGE + "\n+-"):
                 continue
@@ -217,7 +225,13 @@ class Redactor:
         if isinstance(data, list | tuple):
             if _is_command(data):
                 data = self.argv(data)
-            return [self._walk(item, level, depth + 1, clean) for item in data]
+            levels = [level] * len(data)
+            if len(data) == 2:
+                levels[1] = max(level, suspicion_of_pair(*data, is_listed=above == _IN_LIST))
+            return [
+                self._walk(item, own, depth + 1, clean, _IN_LIST)
+                for item, own in zip(data, levels, strict=True)
+            ]
         if isinstance(data, os.PathLike):
             return self._walk(os.fsdecode(data), level, depth, clean)
         return data

@@ -9,7 +9,15 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .redaction_keys import MARKER, MAX_KEY_LENGTH, STEMS, Suspicion, holds_secret, suspicion
+from .redaction_keys import (
+    MARKER,
+    MAX_KEY_LENGTH,
+    STEMS,
+    Suspicion,
+    holds_secret,
+    suspicion,
+    suspicion_of_pair,
+)
 
 _LOOK_BACK = 200
 _NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
@@ -23,10 +31,16 @@ _ASSIGNMENT = re.compile(
 )
 _FLAG_GAP = re.compile(r"""[ \t]{1,8}(?!-)|["'],\s{0,40}(?=["'][^-])""")
 _FLAG_DEFAULT = re.compile(r"""["'],[^()]{0,160}?\bdefault ?= ?""")
-_LOOKUP = re.compile(r"""(?:getenv|get|setdefault|putenv|setenv)\(\s*["']\Z""")
+_LOOKUP = re.compile(r"""(?:getenv|get|setdefault|putenv|setenv|add_header|putheader)\(\s*["']\Z""")
 _SECOND_ARGUMENT = re.compile(r"""["'],\s{0,40}(?:default ?= ?)?""")
+_PAIR_START = re.compile(
+    r"""(?:(?P<listed>[(\[{,]|\A[+-]?(?=\s))\s*|(?<![\w)\]])(?<!\bin ))[(\[]b?["']\Z"""
+)
+_PAIR_END = re.compile(r"""["'],?\s{0,80}[)\]]""")
+_NEXT_LINE = re.compile(r"\\?\r?\n[+-]?[ \t]{1,80}")
 _OPENING = re.compile(
-    r"""(?:(?:SecretStr)?[(\[]\s{0,80})?(?P<prefix>[bBrRuUfF]{0,2})(?P<quote>"{3}|'{3}|\\?["'])"""
+    r"""(?:(?:SecretStr)?[(\[](?:\r?\n[+-])?\s{0,80})?"""
+    r"""(?P<prefix>[bBrRuUfF]{0,2})(?P<quote>"{3}|'{3}|\\?["'])"""
 )
 # Each also stops at the end of the line or text: the closing quote may have been cut off.
 _STRING_BODY = {
@@ -37,8 +51,8 @@ _STRING_BODY = {
     '"""': re.compile(r'[^"]*(?:"(?!"")[^"]*)*'),
     "'''": re.compile(r"[^']*(?:'(?!'')[^']*)*"),
 }
-_SEQUENCE = re.compile(r"""[(\[]\s*["']\Z""")
-_NEXT_ITEM = re.compile(r"""["'],\s{0,80}(["'])""")
+_SEQUENCE = re.compile(r"""[(\[](?:\r?\n[+-])?\s*["']\Z""")
+_NEXT_ITEM = re.compile(r"""["'],(?:\r?\n[+-])?\s{0,80}(["'])""")
 _LOGIN_PAIR = re.compile(r"""\(\s{0,80}["'][^"'\n]{0,80}["'],\s{0,80}(?=["'])""")
 _AFTER_A_STRING = re.compile(r"[\s,)\]};]|\.\w+\(|\Z")
 _BARE = re.compile(r"""(?:(?:Bearer|Basic|Token|Digest) )?[^\s"'`,;&(){}\[\]\\\x1b]+""")
@@ -49,7 +63,9 @@ _BLOCK_LIST = re.compile(r"\r?\n[+-]?([ \t]{0,80}- )(?=\S)")
 _LINE_START = re.compile(r"[+\-\s]*(?:(?:export|ENV|set) )?")
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _ATTRIBUTE = re.compile(r"[A-Za-z_]+\d?(?:\.[A-Za-z_]+\d{0,2})+:?")
-_NOT_A_VALUE = re.compile(r"[-+*/%|<>=~!?.:@^#]+|\$[A-Z_]*|%s|<.*|-?\d*\.\d+(e-?\d+)?|-?\d{1,3}")
+_NOT_A_VALUE = re.compile(
+    r"[-+*/%|<>=~!?.:@^#]+|[|>][\d+-]{1,2}|\$[A-Z_]*|%s|<.*|-?\d*\.\d+(e-?\d+)?|-?\d{1,3}"
+)
 _LITERALS_AND_TYPES = frozenset(
     {*map(str.lower, keyword.kwlist), "null", "nil", "yes", "no", "on", "off"}
     | {"str", "int", "bool", "bytes", "float", "dict", "list", "any", "secretstr", "tensor"}
@@ -127,6 +143,11 @@ def _value_of(key: _Key, text: str, python: bool) -> tuple[Found | None, bool]:
             return _quoted(key, text, user.end())
         if _OPENING.match(text, assignment.end()):
             return _quoted(key, text, assignment.end())
+        gap = _NEXT_LINE.match(text, assignment.end())
+        if gap and (assignment["closed"] or gap.group().startswith("\\")):
+            is_string = text.startswith(("'", '"'), gap.end())
+            if is_string and not re.search(r"\b(if|elif|case|while)\b", key.before):
+                return _quoted(key, text, gap.end())
         return _bare(key, text, assignment, python)
     if key.name.startswith("--"):
         if gap := _FLAG_GAP.match(text, key.end) or _FLAG_DEFAULT.match(text, key.end):
@@ -135,7 +156,20 @@ def _value_of(key: _Key, text: str, python: bool) -> tuple[Found | None, bool]:
             return _flag_value(key, text, gap.end())
     elif _LOOKUP.search(key.before[-24:]) and (gap := _SECOND_ARGUMENT.match(text, key.end)):
         return _quoted(key, text, gap.end())
+    elif gap := _SECOND_ARGUMENT.match(text, key.end):
+        return _second_of_pair(key, text, gap.end())
     return None, False
+
+
+def _second_of_pair(key: _Key, text: str, position: int) -> tuple[Found | None, bool]:
+    """("api_key", "value"), as in a list of headers."""
+    if (start := _PAIR_START.search(key.before)) is None:
+        return None, False
+    found, is_data = _quoted(key, text, position)
+    if found is None or not _PAIR_END.match(text, found.end):
+        return None, False
+    value, is_listed = text[found.start : found.end], start["listed"] is not None
+    return found, is_data and bool(suspicion_of_pair(key.name, value, is_listed=is_listed))
 
 
 def _quoted(key: _Key, text: str, position: int) -> tuple[Found | None, bool]:
@@ -191,8 +225,13 @@ def _bare(
     return Found(start, end, quoted=False), not is_docstring_prose
 
 
+def is_literal(word: str) -> bool:
+    """A keyword, a type, a small number or mere punctuation."""
+    return word.lower().rstrip(":.") in _LITERALS_AND_TYPES or bool(_NOT_A_VALUE.fullmatch(word))
+
+
 def _is_code(key: _Key, assignment: re.Match[str], word: str, after: str, python: bool) -> bool:
-    if word.lower().rstrip(":.") in _LITERALS_AND_TYPES or _NOT_A_VALUE.fullmatch(word):
+    if is_literal(word):
         return True
     if word.isdigit():
         return key.level is not Suspicion.CERTAIN

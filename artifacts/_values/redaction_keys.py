@@ -66,6 +66,8 @@ _PLACEHOLDER = re.compile(
 )
 _SYMBOL_OR_PATH = re.compile(r"<.*>|\[.*\]|~?/.*|[A-Za-z]:\\.*")
 _NATURAL_WORD = re.compile(r"(##|\W)?([^\W\d_][^\W\d_A-Z]{0,13}|[A-Z_]{1,14})\W?")
+_PAIR_NAME = re.compile(r"(?:b')?([A-Za-z_][\w.-]*)'?")
+_FIELD_NAME = re.compile(r"[a-z]+(_[a-z]+)+|[A-Z]+(_[A-Z]+)+|user(name)?|login|email|host")
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{16,}")
 
 
@@ -107,6 +109,20 @@ def suspicion_of_field(record: dict[Any, Any], key: str, above: str) -> Suspicio
     if key == "text" and record.get("type") != "str":
         return Suspicion.NONE
     return Suspicion.CERTAIN if is_secret(name, value.strip("'\"")) else Suspicion.NONE
+
+
+def suspicion_of_pair(name: object, value: object, *, is_listed: bool) -> Suspicion:
+    """Of the value in ("api_key", value). `is_listed` says that the pair is an item of a list.
+
+    Two names, as in `columns = ("token", "label_ids")`, are no pair.
+    """
+    key = _PAIR_NAME.fullmatch(name) if type(name) is str and len(name) <= MAX_KEY_LENGTH else None
+    level = suspicion(key[1]) if key else Suspicion.NONE
+    if level and type(value) is str:
+        is_sure = is_listed and level is Suspicion.CERTAIN
+        if value.lower() in _SECRET_WORDS or (not is_sure and _FIELD_NAME.fullmatch(value)):
+            return Suspicion.NONE
+    return level
 
 
 def is_secret_key(name: str) -> bool:

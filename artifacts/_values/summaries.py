@@ -21,7 +21,7 @@ from . import peek
 from .array_summaries import TensorStatistics, is_array, summarize_array
 from .names import one_line
 from .redaction import MARKER, Redactor
-from .redaction_keys import Suspicion, holds_secret, suspicion
+from .redaction_keys import Suspicion, holds_secret, suspicion, suspicion_of_pair
 
 Summary = dict[str, Any]
 
@@ -163,6 +163,8 @@ class _Summarizer:
                 break
             name = self._key(key)
             own = suspicion(key) if type(key) is str else Suspicion.NONE
+            if items:
+                own = max(own, _suspicion_as_pair(contents, is_listed=depth > 0))
             hidden = secret if secret is Suspicion.CERTAIN else own
             item = self.summarize(_stored_value(entry), depth + 1, hidden)
             items.append({"name": name, **item})
@@ -187,6 +189,17 @@ class _Summarizer:
             return one_line(clip(key, self.redactor, 60))  # type: ignore[arg-type]
         plain = _Summarizer(self.redactor, None, self.call_repr, values_left=4)
         return _shorten(plain.summarize(key, MAX_DEPTH - 1, Suspicion.NONE)["text"], 60)
+
+
+def _suspicion_as_pair(contents: _Contents, *, is_listed: bool) -> Suspicion:
+    """Of the second entry in ("api_key", x) or Header(name="api_key", value=x)."""
+    if contents.length != 2 or len(contents.entries) != 2:
+        return Suspicion.NONE
+    (_, name), (field, value) = contents.entries
+    is_pair = contents.separator is None or (type(field) is str and field == "value")
+    if not is_pair:
+        return Suspicion.NONE
+    return suspicion_of_pair(_stored_value(name), _stored_value(value), is_listed=is_listed)
 
 
 def _scalar(value: Any) -> Summary | None:

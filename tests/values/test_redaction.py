@@ -85,6 +85,19 @@ def test_lookalike_keys_are_not_secret(name):
         "GET https://example.org/data?api_key=@@&page=2",
         "Authorization: Basic @@",
         "password: |\n  @@\nlr: 1",
+        "secret:\n  @@\nlr: 1",
+        "db:\r\n  password:  # staging\r\n\r\n    '@@'\r\n  host: example.org",
+        "- secret: &main\n    @@\n- name: second",
+        "secret: |2-  # kept\n  @@\n---\nname: second",
+        "+secret:\n+  @@\n+name: second",
+        " secret:\n-  @@\n+  @@\n name: second",
+        "credentials:\n  db:\n    user: @@  # ours\n  enabled: true\nname: second",
+        '{"password":\n    "@@"}',
+        'API_KEY = \\\n    "@@"',
+        '+API_KEY = (\n+    "@@"\n+)',
+        "dict_items([('lr', 1), ('api_key', '@@')])",
+        'header = (b"X-Api-Key", b"@@")',
+        '[["password", "@@"]]',
         "can't log in with password='@@'",
         'password = "@@',
         "first\\npassword=@@\\nlast",
@@ -129,6 +142,14 @@ def test_awkward_values_are_removed_whole(redactor, text, expected):
         'token = "[MASK]"',
         'mask_token = "extra_id_0"',
         "max_tokens: 512",
+        'columns = [("token", "label_ids")]',
+        'fields = ("api_key", "base_url")',
+        'if name in ("password", "pin"):',
+        'ask("password", "Type it again")',
+        'if name == "password":\n    "-".join(parts)',
+        "password:\nname: resnet50",
+        "auth:\n  method: oauth2-device",
+        "secret:\n  ${oc.env:SECRET}",
         "token: 50256",
         "password = args.password",
         'password = os.environ["DB_PASSWORD"]',
@@ -379,3 +400,22 @@ def test_no_secret_survives_in_any_nesting(secret, path, noise):
     for key in path:
         data = [data] if key is None else {key: data}
     assert secret not in json.dumps(Redactor().data(data))
+
+
+def test_a_hunks_header_names_the_secret_key_above_its_lines(redactor):
+    patch = "@@ -7,2 +7,2 @@ secrets:\n-  db: {}\n+  db: {}\n name: second\n"
+    assert redactor.text(patch.format("one", "two")) == patch.format(MARKER, MARKER)
+
+
+def test_a_docstring_below_a_secret_name_stays(redactor):
+    source = '"""\nArgs:\n    api_key:\n        The key for version 2.\n"""'
+    assert redactor.text(source, python=True) == source
+
+
+def test_pairs_in_data_are_judged_by_their_name(redactor):
+    data = {
+        "headers": [("Accept", "json"), ("X-Api-Key", "my_word")],
+        "use": ["token", "label_ids"],
+    }
+    expected = {**data, "headers": [["Accept", "json"], ["X-Api-Key", MARKER]]}
+    assert redactor.data(data) == expected

@@ -254,3 +254,17 @@ def test_any_plain_value_gives_one_bounded_line(value):
     text = json.loads(dumped(value))["text"]
     assert len(text) <= MAX_TEXT
     assert "\n" not in text
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        ([("lr", "high"), ("api_key", SECRET)], f"[('lr', 'high'), ('api_key', {MARKER})]"),
+        (["password", SECRET], f"['password', {MARKER}]"),
+        ({"name": "api_key", "value": SECRET}, f"{{name: 'api_key', value: {MARKER}}}"),
+        (("token", "label_ids"), "('token', 'label_ids')"),
+    ],
+)
+def test_a_pair_is_judged_by_its_name(value, text):
+    assert summary(value)["text"] == text
+    assert SECRET not in dumped(value)
