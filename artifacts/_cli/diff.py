@@ -10,7 +10,7 @@ from .._containment import say
 from .._storage.locate import locate
 from .._values.names import one_line
 from ..errors import ArtifactsError
-from .printing import emit, say_warnings
+from .printing import emit, note_edits, say_warnings
 
 DIFFERENT = 1
 
@@ -29,7 +29,8 @@ def run(args: argparse.Namespace) -> int:
     a, b = locate(args.a), locate(args.b)
     result = compare(a, b)
     for reader in (a, b):
-        say_warnings(reader)
+        note_edits(reader)
+        say_warnings(reader, named=True)
     if args.html is not None:
         _write_page(result, args.html)
         say(one_line(f"artifacts: {result.verdict.lower()}; wrote {args.html}"))

@@ -5,8 +5,10 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import NoReturn
 
 from .._containment import say
+from .._values.names import one_line
 from .._version import __version__
 from ..errors import ArtifactsError
 
@@ -28,9 +30,14 @@ VERBS = {
 }
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(BAD_INPUT, one_line(f"{self.prog}: {message}; see `{self.prog} --help`") + "\n")
+
+
 def build_parser(chosen: str | None) -> argparse.ArgumentParser:
     """Only the chosen verb is imported, so that no verb pays for another's libraries."""
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="artifacts", description="Export, read and share debug bundles of PyTorch runs."
     )
     parser.add_argument("--version", action="version", version=f"artifacts {__version__}")

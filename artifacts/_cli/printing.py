@@ -14,9 +14,16 @@ def emit(text: str) -> None:
     print(text.rstrip("\n"), flush=True)
 
 
-def say_warnings(reader: BundleReader) -> None:
+def note_edits(reader: BundleReader) -> None:
+    """Add a warning for edited files. Tensor files can be huge, and nothing shown is from them."""
+    if damaged := reader.damaged_files(tensor_data=False):
+        reader.warnings.append(f"changed or missing since the export: {some_of(damaged)}")
+
+
+def say_warnings(reader: BundleReader, *, named: bool = False) -> None:
+    name = f"{reader.path}: " if named else ""
     for warning in reader.warnings:
-        say(f"artifacts: warning: {one_line(warning)}")
+        say(f"artifacts: warning: {one_line(name + warning)}")
 
 
 def some_of(names: list[str], shown: int = 4) -> str:

@@ -7,7 +7,7 @@ from .._storage.locate import BUNDLE_HELP, locate_with_run
 from .._storage.reader import BundleReader
 from .._storage.runs import Run
 from ..bundle import Bundle
-from .printing import emit, say_warnings, some_of
+from .printing import emit, note_edits, say_warnings
 from .whole_run import refresh_page, source_of
 
 
@@ -20,9 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     reader, whole = locate_with_run(args.bundle)
-    # Tensor files can be huge, and nothing shown comes from them.
-    if damaged := reader.damaged_files(tensor_data=False):
-        reader.warnings.append(f"changed or missing since the export: {some_of(damaged)}")
+    note_edits(reader)
     with reader.expecting_edits():
         text = _render(reader, args) if whole is None else _render_run(whole, args)
     say_warnings(reader)

@@ -7,15 +7,14 @@ from pathlib import Path
 
 from .._capture.environment import working_directory
 from .._capture.user_files import find_project_root
-from .._containment import say
 from .._lock import lock_file
 from .._lock.lock import ExperimentLock
 from .._lock.sources import fingerprints
 from .._lock.verification import Subjects, verify
 from .._storage.locate import locate
 from .._storage.reader import BundleReader
-from .._values.names import printable
 from ..errors import LockError
+from .printing import note_edits, say_warnings
 
 MISMATCH = 1
 
@@ -39,8 +38,8 @@ def run(args: argparse.Namespace) -> int:
         lock = _lock_of(reader)
         root = _project_of(reader, lock, root)
         settings = (reader.data("config") or {}).get("config")
-        for warning in reader.warnings:
-            say(f"artifacts: {printable(warning)}")
+        note_edits(reader)
+        say_warnings(reader)
     recorded = settings if isinstance(settings, dict | list) else None
     subjects = Subjects(config=args.config, dataset=args.dataset, recorded_settings=recorded)
     result = verify(lock, subjects, root, is_the_run=False)

@@ -9,10 +9,12 @@ from typing import Any
 from .._capture.fingerprints import LOCK_HEADER
 from .._capture.installed import normalized
 from .._containment import say
+from .._storage.manifest import MANIFEST, PRODUCER
+from .._storage.reader import BundleReader
 from .._values.redaction import MARKER, Redactor
 from .._values.text_files import TextFile, decode_text_file, read_text_file
 from .._values.yaml_form import dump_yaml, load_yaml
-from ..errors import ConfigError, LockError
+from ..errors import BundleError, ConfigError, LockError
 from .signature import generate_attempt_id
 
 FORMAT_VERSION = 1
@@ -36,6 +38,8 @@ def as_text(fields: Mapping[str, Any], redactor: Redactor | None = None) -> str:
 
 def write(path: Path, fields: Mapping[str, Any]) -> Path:
     text = as_text(fields)
+    if bundle := _bundle_around(path):
+        raise LockError(f"cannot write {path}: it is inside the bundle {bundle}")
     try:
         if path.exists() and not path.is_file():
             path.write_text(text, encoding="utf-8")  # A pipe or a device must not be replaced.
@@ -53,6 +57,15 @@ def read(path: str, content: bytes | None = None) -> dict[str, Any]:
         return _fields(file, load_yaml(file, numbers_as_text=True))
     except ConfigError as error:
         raise LockError(str(error)) from None
+
+
+def _bundle_around(path: Path) -> Path | None:
+    for folder in Path(os.path.realpath(path)).parents:
+        if os.path.isfile(folder / MANIFEST):
+            with suppress(BundleError):
+                if BundleReader.open(folder).manifest["producer"]["name"] == PRODUCER:
+                    return folder
+    return None
 
 
 def _replace(path: Path, text: str) -> None:

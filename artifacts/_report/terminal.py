@@ -153,10 +153,11 @@ def _bundle_rows(facts: Facts) -> Iterator[Row]:
 
 def whereabouts(facts: Facts) -> Iterator[Row]:
     path = _short_path(facts.reader.path)
-    if facts.reader.is_zip:
+    if facts.reader.is_zip or not facts.reader.has("index.html"):
         yield "report", f"artifacts open {shlex.quote(path)}"
     else:
         yield "report", os.path.join(path, "index.html")
+    if not facts.reader.is_zip:
         yield "share", f"artifacts zip {shlex.quote(path)}"
     if facts.holds_tensor_data:
         kind, advice = (

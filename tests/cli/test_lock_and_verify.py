@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support import cli, python, write
 from support.projects import commit_all, install, make_repository
-from support.stored_bundles import make_bundle
+from support.stored_bundles import contents, make_bundle
 
 from artifacts._cli.main import main
 
@@ -151,3 +151,22 @@ def test_bad_input_is_one_line_and_exit_code_2(command, capsys):
     capsys.readouterr()
     assert main(command.split()) == 2
     assert len(capsys.readouterr().err.splitlines()) == 1
+
+
+@pytest.mark.parametrize("name", ["lock.yaml", "data/new.yaml"])
+def test_lock_does_not_write_into_a_bundle(capsys, name):
+    main(["lock"])
+    folder = make_bundle(files={"lock.yaml": Path("lock.yaml").read_text()})
+    before = contents(folder)
+    assert main(["lock", "-o", str(folder / name)]) == 2
+    assert "inside the bundle" in capsys.readouterr().err
+    assert contents(folder) == before
+
+
+@pytest.mark.parametrize("verb", [["verify", "1"], ["diff", "1", "1"]])
+def test_an_edited_bundle_gets_a_warning(capsys, verb):
+    main(["lock"])
+    lock = Path("lock.yaml").read_text()
+    write(make_bundle(files={"lock.yaml": lock}) / "lock.yaml", lock + "# edited\n")
+    main(verb)
+    assert "changed or missing since the export: lock.yaml" in capsys.readouterr().err

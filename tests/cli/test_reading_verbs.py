@@ -153,3 +153,18 @@ assert not {"torch", "numpy"} & set(sys.modules)
     result = python("-c", script, env=browser)
     assert result.returncode == 0, result.stderr
     assert os.listdir(".artifacts") == ["0002"]
+
+
+def test_show_names_no_page_that_was_never_written(capsys):
+    start_bundle()
+    assert main(["show"]) == 0
+    assert "report:   artifacts open .artifacts/0001\n" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("arguments", [[], ["bogus"], ["diff", "1"], ["prune", "--keep", "x\ny"]])
+def test_a_wrong_argument_gets_one_line(capsys, arguments):
+    with pytest.raises(SystemExit) as ending:
+        main(arguments)
+    [line] = capsys.readouterr().err.splitlines()
+    assert ending.value.code == 2
+    assert line.startswith("artifacts")
