@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from .._storage.locate import DEFAULT_DIRECTORY
-from .._values.names import one_line
+from .._values.names import one_line, well_formed
 from .._values.redaction import MARKER
 from ..errors import ArtifactsError
 
@@ -65,7 +65,7 @@ def prepare(
 ) -> Command:
     _refuse_what_cannot_run(words)
     words = [word if word in typed_with_tilde else _with_home(word) for word in words]
-    recorded = recorded_folder and _with_home(recorded_folder)
+    recorded = recorded_folder and _as_on_disk(_with_home(recorded_folder), Path())
     if chosen_folder is None:
         folders = list(_likely_folders(bundle, recorded))
     elif os.path.isdir(chosen := os.path.expanduser(chosen_folder)):
@@ -77,7 +77,8 @@ def prepare(
     )
     for find in finders:
         for folder in folders:
-            if found := find([_rebased(word, recorded, folder) for word in words], folder):
+            moved = [_rebased(word, recorded and well_formed(recorded), folder) for word in words]
+            if found := find([_with_real_bytes(word, folder) for word in moved], folder):
                 return Command(found, folder, recorded)
     what = f"module {words[1]}" if words[0] == "-m" else f"script {words[0]}"
     places = " or ".join(map(str, folders)) or "any folder"
@@ -122,9 +123,30 @@ def _rebased(word: str, recorded: str | None, folder: Path) -> str:
     prefix, found, rest = word.partition(recorded)
     if not found or prefix[-1:] not in ("", "=") or rest[:1] not in ("", "/", "\\"):
         return word
-    if os.path.exists(recorded + rest) and not os.path.exists(f"{folder}{rest}"):
+    old, new = (_as_on_disk(f"{each}{rest}", folder) for each in (recorded, folder))
+    if os.path.exists(old) and not os.path.exists(new):
         return word
     return f"{prefix}{folder}{rest}"
+
+
+def _with_real_bytes(word: str, folder: Path) -> str:
+    """For a path, or an option such as `--data=path`."""
+    word = _as_on_disk(word, folder)
+    name, equals, value = word.partition("=")
+    return name + equals + _as_on_disk(value, folder)
+
+
+def _as_on_disk(path: str, folder: Path) -> str:
+    """A bundle has U+FFFD for each byte that is not UTF-8. The one name that fits tells which."""
+    parts = path.split(os.sep)
+    for index, part in enumerate(parts):
+        if "\ufffd" in part:
+            with suppress(OSError):
+                names = os.listdir(folder / os.sep.join([*parts[:index], ""]))
+                fitting = [name for name in names if well_formed(name) == part]
+                if len(fitting) == 1:
+                    parts[index] = fitting[0]
+    return os.sep.join(parts)
 
 
 def _script(words: list[str], folder: Path) -> list[str] | None:
@@ -137,8 +159,9 @@ def _moved_script(words: list[str], folder: Path) -> list[str] | None:
     path = flavour(words[0])
     parts = path.parts[1:] if path.anchor else path.parts
     for skipped in range(len(parts) if path.anchor else 1):
-        if os.path.isfile(folder.joinpath(*parts[skipped:])):
-            return [os.path.join(*parts[skipped:]), *words[1:]]
+        script = _as_on_disk(os.path.join("", *parts[skipped:]), folder)
+        if os.path.isfile(folder / script):
+            return [script, *words[1:]]
     return None
 
 

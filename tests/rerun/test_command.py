@@ -156,3 +156,12 @@ def test_what_cannot_be_run_is_refused_in_one_line():
     assert_refused(cli("rerun"), "there is no script train.py")
     Path(".artifacts/0002/data/environment.json").write_text('{"command": ["-m", "this"]}')
     assert_refused(cli("rerun"), "nothing was run")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_names_that_are_not_utf8_are_found_again():
+    folder, script, data = map(os.fsdecode, (b"caf\xe9", b"t\xe9.py", b"d\xe9.txt"))
+    write(Path(folder, data), "found")
+    write(Path(folder, script), "import sys\nraise KeyError(open(sys.argv[1][7:]).read())")
+    cli("run", "--output", os.path.abspath("out"), script, f"--data={data}", cwd=folder)
+    assert "Failed alike: KeyError: 'found'" in cli("rerun", "out").stdout
