@@ -1,6 +1,8 @@
 """The run's settings and their hash."""
 
 import os
+from inspect import isroutine
+from numbers import Number
 from typing import Any
 
 from .._containment import Unavailable
@@ -21,6 +23,11 @@ class FileSettings(dict[Any, Any]):
 
 def read_config(config: Any) -> Any:
     """Parse a path now, while the file is as the run saw it. Other objects pass through."""
+    if config is None or isinstance(config, Number | bytes | bytearray) or isroutine(config):
+        raise ConfigError(
+            "a config must be a mapping, an object that holds settings or a file's path, "
+            f"not {type(config).__name__}"
+        )
     if not isinstance(config, str | os.PathLike):
         return config
     settings = read_config_file(os.fspath(config))

@@ -131,7 +131,8 @@ def _positional_names(module: nn.Module) -> tuple[str, ...]:
 
 
 def _completed_steps(scene: Scene) -> tuple[int | None, str | None]:
-    if scene.recorder is not None:
+    # Without torch, the recorder has had nothing to count.
+    if scene.recorder is not None and scene.recorder.observer is not None:
         return scene.recorder.step, "recorder"
     counts = []
     for optimizer in scene.optimizers:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import atexit
+import itertools
 import os
 import sys
 import threading
 import time
 import traceback
+from collections.abc import Iterator
 from contextlib import ExitStack
 from types import TracebackType
 
+from .._containment import say
+from .._values.names import one_line
 from . import hydra_jobs, nesting, shelter
 from .failures import is_failure
 from .plan import Plan
@@ -21,7 +25,7 @@ class Hooks:
 
     def __init__(self, plan: Plan, *, threads_only: bool = False) -> None:
         self._plan = plan
-        self._thread_failures: set[object] = set()
+        self._thread_failures: dict[object, Iterator[int]] = {}
         self._previous_hook = sys.excepthook
         self._previous_thread_hook = threading.excepthook
         nesting.enter(plan, whole_process=True)
@@ -66,16 +70,22 @@ class Hooks:
             self._previous_thread_hook(arguments)
         finally:
             error = arguments.exc_value
-            if isinstance(error, Exception) and is_failure(error) and self._is_new(error):
-                nesting.on_failure(self._plan, error, shown=True)
+            if isinstance(error, Exception) and is_failure(error):
+                earlier = self._count_earlier(error)
+                if earlier == 0:
+                    nesting.on_failure(self._plan, error, shown=True)
+                elif earlier == 1 and nesting.times_open(self._plan):
+                    name = one_line(type(error).__name__)
+                    say(
+                        f"artifacts: another thread raised {name} at the same place; "
+                        "only the first is exported"
+                    )
 
-    def _is_new(self, error: Exception) -> bool:
+    def _count_earlier(self, error: Exception) -> int:
         """A pool of threads that all die at one place is one failure."""
         path = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
         place = (type(error), *path)
-        is_new = place not in self._thread_failures
-        self._thread_failures.add(place)
-        return is_new
+        return next(self._thread_failures.setdefault(place, itertools.count()))
 
     def _on_exit(self) -> None:
         nesting.on_process_end()

@@ -17,9 +17,9 @@ class Progress:
         self._activity = "collecting"
         self._shown: str | None = None
         self._is_slow = False
-        self._timer = threading.Timer(QUIET_SECONDS, self._became_slow)
-        self._timer.name = "artifacts-progress"
-        self._timer.daemon = True
+        self._is_over = threading.Event()
+        # Not a Timer, which takes the number that the user's next thread would have had.
+        self._timer = threading.Thread(target=self._wait, name="artifacts-progress", daemon=True)
 
     def __enter__(self) -> Progress:
         try:
@@ -29,7 +29,7 @@ class Progress:
         return self
 
     def __exit__(self, *_error: object) -> None:
-        self._timer.cancel()
+        self._is_over.set()
         if self._timer.is_alive():
             self._timer.join(QUIET_SECONDS)
 
@@ -41,9 +41,10 @@ class Progress:
         if self._is_slow:
             self._show()
 
-    def _became_slow(self) -> None:
-        self._is_slow = True
-        self._show()
+    def _wait(self) -> None:
+        if not self._is_over.wait(QUIET_SECONDS):
+            self._is_slow = True
+            self._show()
 
     def _show(self) -> None:
         stream = self._stream

@@ -6,6 +6,7 @@ import atexit
 import json
 import os
 import threading
+import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -121,9 +122,9 @@ class RerunWatch:
             # The script may swallow the exit, or be training in another thread than the main one.
             will_export = self._recorder.has_non_finite_weights()
             seconds = _SECONDS_TO_EXPORT if will_export else _SECONDS_TO_WIND_UP
-            deadline = threading.Timer(seconds, os._exit, [1])
-            deadline.daemon = True
-            deadline.start()
+            threading.Thread(
+                target=_exit_after, args=[seconds], name="artifacts-deadline", daemon=True
+            ).start()
         raise SystemExit(0)
 
     def _on_exit(self) -> None:
@@ -137,3 +138,8 @@ class RerunWatch:
     def _save(self) -> None:
         with suppress(OSError):
             (self._folder / _PROGRESS).write_text(json.dumps(asdict(self._progress)))
+
+
+def _exit_after(seconds: float) -> None:
+    time.sleep(seconds)
+    os._exit(1)

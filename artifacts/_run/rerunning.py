@@ -7,7 +7,7 @@ import re
 import shutil
 import signal
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -28,6 +28,12 @@ _SHORTEST_SECRET = 4
 _MANY_RUNS = ("pytest",)
 
 
+def _came_before_torch(ending: Ending, step_source: object, context: Collection[str]) -> bool:
+    """Such an error has no step, yet a fixed script need not train to its end to be past it."""
+    is_raised = ending.kind in ("exception", "exit")
+    return is_raised and step_source is None and not any(name in context for name in _MANY_RUNS)
+
+
 class Recorded:
     """What the bundle says about the run to repeat."""
 
@@ -41,6 +47,8 @@ class Recorded:
         # Without a start, there is no telling from where the recorder counted.
         is_comparable &= bool(self.start.points)
         self.step = self.ending.step if self.ending and is_comparable else None
+        if self.ending and self.start.points and _came_before_torch(self.ending, source, context):
+            self.step = 0
 
     @property
     def block(self) -> int | None:
@@ -149,7 +157,7 @@ def judge(recorded: Recorded, result: Result) -> Verdict:
     if before is not None and (alike := [each for each in endings if before.is_like(each)]):
         now = next((each for each in alike if each.step == before.step), alike[-1])
         moved = "" if str(now) == str(before) else f"\nBefore: {before}"
-        when = "" if recorded.step in (None, now.step) else ", at another step"
+        when = "" if recorded.step in (None, now.step or 0) else ", at another step"
         return Verdict(f"Failed alike{when}: {now}{moved}")
     if endings or has_died:
         what = str(endings[-1]) if endings else _status_text(result.status)
@@ -162,9 +170,9 @@ def judge(recorded: Recorded, result: Result) -> Verdict:
 
 def _was_survived(ending: Ending, recorded: Recorded, progress: Progress) -> bool:
     """An error that the script caught on its way to the step, as the failed run may have too."""
-    if ending.kind == NON_FINITE or recorded.step is None or ending.step is None:
+    if ending.kind == NON_FINITE or recorded.step is None:
         return False
-    is_earlier = (ending.block or 0, ending.step) < (recorded.block or 0, recorded.step)
+    is_earlier = (ending.block or 0, ending.step or 0) < (recorded.block or 0, recorded.step)
     return is_earlier and progress.is_past
 
 
@@ -184,6 +192,8 @@ def _success_text(recorded: Recorded, progress: Progress, was_interrupted: bool)
         how = "then it was interrupted"
     else:
         how = "the script ran to its end"
+    if before.step is None:
+        step = None
     if step is not None and (progress.is_past or progress.steps == step):
         return f"Got past step {step}: {how}.\nBefore: {before}"
     if step is not None and progress.steps is not None:

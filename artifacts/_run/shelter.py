@@ -9,11 +9,11 @@ import sys
 import threading
 import time
 import traceback
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from .. import _generators
+from .shown_warnings import warnings_muted
 
 _STACK_ROOM = 1000
 _FRAMES_TO_LEAVE = 30
@@ -76,8 +76,7 @@ def process_preserved(exception: BaseException | None) -> Iterator[None]:
         if not main_thread_is_busy():
             stack.callback(_restore_environment, dict(os.environ))
             stack.callback(last_error_restorer())
-            stack.enter_context(warnings.catch_warnings())
-            warnings.simplefilter("ignore")
+            stack.enter_context(warnings_muted())
             stack.enter_context(_rng_preserved())
         yield
 

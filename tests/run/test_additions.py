@@ -2,6 +2,7 @@
 
 import math
 
+import pytest
 from support.runs import files_mentioning
 
 import artifacts
@@ -50,3 +51,9 @@ def test_the_bundle_says_when_there_were_too_many_metrics():
     for number in range(1_000):
         debug.add_metric(f"metric {number}", 1.0)
     assert exported(debug).data("metrics")["names_dropped"]
+
+
+@pytest.mark.parametrize("config", [3, 0.1, True, None, b"lr: 1", exported])
+def test_what_holds_no_settings_is_refused_as_a_config(config):
+    with pytest.raises(artifacts.ArtifactsError, match=f"not {type(config).__name__}"):
+        collector().add_config(config)

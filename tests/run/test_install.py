@@ -38,6 +38,27 @@ def test_threads_that_die_at_one_place_give_one_bundle():
     )
     assert result.returncode == 0
     assert only_bundle().data("failure")["type"] == "ZeroDivisionError"
+    assert result.stderr.count("only the first is exported") == 1
+
+
+def test_an_export_takes_no_thread_number_and_repeats_no_warning():
+    result = run(
+        """
+        import threading, warnings, artifacts
+        debug = artifacts.DebugArtifacts()
+        for _ in range(2):
+            warnings.warn("shown" + " once")
+            debug.export()
+        print(threading.Thread().name)
+        """
+    )
+    assert (result.stdout, result.stderr.count("shown once")) == ("Thread-1\n", 1)
+
+
+@pytest.mark.parametrize(("code", "status"), [("def f(:", 1), ("raise SystemExit(256)", 0)])
+def test_a_failure_without_torch_has_no_step(code, status):
+    assert cli("run", write("train.py", code)).returncode == status
+    assert only_bundle().data("failure")["step"] is None
 
 
 def test_always_exports_at_interpreter_exit():
