@@ -14,6 +14,7 @@ from ..errors import ConfigError
 from . import nesting
 from .plan import merge_options
 from .process_group import seat_in_process_group
+from .shown_warnings import warnings_muted
 
 
 class SelfDescription:
@@ -33,7 +34,9 @@ class SelfDescription:
             from .._capture import torch_facts
 
             facts["seat"] = seat_in_process_group()
-            facts["torch"] = {"flags": torch_facts.flags(), "threads": torch_facts.threads()}
+            # Reading the flags changes the warning filters, in the middle of the user's run.
+            with warnings_muted():
+                facts["torch"] = {"flags": torch_facts.flags(), "threads": torch_facts.threads()}
             facts["config"] = _settings()
         return facts
 

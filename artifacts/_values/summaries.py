@@ -157,7 +157,8 @@ class _Summarizer:
         return " ".join(_ADDRESS.sub("", _PRINTED_ARRAY.sub(r"\1(…)", text)).split())
 
     def _unpack(self, value: object, contents: _Contents, depth: int, secret: Suspicion) -> Summary:
-        items, parts = [], []
+        items: list[Summary] = []
+        parts = []
         for key, entry in contents.entries if depth < MAX_DEPTH else ():
             if self.values_left <= 0:
                 break

@@ -10,10 +10,12 @@ WARNING = full_contents()["findings"][1]
 
 
 def test_the_notice_says_what_where_why_and_how_to_share():
-    assert render_notice(full_bundle(tensors=[])).split("\n") == [
+    bundle = full_bundle(tensors=[], files={"index.html": ""})
+    assert render_notice(bundle).split("\n") == [
         "artifacts: RuntimeError: shapes cannot be multiplied",
         "  where:    train.py:7 in forward, module fc1 (Linear), step 6",
         "  cause:    `fc1` got 76 features and expects 128.",
+        "            This batch has 19 rows.",
         "  hint:     Use `x.flatten(1)`.",
         "  report:   out/0001/index.html",
         "  share:    artifacts zip out/0001",

@@ -192,3 +192,15 @@ def test_the_demo_fails_after_healthy_steps_in_the_users_code():
     failure = only_bundle().data("failure")
     assert (failure["type"], failure["file"]) == ("IndexError", "train.py")
     assert (failure["module"], failure["step"]) == ("embedding", 12)
+
+
+def test_recording_under_run_repeats_no_warning():
+    script = """
+        import warnings, torch
+        model = torch.nn.Linear(2, 2)
+        for _ in range(2):
+            warnings.warn("shown" + " once")
+            model(torch.ones(2))
+        """
+    result = cli("run", write("train.py", script))
+    assert (result.returncode, result.stderr.count("shown once")) == (0, 1)
