@@ -37,6 +37,17 @@ def contained(on_error: Callable[[str], object] | None = None) -> Iterator[None]
             on_error(describe(error))
 
 
+@contextmanager
+def environment_preserved() -> Iterator[None]:
+    saved = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - saved.keys():
+            del os.environ[name]
+        os.environ.update({name: old for name, old in saved.items() if os.environ.get(name) != old})
+
+
 def say(message: str) -> None:
     """Print one of our own messages. A closed or broken stderr is not worth a second error."""
     if sys.stderr is not None:

@@ -12,9 +12,9 @@ import psutil
 
 from .._containment import Unavailable
 from . import collect_env, torch_facts
-from .hydra_job import launch_directory
 from .installed import installed_packages
 from .scene import Captured, Scene
+from .user_files import working_directory
 
 # An allow-list: the rest of the environment is none of a maintainer's business.
 _SHOWN_VARIABLES = re.compile(
@@ -83,13 +83,6 @@ def environment_text(facts: dict[str, Any]) -> str:
         if entries:
             blocks.append("\n".join([f"{title}:", *(f"{k}={v}" for k, v in entries.items())]))
     return "\n\n".join(blocks) + "\n"
-
-
-def working_directory() -> str | None:
-    try:
-        return launch_directory() or os.getcwd()
-    except OSError:
-        return None
 
 
 def _own_command() -> list[str]:

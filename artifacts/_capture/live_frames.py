@@ -9,8 +9,8 @@ from contextlib import suppress
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._tracing.sites import is_our_file, is_user_file
-from .._tracing.tracebacks import RELAY_ARGUMENTS, entries, error_chain
+from .._tracing.sites import is_user_file
+from .._tracing.tracebacks import entries, error_chain, is_ours
 from .._values import peek
 from .scene import Inputs
 
@@ -42,11 +42,6 @@ class ModuleCall(NamedTuple):
 
     module: nn.Module
     inputs: Inputs | None
-
-
-def is_ours(frame: FrameType) -> bool:
-    code = frame.f_code
-    return is_our_file(code.co_filename) or code.co_varnames == RELAY_ARGUMENTS
 
 
 def raised_through(error: BaseException) -> list[Position]:

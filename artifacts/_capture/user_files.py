@@ -14,7 +14,7 @@ def find_project_root(script: str | Path | None = None) -> Path:
 
     `script` defaults to the running one; without any, the search starts at the working directory.
     """
-    working = _working_directory()
+    working = Path(found) if (found := working_directory()) else None
     script = script or main_script()
     start = Path(real_path(str(script))).parent if script else working
     if start is None:
@@ -89,8 +89,9 @@ def real_path(filename: str) -> str:
         return filename
 
 
-def _working_directory() -> Path | None:
+def working_directory() -> str | None:
+    """Where the run was started, if Hydra has moved it; None if the folder was deleted."""
     try:
-        return Path(launch_directory() or Path.cwd())
+        return launch_directory() or os.getcwd()
     except OSError:
         return None

@@ -5,8 +5,7 @@ import os
 import zipfile
 from pathlib import Path
 
-from .._capture.environment import working_directory
-from .._capture.user_files import find_project_root
+from .._capture.user_files import find_project_root, working_directory
 from .._lock import lock_file
 from .._lock.lock import ExperimentLock
 from .._lock.sources import fingerprints

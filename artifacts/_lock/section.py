@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from .._capture.environment import working_directory
 from .._capture.scene import Captured, Scene
+from .._capture.user_files import working_directory
 from .._containment import describe
 from .._values.canonical import config_hash
 from .._values.yaml_form import dump_yaml

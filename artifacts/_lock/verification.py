@@ -10,9 +10,9 @@ from typing import Any
 
 from .._capture import torch_facts
 from .._capture.config import shareable_settings
-from .._capture.environment import working_directory
 from .._capture.git import UNKNOWN_CHANGES, get_git_metadata
 from .._capture.installed import installed_packages
+from .._capture.user_files import working_directory
 from .._values.canonical import config_hash, plain_settings
 from .._values.names import printable
 from .._values.redaction import MARKER, Redactor

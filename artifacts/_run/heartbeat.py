@@ -51,8 +51,10 @@ class Heartbeat:
 
     def note_call(self, step: int) -> None:
         """A module call, a backward pass, or the optimizer step that made `step` what it is."""
-        self._words[_MID_STEP] = step == max(self._words[_STEP], 0)
-        self.beat(step)
+        words = self._words
+        words[_MID_STEP] = step == max(words[_STEP], 0)
+        words[_BEATS] += 1
+        words[_STEP] = step
 
     def count_modules(self, count: int) -> None:
         self._words[_MODULES] = count

@@ -88,9 +88,7 @@ class _Link:
         self.heartbeat.note_call(self._recorder.step)
 
     def _on_row(self, row: dict[str, Any]) -> None:
-        self.heartbeat.beat(self._recorder.step)
-        with contained():
-            self.heartbeat.add_row(row)
+        self.heartbeat.add_row(row)
         if len(sys.modules) != self._module_count:
             self.describe_process(training=True)
 

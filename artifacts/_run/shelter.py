@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import mmap
-import os
 import signal
 import sys
 import threading
@@ -13,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from .. import _generators
+from .._containment import environment_preserved
 from .shown_warnings import warnings_muted
 
 _STACK_ROOM = 1000
@@ -74,7 +74,7 @@ def process_preserved(exception: BaseException | None) -> Iterator[None]:
             stack.callback(_exception_restorer(exception))
         # Putting shared state back would undo what a running main thread did meanwhile.
         if not main_thread_is_busy():
-            stack.callback(_restore_environment, dict(os.environ))
+            stack.enter_context(environment_preserved())
             stack.callback(last_error_restorer())
             stack.enter_context(warnings_muted())
             stack.enter_context(_rng_preserved())
@@ -95,12 +95,6 @@ def _rng_preserved() -> Iterator[None]:
         with suppress(RuntimeError):
             for key, value in state.items():
                 _generators.BY_KEY[key].set(value)
-
-
-def _restore_environment(saved: dict[str, str]) -> None:
-    for name in os.environ.keys() - saved.keys():
-        del os.environ[name]
-    os.environ.update({k: v for k, v in saved.items() if os.environ.get(k) != v})
 
 
 def last_error_restorer() -> Callable[[], None]:

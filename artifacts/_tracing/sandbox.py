@@ -7,7 +7,6 @@ The module objects stay, so hooks, closures and bound methods work as they did; 
 import copy
 import io
 import logging
-import os
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -20,7 +19,7 @@ from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from .. import rng
-from .._containment import Unavailable
+from .._containment import Unavailable, environment_preserved
 from . import internals, trees
 from .modules import all_modules
 from .sites import is_user_file
@@ -165,7 +164,7 @@ def borrowed(
             # A whole training step may be what runs again, and these reach the live gradients.
             undo.callback(setattr, owner, "zero_grad", owner.zero_grad)
             owner.zero_grad = _keep_gradients  # type: ignore[method-assign]
-        undo.callback(_restore_environment, dict(os.environ))
+        undo.enter_context(environment_preserved())
         for root in roots:
             stand_ins.borrow(root)
         _active.append(stand_ins)
@@ -201,12 +200,6 @@ def _swap(module: nn.Module, stand_ins: StandIns, later: Callable[..., object]) 
 def _refill(hooks: dict[Any, Any], contents: dict[Any, Any]) -> None:
     hooks.clear()
     hooks.update(contents)
-
-
-def _restore_environment(saved: dict[str, str]) -> None:
-    for name in os.environ.keys() - saved.keys():
-        del os.environ[name]
-    os.environ.update({name: old for name, old in saved.items() if os.environ.get(name) != old})
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Keeps the recorder out of the user's tracebacks."""
 
 from collections.abc import Iterator
-from types import TracebackType
+from types import FrameType, TracebackType
 
 from .sites import is_our_file
 
@@ -12,7 +12,7 @@ RELAY_ARGUMENTS = ("relayed_function", "relayed_args", "relayed_kwargs")
 def drop_own_frame(error: BaseException) -> None:
     """For a wrapper's `except`, before a bare `raise`. Python 3.10 puts the frame back."""
     entry = error.__traceback__
-    while entry is not None and _is_ours(entry):
+    while entry is not None and is_ours(entry.tb_frame):
         entry = entry.tb_next
     error.__traceback__ = entry
 
@@ -56,7 +56,7 @@ def _without_detours(original: list[TracebackType]) -> list[TracebackType]:
     """A function mode makes torch enter a function twice, with `handle_torch_function` between."""
     kept: list[TracebackType] = []
     for entry in original:
-        if _is_ours(entry):
+        if is_ours(entry.tb_frame):
             continue
         if len(kept) >= 2 and kept[-1].tb_frame.f_code.co_name == "handle_torch_function":
             first_visit = kept[-2].tb_frame.f_code
@@ -66,8 +66,8 @@ def _without_detours(original: list[TracebackType]) -> list[TracebackType]:
     return kept
 
 
-def _is_ours(entry: TracebackType) -> bool:
-    code = entry.tb_frame.f_code
+def is_ours(frame: FrameType) -> bool:
+    code = frame.f_code
     return is_our_file(code.co_filename) or code.co_varnames == RELAY_ARGUMENTS
 
 

@@ -19,7 +19,7 @@ from typing import Any
 
 from . import peek
 from .array_summaries import TensorStatistics, is_array, summarize_array
-from .names import one_line
+from .names import one_line, shorten
 from .redaction import MARKER, Redactor
 from .redaction_keys import Suspicion, holds_secret, suspicion, suspicion_of_pair
 
@@ -62,11 +62,7 @@ def clip(text: str, redactor: Redactor, limit: int = MAX_TEXT) -> str:
     if len(window) < str.__len__(text):
         # The window's own end may cut a secret, and redaction may have moved that end into view.
         clean = clean[: max(len(clean) - REDACTION_MARGIN // 2, len(MARKER))] + "…"
-    return _shorten(clean, limit)
-
-
-def _shorten(text: str, limit: int = MAX_TEXT) -> str:
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+    return shorten(clean, limit)
 
 
 @dataclass
@@ -94,7 +90,7 @@ class _Summarizer:
             summary = summarize_array(value, self.tensor_statistics)
         else:
             summary = {"type": peek.type_name(value), **self._describe(value, depth, secret)}
-        summary["text"] = _shorten(one_line(summary["text"]))
+        summary["text"] = shorten(one_line(summary["text"]), MAX_TEXT)
         return summary
 
     def _describe(self, value: Any, depth: int, secret: Suspicion) -> Summary:
@@ -189,7 +185,7 @@ class _Summarizer:
         if peek.is_a(key, str):
             return one_line(clip(key, self.redactor, 60))  # type: ignore[arg-type]
         plain = _Summarizer(self.redactor, None, self.call_repr, values_left=4)
-        return _shorten(plain.summarize(key, MAX_DEPTH - 1, Suspicion.NONE)["text"], 60)
+        return shorten(plain.summarize(key, MAX_DEPTH - 1, Suspicion.NONE)["text"], 60)
 
 
 def _suspicion_as_pair(contents: _Contents, *, is_listed: bool) -> Suspicion:

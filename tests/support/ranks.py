@@ -62,9 +62,19 @@ def simulate(
 ):
     """One rank's bundle. By default all are one node's, started at 100 and failed at 200."""
     place = {
-        "id": "default", "world_size": 4, "node": 0, "host": "a", "launcher": "first",
-        "restart": 0, "launcher_started": 95.0, "started": 100.0, "time": 200.0, "step": 5,
-        "error": "RuntimeError", "symptom": None, **place,
+        "id": "default",
+        "world_size": 4,
+        "node": 0,
+        "host": "a",
+        "launcher": "first",
+        "restart": 0,
+        "launcher_started": 95.0,
+        "started": 100.0,
+        "time": 200.0,
+        "step": 5,
+        "error": "RuntimeError",
+        "symptom": None,
+        **place,
     }
     place.setdefault("process", f"{place['launcher']}-{place['started']}-{rank}")
     writer = BundleWriter.create(directory, Redactor(), {"rank": rank, "run": place})

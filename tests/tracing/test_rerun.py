@@ -146,3 +146,14 @@ def test_a_forward_that_trains_touches_neither_gradients_nor_optimizer(recorder)
         rerun(recorder, model)
     assert model.weight.grad is gradient
     assert optimizer.state[model.weight]["step"] == 1
+
+
+def test_a_generator_that_the_model_keeps_is_rewound(recorder):
+    class Noisy(nn.Linear):
+        def forward(self, x):
+            return x * torch.rand(1, generator=self.generator)
+
+    model = Noisy(1, 1)
+    model.generator = torch.Generator()
+    output = model(torch.ones(1))
+    assert rerun(recorder, model).last.calls[-1].outputs[0].scan.low == output.item()
