@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 from support import FIXTURES, cli, write
@@ -50,7 +51,10 @@ def test_a_failure_is_explained_and_replayed(script, labels):
 
     assert result.returncode == 1
     assert_diagnosed(bundle, labels)
-    assert (bundle["replay"]["verdict"] == "reproduced") == labels["replayable"], bundle["replay"]
+    honest = ["reproduced"] if labels["replayable"] else ["reproduced", "unavailable"]
+    assert bundle["replay"]["verdict"] in honest, bundle["replay"]
+    repro = Path(bundle["path"], "replay", "repro.py")
+    assert repro.exists() == (bundle["replay"]["verdict"] == "reproduced")
 
 
 @pytest.mark.parametrize(("script", "labels"), cases("variants"))

@@ -40,8 +40,9 @@ def positions_around(error: BaseException | None) -> list[Position]:
 def script_globals(positions: list[Position]) -> list[dict[str, Any]]:
     """The globals of `__main__`, unless that is a library's launcher, then of the user's frames."""
     main = peek.attributes(sys.modules.get("__main__"))
-    found = [main] if main_script() or "__file__" not in main else []
     namespaces = {id(p.frame.f_globals): p.frame.f_globals for p in positions if p.is_user}
+    is_typed_into = any(each.get("__name__") == "__main__" for each in namespaces.values())
+    found = [main] if main_script() or ("__file__" not in main and is_typed_into) else []
     return found + [dict(namespace) for namespace in namespaces.values()]
 
 

@@ -6,6 +6,7 @@ import errno
 import hashlib
 import io
 import os
+import re
 import shutil
 import tempfile
 from collections import Counter
@@ -28,6 +29,9 @@ from .reader import BundleReader
 _RESERVE_BYTES = 64 * 1024
 _DISK_TROUBLE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 _RESERVED_NAMES = journal.SCRATCH | {MANIFEST, GITIGNORE}
+_OUR_NAME = re.compile(
+    r"data/\w+\.json|replay/\w+\.\w+|(function|traceback|parameters|environment|requirements)\.txt"
+)
 
 
 class BundleWriter:
@@ -215,7 +219,9 @@ class BundleWriter:
 
     def _stored_name(self, name: str) -> str:
         if name not in self._stored_names:
-            stored = well_formed(self._redactor.text(name)).replace("\\", "_")
+            # Readers look our own files up by name, even if a password happens to be that word.
+            shown = name if _OUR_NAME.fullmatch(name) else self._redactor.text(name)
+            stored = well_formed(shown).replace("\\", "_")
             _check_name(stored)
             if stored != name and stored in self._manifest["files"]:
                 stem, suffix = os.path.splitext(stored)

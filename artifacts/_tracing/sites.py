@@ -10,6 +10,7 @@ from typing import NamedTuple
 PACKAGE_DIRECTORY = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 LIBRARY_FOLDERS = frozenset({"site-packages", "dist-packages"})
 _TYPED_BY_USER = ("<stdin", "<ipython-input", "<python-input", "<console", "<cell")
+_WORKER_COMMANDS = ("from multiprocessing.", "exec(eval(sys.stdin.readline()))")
 
 
 class Site(NamedTuple):
@@ -26,7 +27,7 @@ def is_our_file(filename: str) -> bool:
 def is_user_file(filename: str) -> bool:
     if filename.startswith("<"):
         # Dataclasses and exec also compile as "<string>".
-        typed = filename == "<string>" and "-c" in sys.orig_argv
+        typed = filename == "<string>" and _runs_users_command()
         return typed or filename.startswith(_TYPED_BY_USER)
     if is_our_file(filename) or filename.endswith((".pyx", ".pxi")):
         return False
@@ -37,6 +38,12 @@ def is_user_file(filename: str) -> bool:
         return False
     is_entry_point = os.path.dirname(filename) == sysconfig.get_path("scripts")
     return not is_entry_point and not filename.startswith(_library_roots())
+
+
+def _runs_users_command() -> bool:
+    """`python -c`, unless that is how multiprocessing or pytest-xdist started this worker."""
+    command = " ".join(sys.orig_argv)
+    return "-c" in sys.orig_argv and not any(start in command for start in _WORKER_COMMANDS)
 
 
 @cache

@@ -53,7 +53,8 @@ def test_an_unseeded_loop_with_shuffling_and_workers_fails_at_the_same_step():
     assert f"Failed alike: ValueError: a bad batch (train.py:22, step {step})" in again.stdout
 
 
-def test_two_recorded_runs_still_differ_from_each_other():
+def test_two_recorded_runs_still_differ_from_each_other(monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
     write("train.py", f"import random, numpy as np\nprint({DRAWS}, hash('a'))")
     first, second = (cli("run", "train.py").stdout.split() for _ in range(2))
     assert len(first) == 4

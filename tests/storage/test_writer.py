@@ -269,3 +269,10 @@ def test_another_writer_can_finish_an_incomplete_bundle():
     assert manifest["ids"]["attempt"] == "abc"
     assert set(manifest["files"]) == {"committed.txt", "uncommitted.txt", "late.txt"}
     assert manifest["redactions"] == [{"kind": "GitHub token", "count": 2}]
+
+
+def test_our_own_files_keep_their_names_whatever_the_secret(tmp_path):
+    writer = BundleWriter.create(tmp_path, Redactor(["trace|failure"]), {})
+    assert writer.write_file("traceback.txt", "") == "traceback.txt"
+    assert writer.write_json("data/failure.json", None) == "data/failure.json"
+    assert writer.write_file("attachments/trace.txt", "") == "attachments/[REDACTED].txt"

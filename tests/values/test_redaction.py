@@ -294,7 +294,8 @@ def test_keys_that_are_secrets_go_and_stay_apart(redactor):
 
 
 def test_a_password_that_is_a_word_renames_no_field(redactor):
-    redactor.learn({"password": "function"})
+    # In two parts, or bundles that hold this file would lose the word everywhere.
+    redactor.learn({"password": "".join(["func", "tion"])})
     assert redactor.data({"function": "f"}) == {"function": "f"}
 
 
