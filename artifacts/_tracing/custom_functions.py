@@ -23,23 +23,30 @@ _SPAN = "_artifacts_span"
 
 @contextmanager
 def following_functions(taper: Taper) -> Iterator[None]:
-    """Intercepts below `Function.apply`, which scripts often bind early: `relu = Relu.apply`."""
-    base: Any = Function.__mro__[1]
-    if "apply" in vars(base):
+    """Intercepts below `Function.apply`, which scripts often bind early: `relu = Relu.apply`.
+
+    From torch 2.14 that is native and nothing lies below, so only later look-ups are seen.
+    """
+    native = None if internals.HAS_PYTHON_APPLY else vars(Function).get("apply")
+    base: Any = Function.__mro__[1] if native is None else Function
+    if native is None and "apply" in vars(base):
         yield
         return
     thread = threading.get_ident()
     follower = _Follower(taper)
 
     def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
-        original = super(base, function).apply
+        original = super(base, function).apply if native is None else native.__get__(None, function)
         if threading.get_ident() != thread or kwargs or not follower.is_next(function):
             return original(*args, **kwargs)
         return follower.apply(function, original, args)
 
     with follower.undo as undo:
         base.apply = classmethod(apply)
-        undo.callback(delattr, base, "apply")
+        if native is None:
+            undo.callback(delattr, base, "apply")
+        else:
+            undo.callback(setattr, base, "apply", native)
         yield
 
 

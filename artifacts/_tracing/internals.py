@@ -1,5 +1,6 @@
 """Every private torch interface that tracing uses. Each has a fallback or says it is missing."""
 
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -148,11 +149,20 @@ def custom_function_call(frame: FrameType | None) -> tuple[Any, tuple[Any, ...],
             break
         if frame.f_code is _CUSTOM_APPLY:
             return frame.f_locals["cls"], frame.f_locals["args"], frame
+        if not HAS_PYTHON_APPLY and frame.f_code.co_name == "forward" and frame.f_back:
+            # A native `apply` leaves no frame, but forward's first argument is the node.
+            call = inspect.getargvalues(frame)
+            given = [call.locals.get(name) for name in call.args]
+            if given and isinstance(given[0], torch.autograd.function.BackwardCFunction):
+                rest = call.locals.get(call.varargs, ()) if call.varargs else ()
+                node: Any = given[0]
+                return node._forward_cls, (*given[1:], *rest), frame.f_back
         frame = frame.f_back
     return None
 
 
 _CUSTOM_APPLY = _find("autograd.Function.apply.__code__")
+HAS_PYTHON_APPLY = _CUSTOM_APPLY is not None
 _CUSTOM_FUNCTION_DEPTH = 6
 
 
