@@ -57,9 +57,9 @@ def find(facts: Facts) -> list[Finding]:
         *map(str, changes[:2]),
         suspect and suspect.evidence,
         short_last_batch(facts) if is_ragged else None,
-        _inputs_now(inputs) if not changes else None,
         f"It fails on {facts.quoted(facts.failure_site)}." if _is_news(facts, suspect) else None,
         facts.made_where(weight, None) if weight and not is_ragged else None,
+        _inputs_now(inputs) if not changes else None,
         *(facts.made_where(each, None) for each in inputs[:1] if not is_ragged),
     ]
     hint = suspect.hint if suspect else _general_hint(changes)
@@ -199,6 +199,8 @@ def _last_rearrangement(facts: Facts, earlier: list[Call], failing: Call | None)
         call
         for call in earlier[:6]
         if call.inputs and call.results and call.inputs[0].shape != call.results[0].shape
+        # A library's own reshapes are seldom the mistake.
+        if call.library_site is None or call.name not in _REARRANGES
     ]
     call = next((each for each in changed if each.name in _REARRANGES), None)
     if call is None and not changed:

@@ -198,7 +198,7 @@ class _Run:
 
     def _arguments(self, event: Event) -> tuple[tuple[Any, ...], dict[str, Any]]:
         named = trees.leaves(event.named_arguments(), Held) if event.has_parameters else []
-        names = {id(held): name for name, held in named}
+        names = {id(held): name for name, held in reversed(named)}
 
         def resolve(each: Link | Held) -> Tensor:
             if isinstance(each, Held):

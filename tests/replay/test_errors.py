@@ -241,11 +241,11 @@ if torch.__version__ >= "2.14":
     NOT_ON_THIS_TORCH = {"backward of a custom function": "an `apply` bound early is not seen"}
 
 
-@pytest.mark.parametrize("source", CASES.values(), ids=CASES)
-def test_both_scripts_raise_the_error(replay, source):
-    if replay in NOT_ON_THIS_TORCH:
-        pytest.skip(NOT_ON_THIS_TORCH[replay])
-    found = replay(source)
+@pytest.mark.parametrize("case", CASES)
+def test_both_scripts_raise_the_error(replay, case):
+    if case in NOT_ON_THIS_TORCH:
+        pytest.skip(NOT_ON_THIS_TORCH[case])
+    found = replay(CASES[case])
     assert (found.record["verdict"], found.record["reason"]) == ("reproduced", None)
     assert found.message("repro.py").startswith(str(found.error).splitlines()[0])
     assert found.record["minimal"]
