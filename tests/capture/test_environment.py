@@ -1,6 +1,7 @@
 import json
 import os
 import platform
+import sys
 
 import pytest
 import torch
@@ -82,6 +83,10 @@ def test_cudnns_version_is_known_without_starting_cuda(monkeypatch):
 
 
 @pytest.mark.parametrize("blocked", ["()", "('torch', 'numpy', 'pip')"])
+@pytest.mark.skipif(
+    sys.version_info[:3] == (3, 13, 0),
+    reason="this Python raises SystemError on importing socket without a working directory",
+)
 def test_the_sections_need_no_torch_numpy_pip_or_working_directory(blocked):
     root = make_repository("project")
     code = f"""if True:
