@@ -38,6 +38,14 @@ def test_the_streams_stay_the_same_objects_and_are_left_as_found(monkeypatch):
     assert not vars(stream)
 
 
+def test_a_slow_export_s_progress_is_not_the_run_s_output(monkeypatch):
+    monkeypatch.setattr("artifacts._run.progress.QUIET_SECONDS", 0)
+    with pytest.raises(KeyError), artifacts.DebugArtifacts(graphs=False, replay=False):
+        print("epoch 1")
+        raise KeyError
+    assert only_bundle().read_text("output.log") == "epoch 1\n"
+
+
 def test_the_tail_is_bounded():
     tail = output.Tail()
     for number in range(200_000):
