@@ -4,11 +4,14 @@ import re
 from types import SimpleNamespace
 
 import pytest
+import torch
 from support import cli, write
 from support.ranks import SUPERVISED, TRAIN, roles, shown, torchrun
 from support.runs import bundles
 
 import artifacts
+
+needs_fsdp2 = pytest.mark.skipif(torch.__version__ < "2.7", reason="its FSDP2 needs a GPU")
 
 
 def by_rank(directory=".artifacts"):
@@ -73,6 +76,7 @@ def test_the_zip_of_a_run_replays_the_first_ranks_failure(ddp):
     assert cli("verify", "run.zip").returncode in (0, 1)
 
 
+@needs_fsdp2
 def test_fsdp2_in_a_with_block():
     result = torchrun(TRAIN, "--wrap=fsdp", "--watch=with", "--ranks=0")
     data = shown()
@@ -102,6 +106,7 @@ def test_a_rank_that_skips_a_collective_is_the_odd_one_out():
     assert [by_rank()[rank].manifest["run"]["mid_step"] for rank in (0, 1)] == [False, True]
 
 
+@needs_fsdp2
 def test_an_export_starts_no_collective_even_if_forward_has_some():
     script = """
         import torch, torch.distributed as dist, artifacts
