@@ -13,6 +13,7 @@ from .._storage.reader import BundleReader
 from .._storage.runs import Run, group_runs
 from .._values.names import format_size, one_line
 from ..errors import BundleError
+from .arguments import add_directory
 from .printing import emit
 
 _MESSAGE_WIDTH = 80
@@ -22,13 +23,7 @@ Row = tuple[str, str, str, str]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "directory",
-        nargs="?",
-        type=Path,
-        metavar="DIR",
-        help=f"an output directory (default: {DEFAULT_DIRECTORY})",
-    )
+    add_directory(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -9,6 +9,7 @@ from .._storage.numbering import looks_like_bundle
 from .._storage.pruning import prune
 from .._values.names import format_size, one_line
 from ..errors import ArtifactsError, BundleError
+from .arguments import add_directory
 from .printing import some_of
 
 
@@ -20,13 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="how many of the newest bundles stay; a distributed run counts as one",
     )
-    parser.add_argument(
-        "directory",
-        nargs="?",
-        type=Path,
-        metavar="DIR",
-        help=f"an output directory (default: {DEFAULT_DIRECTORY})",
-    )
+    add_directory(parser)
 
 
 def run(args: argparse.Namespace) -> int:
