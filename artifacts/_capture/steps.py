@@ -7,7 +7,8 @@ from torch import Tensor
 
 from .._containment import Unavailable
 from .._tracing import trees
-from .._tracing.passes import Held, Pass, describe_inputs
+from .._tracing.held import Held
+from .._tracing.passes import Pass
 from .scene import Captured, Scene
 from .statistics import tensor_statistics
 
@@ -61,7 +62,7 @@ def _describe(record: Pass | None) -> dict[str, Any] | None:
         "step": record.step,
         "finished": record.closed,
         "grad_enabled": call.grad_enabled,
-        "inputs": [each | _range(held[each["name"]].values) for each in describe_inputs(call)],
+        "inputs": [each | _range(held[each["name"]].values) for each in call.describe_inputs()],
     }
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from .._capture.scene import Scene
 from .._tracing import autograd_graph, internals, trees
-from .._tracing.passes import Held
+from .._tracing.held import Held
 from .._tracing.playback import Playback
 from .._tracing.tape import Tape, Value
 from .outcomes import message_of

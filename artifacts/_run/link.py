@@ -48,7 +48,8 @@ class _Link:
             os.set_inheritable(descriptor, False)
 
     def attach(self) -> None:
-        self._recorder.on_progress = self._on_progress
+        self._recorder.counts = self.heartbeat.counts
+        self._recorder.add_listener(self._on_first_beat)
         self._recorder.on_row = self._on_row
         output.read_from(self._read_output)
         if not faulthandler.is_enabled():  # Else the user wants the dump on stderr.
@@ -63,7 +64,8 @@ class _Link:
 
     def detach(self) -> None:
         """For a forked child. Unregistering from faulthandler would undo the script's handlers."""
-        self._recorder.on_progress = self._recorder.on_row = None
+        self._recorder.remove_listener(self._on_first_beat)
+        self._recorder.on_row = None
         output.read_from(None)
         if self._is_intact():
             nowhere = os.open(os.devnull, os.O_WRONLY)
@@ -82,10 +84,9 @@ class _Link:
             if self._is_intact():
                 self._channel.send(**message)
 
-    def _on_progress(self) -> None:
-        if not self.heartbeat.beats:
-            self.describe_process(training=True)
-        self.heartbeat.note_call(self._recorder.step)
+    def _on_first_beat(self) -> None:
+        self._recorder.remove_listener(self._on_first_beat)
+        self.describe_process(training=True)
 
     def _on_row(self, row: dict[str, Any]) -> None:
         self.heartbeat.add_row(row)

@@ -82,8 +82,7 @@ class RerunWatch:
         self._process = os.getpid()
         self._steps_before: int | None = None
         self._recorder = recorder.acquire()
-        self._on_progress_before = self._recorder.on_progress
-        self._recorder.on_progress = self._on_progress
+        self._recorder.add_listener(self._on_progress)
         atexit.register(self._on_exit)
 
     def note_problem(self, problem: str) -> None:
@@ -100,8 +99,6 @@ class RerunWatch:
         return None if self._steps_before is None else self._recorder.step - self._steps_before
 
     def _on_progress(self) -> None:
-        if self._on_progress_before is not None:
-            self._on_progress_before()
         step, steps = self.request.step, self._steps()
         if step is None or steps is None or steps <= step:
             return

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import CodeType, FrameType, FunctionType
 from typing import TYPE_CHECKING, Any
 
-import torch
+from torch.compiler import is_dynamo_compiling
 
 from . import internals
 from .tracebacks import drop_own_frame
@@ -55,7 +55,7 @@ class Between(internals.FunctionMode):
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if torch.compiler.is_compiling():
+        if is_dynamo_compiling():
             return func(*args, **kwargs)
         caller = _caller_of(sys._getframe(1))
         relay = self._relay_for(caller)

@@ -8,7 +8,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils import _python_dispatch
 
@@ -25,7 +25,7 @@ def _find(dotted: str, fallback: Any = None) -> Any:
     return fallback if found is None else found
 
 
-def _nothing() -> None:
+def nothing() -> None:
     return None
 
 
@@ -36,7 +36,7 @@ pop_mode: Callable[[], object] = _find("_C._pop_torch_function_stack")
 HAS_MODE_STACK = all(f is not None for f in (mode_at, push_mode, pop_mode))
 
 any_autocast: Callable[[], bool] = _find("_C._is_any_autocast_enabled", lambda: True)
-current_autograd_node: Callable[[], Any] = _find("_C._current_autograd_node", _nothing)
+current_autograd_node: Callable[[], Any] = _find("_C._current_autograd_node", nothing)
 next_sequence_number: Callable[[], int] = _find("_C._autograd._get_sequence_nr", lambda: -1)
 without_function_modes: Callable[[], AbstractContextManager[Any]] = _find(
     "_C.DisableTorchFunction", nullcontext
@@ -44,15 +44,19 @@ without_function_modes: Callable[[], AbstractContextManager[Any]] = _find(
 without_dispatch_modes: Callable[[], AbstractContextManager[Any]] = _find(
     "_C._DisableTorchDispatch", nullcontext
 )
-_jit_tracing_state = _find("_C._get_tracing_state", _nothing)
-_dispatch_mode_count = _find("_C._len_torch_dispatch_stack", _nothing)
-_functorch_transform = _find("_C._functorch.peek_interpreter_stack", _nothing)
+_is_jit_tracing = _find("_C._is_tracing", torch.jit.is_tracing)
+_dispatch_mode_count = _find("_C._len_torch_dispatch_stack", nothing)
+_is_in_functorch = _find("_C._are_functorch_transforms_active", nothing)
 _foreach_norm = _find("_foreach_norm")
+# All the tensors' elements in one dimension.
+joined: Callable[[list[Tensor]], Tensor] = _find(
+    "_C._nn.flatten_dense_tensors", nn.utils.parameters_to_vector
+)
 
 
 def is_transforming() -> bool:
     """Whether tensors are being traced, faked or batched, and so are not a real step's."""
-    return bool(_jit_tracing_state() or _dispatch_mode_count() or _functorch_transform())
+    return bool(_is_jit_tracing() or _dispatch_mode_count() or _is_in_functorch())
 
 
 def is_device_mode(mode: object) -> bool:
@@ -73,12 +77,10 @@ def hide_from_dynamo(code: CodeType, *, callees_too: bool) -> None:
         raise Unavailable("this torch cannot keep the recorder out of torch.compile")
 
 
-def set_compile_callback(callback: object) -> object:
-    """Switch Dynamo's frame interception (None is off), and return what it was."""
-    return _set_eval_frame(callback)
-
-
-_set_eval_frame = _find("_C._dynamo.eval_frame.set_eval_frame", lambda callback: None)
+# Switches Dynamo's frame interception (None is off), and returns what it was.
+set_compile_callback: Callable[[object], object] = _find(
+    "_C._dynamo.eval_frame.set_eval_frame", lambda callback: None
+)
 
 
 def eager_only() -> AbstractContextManager[Any]:

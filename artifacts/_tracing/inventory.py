@@ -2,6 +2,8 @@
 
 import weakref
 from collections.abc import Callable
+from itertools import compress
+from operator import attrgetter, getitem
 from typing import Any, NamedTuple
 
 import torch
@@ -17,7 +19,7 @@ _SLOWEST_REFRESH = 128
 # Larger buffers are tables and masks, which a forward does not change.
 _MAX_COPIED_BUFFER_ELEMENTS = 2**14
 
-Slot = tuple[dict[str, Any], str]
+_gradient, _is_leaf = attrgetter("grad"), attrgetter("is_leaf")
 
 
 class Saved(NamedTuple):
@@ -34,7 +36,10 @@ class Inventory:
 
     def __init__(self, root: nn.Module, on_death: Callable[[Any], None]) -> None:
         self.root = weakref.ref(root, on_death)
-        self.parameters: list[Slot] = []
+        # Parameter i is `_tables[i][_names[i]]`: two lists, so that `map` can walk them in C.
+        self._tables: list[dict[str, Any]] = []
+        self._names: list[str] = []
+        self.has_parameters = False
         self.buffers: list[tuple[weakref.ref[nn.Module], str]] = []
         self.attributes: list[tuple[weakref.ref[nn.Module], str]] = []
         self.argument_names: tuple[str, ...] = ()
@@ -44,7 +49,9 @@ class Inventory:
         self.is_fresh = False
         # id(parameter) -> whether any backward so far gave it a gradient.
         self.had_gradient: dict[int, bool] = {}
-        self._gradient_count = -1
+        # Each parameter's id, then the type of each one's gradient, at the last backward.
+        self._gradient_pattern: list[object] = []
+        self._has_gradient: list[bool] = []
         self._calls = 0
         self._next_refresh = 1
 
@@ -58,14 +65,16 @@ class Inventory:
     def _refresh(self, root: nn.Module) -> None:
         modules = list(root.modules())
         self.argument_names = argument_names(root)
-        self.parameters, self.buffers, self.attributes = [], [], []
-        self._gradient_count = -1
+        self.drop_parameters()
+        self.buffers, self.attributes = [], []
         seen: set[int] = set()
         for module in modules:
             for name, parameter in module._parameters.items():
                 if parameter is not None and id(parameter) not in seen:
                     seen.add(id(parameter))
-                    self.parameters.append((module._parameters, name))
+                    self._tables.append(module._parameters)
+                    self._names.append(name)
+                    self.has_parameters = True
             if isinstance(module, torch.jit.ScriptModule):
                 continue
             owner = weakref.ref(module)
@@ -75,32 +84,39 @@ class Inventory:
                     (owner, name) for name, value in own_attributes(module) if _is_state(value)
                 ]
 
+    def drop_parameters(self) -> None:
+        self._tables, self._names, self.has_parameters = [], [], False
+
     @property
     def lasts(self) -> bool:
         """Whether it is a model, or a module that was not just built for one call."""
-        return bool(self.parameters) or self._calls > 1
-
-    def live_parameters(self) -> list[Tensor]:
-        try:
-            return [found for table, name in self.parameters if (found := table[name]) is not None]
-        except KeyError:
-            # Pruning and parametrization rename parameters.
-            root = self.root()
-            self._next_refresh = 0
-            return [] if root is None else list(root.parameters())
+        return self.has_parameters or self._calls > 1
 
     def gradients(self) -> list[Tensor]:
         """The gradients after a backward, noting which parameters have had one."""
-        parameters = self.live_parameters()
-        found = [grad for each in parameters if each.is_leaf and (grad := each.grad) is not None]
-        if len(found) != self._gradient_count or len(found) < len(parameters):
-            self._gradient_count = len(found)
-            known = self.had_gradient
-            self.had_gradient = {
-                id(each): known.get(id(each)) or not each.is_leaf or each.grad is not None
-                for each in parameters
-            }
-        return found
+        try:
+            parameters = list(map(getitem, self._tables, self._names))
+            are_leaves = all(map(_is_leaf, parameters))
+        except (KeyError, AttributeError):
+            # Pruning and parametrization rename parameters, and one may be set to None.
+            root = self.root()
+            self._next_refresh = 0
+            parameters, are_leaves = [] if root is None else list(root.parameters()), False
+        # Reading the gradient of any other tensor than a leaf warns.
+        found = list(map(_gradient if are_leaves else _gradient_if_leaf, parameters))
+        pattern = [*map(id, parameters), *map(type, found)]
+        if pattern != self._gradient_pattern:
+            self._gradient_pattern = pattern
+            self._note_gradients(parameters, found)
+        return list(compress(found, self._has_gradient))
+
+    def _note_gradients(self, parameters: list[Any], found: list[Tensor | None]) -> None:
+        self._has_gradient = [each is not None for each in found]
+        known = self.had_gradient
+        self.had_gradient = {
+            id(each): has_one or known.get(id(each)) or (each is not None and not each.is_leaf)
+            for each, has_one in zip(parameters, self._has_gradient, strict=True)
+        }
 
     def state(self) -> list[Saved]:
         """Copies of what a forward may change: small buffers, and state kept in attributes."""
@@ -122,6 +138,10 @@ class Inventory:
                     Saved(owner, name, trees.replace(value, Tensor, _detached, 2), had_graph)
                 )
         return saved
+
+
+def _gradient_if_leaf(parameter: Tensor | None) -> Any:
+    return parameter.grad if parameter is not None and parameter.is_leaf else None
 
 
 def _detached(tensor: Tensor) -> Tensor:
@@ -148,33 +168,29 @@ def argument_names(module: nn.Module) -> tuple[str, ...]:
 
 class Inventories:
     def __init__(self, on_death: Callable[[Inventory], None]) -> None:
-        self._by_id: dict[int, Inventory] = {}
+        self.by_id: dict[int, Inventory] = {}
         self._on_death = on_death
 
     def of(self, root: nn.Module) -> Inventory:
         key = id(root)
-        inventory = self._by_id.get(key)
+        inventory = self.by_id.get(key)
         if inventory is None:
-            if len(self._by_id) >= MAX_ROOTS:
-                self._by_id.popitem()
-            inventory = self._by_id[key] = Inventory(root, lambda _: self._bury(key))
+            if len(self.by_id) >= MAX_ROOTS:
+                self.by_id.popitem()
+            inventory = self.by_id[key] = Inventory(root, lambda _: self._bury(key))
         inventory.note_call(root)
         return inventory
 
     def _bury(self, key: int) -> None:
-        inventory = self._by_id.pop(key, None)
-        if inventory is not None and inventory.parameters:
-            inventory.parameters = []
+        inventory = self.by_id.pop(key, None)
+        if inventory is not None and inventory.has_parameters:
+            inventory.drop_parameters()
             self._on_death(inventory)
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._by_id
-
     def roots(self) -> list[nn.Module]:
-        found = (inventory.root() for inventory in list(self._by_id.values()))
+        found = (inventory.root() for inventory in list(self.by_id.values()))
         return [root for root in found if root is not None]
 
     def starved(self, parameter: Tensor) -> bool:
-        verdicts = [each.had_gradient.get(id(parameter)) for each in list(self._by_id.values())]
+        verdicts = [each.had_gradient.get(id(parameter)) for each in list(self.by_id.values())]
         return parameter.grad is None and False in verdicts and True not in verdicts

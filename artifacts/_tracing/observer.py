@@ -1,67 +1,40 @@
 """Turns what the wrappers see into passes, rows and a step count."""
 
-import functools
-import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from sys import _getframe
+from threading import get_ident
 from types import FrameType
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor, is_grad_enabled, nn
 
-from .._containment import Unavailable, describe, is_strict
+from .._containment import Unavailable
 from . import internals, patches, relevance, trees
 from .between import Between
+from .guard import harmless, hide_guard_from_dynamo
 from .health import Health
+from .held import Held
 from .history import Row
 from .inventory import Inventories, Inventory
 from .loaders import batching
 from .modules import unwrap
-from .passes import Held, Pass, describe_inputs
-from .patches import switch
+from .passes import MAX_LIGHT_BYTES, Pass
+from .readings import learning_rate
+from .recorder import BEATS, Recorder
 from .sites import Site, user_site
-
-if TYPE_CHECKING:
-    from .recorder import Recorder
-
-Method = TypeVar("Method", bound=Callable[..., Any])
-
-
-def _harmless(method: Method) -> Method:
-    """A fault in here ends the recording, never the user's run; and Dynamo stays out."""
-
-    @functools.wraps(method)
-    def guarded(self: "Observer", *args: Any) -> Any:
-        callback = internals.set_compile_callback(None)
-        self.in_compiled_code = bool(callback)
-        try:
-            return method(self, *args)
-        except RecursionError:
-            # The user's recursion, which happened to run out here; theirs is the frame to raise.
-            return False
-        except Exception as error:
-            self.recorder.fault = describe(error)
-            self.detach()
-            if is_strict():
-                raise
-            return False
-        finally:
-            internals.set_compile_callback(callback)
-
-    return cast(Method, guarded)
+from .switch import switch
 
 
 class Observer:
-    switch = switch
+    """Its `harmless` methods run at every step, on cold caches: each line there has a cost."""
 
-    def __init__(self, recorder: "Recorder") -> None:
+    def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
         self.between = Between(self)
-        # True in the eager stretches of a compiled function, where a mode would cause recompiles.
-        self.in_compiled_code = False
+        # Set in the eager stretches of a compiled function, where a mode would cause recompiles.
+        self.compile_callback: object = None
         # Outlasts `forget`: a loader starts before the model call that begins a notebook's run.
         self.loaders: deque[dict[str, Any]] = deque(maxlen=4)
         self._remove_patches: Callable[[], None] | None = None
@@ -78,20 +51,20 @@ class Observer:
         self.update_site: Site | None = None
         self.backward_site: Site | None = None
         # Only one thread's calls make up a pass: whichever runs backward.
-        self._thread = threading.get_ident()
+        self._thread = get_ident()
         self._described: tuple[object, list[dict[str, Any]]] = (None, [])
         self._step_is_open = False
         self._row: Row | None = None
 
     def attach(self) -> None:
         try:
-            internals.hide_from_dynamo(Observer.module_starts.__code__, callees_too=False)
+            hide_guard_from_dynamo()
             self._remove_patches = patches.install(self)
         except Unavailable as reason:
             self.recorder.fault = str(reason)
 
     def detach(self) -> None:
-        self.count_compiled_step()
+        self.recorder.count_compiled_step()
         self.between.leave()
         if self._remove_patches is not None:
             self._remove_patches()
@@ -112,84 +85,81 @@ class Observer:
             if is_ours and switch.observer is self:
                 switch.busy = was_busy
 
-    def count_compiled_step(self) -> None:
-        if switch.stepped and switch.observer is self:
-            switch.stepped = False
-            self.recorder.count_step()
-
     def last_inputs(self, model: nn.Module) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
         for event in reversed(self.current.module_calls):
             called = event.target()
             if called is not None and unwrap(called) is unwrap(model) and not event.links():
                 inputs: tuple[tuple[Any, ...], dict[str, Any]] = trees.replace(
-                    (event.args, event.kwargs), Held, _on_its_device
+                    (event.args, event.kwargs), Held, Held.on_its_device
                 )
                 return inputs
         return None
 
-    @_harmless
+    @harmless
     def module_starts(
         self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> bool:
-        if self.recorder.on_progress is not None:
-            self.recorder.on_progress()
-        if threading.get_ident() != self._thread:
+        self._beat()
+        if get_ident() != self._thread:
             return False
         self.between.leave()
-        if not relevance.is_real_work() or not relevance.are_real(args):
+        if not relevance.is_real_work():
+            return False
+        if args and type(args[0]) is not Tensor and relevance.is_proxy(args[0]):
             return False
         inventory = self.inventories.of(module)
-        if relevance.begins_new_pass(self.current, inventory, args, kwargs):
+        if self.current.closed or relevance.begins_new_pass(self.current, inventory, args, kwargs):
             self._begin_pass()
         # A criterion built for one call must outlive it; a model must not outlive its owner.
-        target = inventory.root if inventory.parameters else lambda: module
-        site = user_site(sys._getframe(3))
-        beyond_torch = inventory.draws_beyond_torch or (inventory.is_fresh and inventory.lasts)
-        event = self.current.add("module", target, args, kwargs, site, beyond_torch=beyond_torch)
+        target = inventory.root if inventory.has_parameters else _constant(module)
+        event = self.current.add("module", target, args, kwargs, user_site(_getframe(3)))
         event.inventory, event.training = inventory, module.training
-        event.state = inventory.state()
+        if inventory.draws_beyond_torch or (inventory.is_fresh and inventory.lasts):
+            assert event.random_state is not None
+            event.random_state.look_beyond_torch()
+        if inventory.buffers or inventory.attributes:
+            event.state = inventory.state()
         self.current.module_calls.append(event)
-        if inventory.parameters:
+        if inventory.has_parameters:
             self.recorder.keep(module)
         switch.busy = True
         return True
 
-    @_harmless
+    @harmless
     def module_returned(self, result: Any) -> None:
         self._stop_being_busy()
-        self.current.note_results(result)
-        call = self.current.events[-1] if self.current.events else None
+        record = self.current
+        record.note_results(result)
+        call = record.events[-1] if record.events else None
         if call is not None and call.inventory and call.inventory.is_fresh and call.random_state:
             call.inventory.draws_beyond_torch |= call.random_state.has_moved_beyond_torch()
-        if switch.observer is self and not self.in_compiled_code:
+        if switch.observer is self and not self.compile_callback:
             self.between.enter()
 
-    @_harmless
+    @harmless
     def call_raised(self, error: BaseException) -> None:
         self._stop_being_busy()
         if self.current.events:
             self.current.events[-1].raised = (id(error), type(error))
 
-    @_harmless
+    @harmless
     def function_starts(
         self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType
     ) -> bool:
         name = getattr(func, "__name__", "")
-        if (
-            name in relevance.EXITS
-            and isinstance(args[0], Tensor)
-            and self.current.link_of(args[0])
-        ):
-            self.current.exits = [*self.current.exits[-3:], (name.strip("_"), user_site(caller))]
-        if relevance.only_inspects(func, name) or not self._is_listening():
-            return False
-        if not torch.is_grad_enabled() and self._noted_custom_function(caller):
-            return False
         record = self.current
+        if name in relevance.INSPECTIONS and not relevance.gives_tensor(func, name):
+            if name in relevance.EXITS and isinstance(args[0], Tensor) and record.link_of(args[0]):
+                record.exits = [*record.exits[-3:], (name.strip("_"), user_site(caller))]
+            return False
+        if not self._is_listening():
+            return False
+        if not is_grad_enabled() and self._noted_custom_function(caller):
+            return False
         if not relevance.belongs_to(record, args, kwargs) or internals.is_transforming():
             return False
-        draws = relevance.may_draw(name)
-        record.add("function", lambda: func, args, kwargs, user_site(caller), draws=draws)
+        site = user_site(caller)
+        record.add("function", _constant(func), args, kwargs, site, relevance.may_draw(name))
         switch.busy = True
         return True
 
@@ -203,17 +173,17 @@ class Observer:
         number = internals.next_sequence_number() - 1
         record = self.current
         if number not in record.custom_functions:
-            event = record.add("function", lambda: function.apply, args, {}, user_site(frame))
+            event = record.add("function", _constant(function.apply), args, {}, user_site(frame))
             event.grad_enabled = event.is_custom_function = True
-            record.custom_functions[number] = len(record.events) - 1
+            record.custom_functions = {**record.custom_functions, number: len(record.events) - 1}
         return True
 
-    @_harmless
+    @harmless
     def function_returned(self, result: Any) -> None:
         self._stop_being_busy()
         self.current.note_results(result)
 
-    @_harmless
+    @harmless
     def function_raised(
         self,
         recorded: bool,
@@ -227,29 +197,28 @@ class Observer:
             is_property = getattr(func, "__name__", "") in ("__get__", "__set__")
             if is_property or not self._is_listening() or internals.is_transforming():
                 return
-            self.current.add("function", lambda: func, args, kwargs, user_site(caller))
+            self.current.add("function", _constant(func), args, kwargs, user_site(caller))
         self.call_raised(error)
 
-    @_harmless
+    @harmless
     def loss_scaled(self, loss: Any, scaled: Any, scale: Tensor | None) -> None:
         if isinstance(loss, Tensor) and scaled is not loss and scale is not None:
             with internals.without_function_modes():
                 self.current.scaled = (loss.detach(), scale.clone())
 
-    @_harmless
+    @harmless
     def backward_starts(self) -> bool:
-        if self.recorder.on_progress is not None:
-            self.recorder.on_progress()
+        self._beat()
         self.between.leave()
         if not relevance.is_real_work() or internals.current_autograd_node() is not None:
             return False
-        if threading.get_ident() != self._thread or self.current.closed:
-            self._thread = threading.get_ident()
+        if get_ident() != self._thread or self.current.closed:
+            self._thread = get_ident()
             self._begin_pass()
         switch.busy = True
         return True
 
-    @_harmless
+    @harmless
     def backward_raised(
         self,
         backward: Callable[..., Any],
@@ -257,10 +226,10 @@ class Observer:
         kwargs: dict[str, Any],
         error: BaseException,
     ) -> None:
-        self.current.add("backward", lambda: backward, args, kwargs, user_site(sys._getframe(3)))
+        self.current.add("backward", _constant(backward), args, kwargs, user_site(_getframe(3)))
         self.call_raised(error)
 
-    @_harmless
+    @harmless
     def backward_returned(
         self, backward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
@@ -270,34 +239,37 @@ class Observer:
             "step": self.recorder.step,
             "lr": self._row["lr"] if self._row else None,
             "inputs": self._inputs_of(record),
+            "loss": None,
+            "grad_norm": None,
         }
         loss = args[0] if args else kwargs.get("tensors")
         if type(loss) is not Tensor:
             loss = next(iter(trees.flatten(loss, Tensor)), None)
-        self.backward_site = user_site(sys._getframe(3))
+        self.backward_site = user_site(_getframe(3))
         # A healthy backward is never run again, so only a doubtful one goes on the record.
         if not health.check(record, self._row, loss, self._gradients()):
-            record.add("backward", lambda: backward, args, kwargs, self.backward_site)
+            record.add("backward", _constant(backward), args, kwargs, self.backward_site)
             if health.bad is not None and health.bad.record is record:
                 health.bad.before = self.previous
         record.close()
 
-    @_harmless
+    @harmless
     def loader_starts(self, loader: object) -> None:
         found = batching(loader, any_sampler=False)
         if found is not None:
             self.loaders.append(found)
 
-    @_harmless
+    @harmless
     def optimizer_starts(self, optimizer: Any) -> None:
         if self._paused:
             return
         self.between.leave()
         self._step_is_open = True
         self.recorder.note_optimizer(optimizer)
-        self.health.read_finished()
+        if self.health.unread:
+            self.health.read_finished()
 
-    @_harmless
+    @harmless
     def optimizer_returned(self, optimizer: Any) -> None:
         # A subclass or wrapper that calls another step() fires the hooks twice, nested.
         if self._paused or not self._step_is_open:
@@ -305,17 +277,23 @@ class Observer:
         self._step_is_open = False
         self.recorder.count_step()
         # Past our hook and torch's wrapper of `step`.
-        self.update_site = user_site(sys._getframe(4))
+        self.update_site = user_site(_getframe(4))
         self.between.leave()
-        self.current.close()
+        if not self.current.closed:
+            self.current.close()
         if self._row is not None:
             self._row["lr"] = learning_rate(optimizer)
-        if self.inventories.is_empty and not self.in_compiled_code and not switch.busy:
+        if not self.inventories.by_id and not self.compile_callback and not switch.busy:
             # Bare parameters have no module call to begin a pass, so the update does.
             self._begin_pass()
             self.between.enter()
-        if self.recorder.on_progress is not None:
-            self.recorder.on_progress()
+        for listener in self.recorder.listeners:
+            listener()
+
+    def _beat(self) -> None:
+        self.recorder.counts[BEATS] += 1
+        for listener in self.recorder.listeners:
+            listener()
 
     def _inputs_of(self, record: Pass) -> list[dict[str, Any]]:
         if not record.module_calls:
@@ -323,7 +301,7 @@ class Observer:
         call = record.module_calls[0]
         layout = (id(call.inventory), len(call.args), *call.kwargs, record.input_layout())
         if layout != self._described[0]:
-            self._described = (layout, describe_inputs(call))
+            self._described = (layout, call.describe_inputs())
         return self._described[1]
 
     def _gradients(self) -> list[Tensor]:
@@ -344,11 +322,13 @@ class Observer:
         return list({id(grad): grad for grad in found}.values())
 
     def _begin_pass(self) -> None:
-        self.health.read_finished()
+        if self.health.unread:
+            self.health.read_finished()
         finished = self.current
-        finished.close()
+        if not finished.closed:
+            finished.close()
         if finished.events:
-            self.previous = finished if finished.is_light else None
+            self.previous = finished if finished.held_bytes <= MAX_LIGHT_BYTES else None
         self.current = Pass(self.recorder.step)
 
     def _forget_model(self, inventory: Inventory) -> None:
@@ -357,27 +337,15 @@ class Observer:
             self.current, self.previous = Pass(self.recorder.step), None
 
     def _is_listening(self) -> bool:
-        record = self.current
-        is_open = not (switch.busy or record.closed or record.is_full)
-        return is_open and switch.observer is self and threading.get_ident() == self._thread
+        if switch.busy or switch.observer is not self or get_ident() != self._thread:
+            return False
+        return self.current.is_open()
 
     def _stop_being_busy(self) -> None:
         if switch.observer is self and not self._paused:
             switch.busy = False
 
 
-def _on_its_device(held: Held) -> Tensor:
-    try:
-        return held.values.to(held.device)
-    except RuntimeError:
-        return held.values
-
-
-def learning_rate(optimizer: Any) -> float | None:
-    """The largest of the groups' rates. One that lives on a GPU is not worth a sync."""
-    largest = None
-    for group in optimizer.param_groups:
-        rate = group.get("lr")
-        if isinstance(rate, (float, int)) or (isinstance(rate, Tensor) and rate.is_cpu):
-            largest = float(rate) if largest is None else max(largest, float(rate))
-    return largest
+def _constant(value: object) -> Callable[[], Any]:
+    """Not a lambda in place, whose cell would slow down every call of the method around it."""
+    return lambda: value

@@ -1,140 +1,38 @@
 """The record of one pass, from its first module call to `backward`: enough to run it again.
 
 An event holds no tensor that the pass itself made, only a `Link` to the event that made it.
+Passes and events are made at every step, so what they rarely need has a default on the class.
 """
 
 from __future__ import annotations
 
-import random
-import weakref
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
+from types import MappingProxyType
+from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor, is_grad_enabled, nn
 
 from . import internals, trees
+from .ambient import RandomState, autocast_state
+from .held import Held, Link
+from .internals import any_autocast, next_sequence_number
 from .inventory import Inventory, Saved
+from .layouts import dtype_name, shape_of
 from .sites import Site
+from .trees import ATOMS
 
 MAX_EVENTS = 1024
 MAX_MODULE_CALLS = 256
-MAX_COPIED_BYTES = 2**18
 # A pass that references this much starts over, so that nothing large piles up on our account.
 MAX_HELD_BYTES = 2**28
-_MAX_LIGHT_BYTES = 2**22
-_AUTOCAST_DEVICES = ("cpu", "cuda", "xpu", "mps")
-_NUMBERS = (np.ndarray, int, float)
-_CPU_GENERATOR = torch.default_generator
+# Up to here, a pass is kept while the next one runs.
+MAX_LIGHT_BYTES = 2**22
+
+_layout = attrgetter("layout")
 
 
-class Link:
-    """The `position`-th tensor that an earlier event returned."""
-
-    __slots__ = ("event", "position", "tensor")
-
-    def __init__(self, event: int, position: int, tensor: Tensor) -> None:
-        self.event = event
-        self.position = position
-        self.tensor = weakref.ref(tensor)
-
-
-class Held:
-    """A tensor from outside the pass: a copy if it is small, else the tensor and its version."""
-
-    graph: str | None = None
-    is_copy = False
-    size = 0
-    version: int | None = None
-
-    def __init__(self, tensor: Tensor) -> None:
-        self.requires_grad = tensor.requires_grad
-        self.device = tensor.device
-        self.values = tensor
-        self.source: Callable[[], Tensor | None] = _nothing
-        is_plain = (
-            type(tensor) is Tensor and tensor.layout is torch.strided and not tensor.is_nested
-        )
-        self.layout = (tensor.shape if is_plain else shape_of(tensor), tensor.dtype)
-        if not is_plain and isinstance(tensor, nn.Parameter):
-            return
-        self.version = internals.version_of(tensor)
-        self.source = weakref.ref(tensor)
-        self.size = tensor.nbytes if is_plain else tensor.numel() * tensor.element_size()
-        if self.requires_grad:
-            self.graph = None if tensor.grad_fn is None else tensor.grad_fn.name()
-            self.values = tensor.detach()
-        # A copy of a slice would be contiguous, and lose the error that `view` has with it.
-        if is_plain and self.size <= MAX_COPIED_BYTES and tensor.is_contiguous():
-            self.is_copy = True
-            if tensor.is_cuda and not tensor.is_floating_point():
-                # Indices on the host outlive a device-side assert. The copy does not wait.
-                self.values = self.values.to("cpu", non_blocking=True)
-            else:
-                self.values = self.values.clone()
-
-    @property
-    def was_overwritten(self) -> bool:
-        if self.is_copy or self.version is None:
-            return False
-        return internals.version_of(self.values) != self.version
-
-
-def _nothing() -> None:
-    return None
-
-
-class RandomState(NamedTuple):
-    cpu: Tensor
-    cuda: tuple[int, Tensor] | None = None
-    python: Any = None
-    numpy: Any = None
-
-    @classmethod
-    def take(cls, *, beyond_torch: bool) -> RandomState:
-        cuda = None
-        if torch.cuda.is_initialized():
-            device = torch.cuda.current_device()
-            cuda = (device, torch.cuda.default_generators[device].get_state())
-        if not beyond_torch:
-            return cls(_CPU_GENERATOR.get_state(), cuda)
-        return cls(_CPU_GENERATOR.get_state(), cuda, random.getstate(), _numpy_state())
-
-    def has_moved_beyond_torch(self) -> bool:
-        if self.python is None:
-            return False
-        if random.getstate() != self.python:
-            return True
-        now, then = (trees.flatten(each, _NUMBERS) for each in (_numpy_state(), self.numpy))
-        return not all(map(np.array_equal, now, then))
-
-    def restore(self, *, on_cpu: bool) -> None:
-        _CPU_GENERATOR.set_state(self.cpu)
-        if self.cuda is not None and not on_cpu:
-            torch.cuda.default_generators[self.cuda[0]].set_state(self.cuda[1])
-        if self.python is not None:
-            random.setstate(self.python)
-            np.random.set_state(self.numpy)
-
-
-def _numpy_state() -> dict[str, Any]:
-    return np.random.get_state(legacy=False)
-
-
-def autocast_state() -> tuple[tuple[str, torch.dtype], ...]:
-    """(device type, dtype) for each kind of device on which autocast is on."""
-    if not internals.any_autocast():
-        return ()
-    return tuple(
-        (device, torch.get_autocast_dtype(device))
-        for device in _AUTOCAST_DEVICES
-        if torch.is_autocast_enabled(device)
-    )
-
-
-@dataclass(slots=True, eq=False)
 class Event:
     """A call to a module, to a torch function between modules, or to `backward`."""
 
@@ -145,18 +43,18 @@ class Event:
     kwargs: dict[str, Any]
     site: Site | None
     grad_enabled: bool
-    autocast: tuple[tuple[str, torch.dtype], ...]
-    random_state: RandomState | None
+    autocast: tuple[tuple[str, torch.dtype], ...] = ()
+    random_state: RandomState | None = None
     inventory: Inventory | None = None
-    state: list[Saved] | None = None
-    training: bool = True
-    is_custom_function: bool = False
+    state: Sequence[Saved] = ()
+    training = True
+    is_custom_function = False
     # Holding the error itself would keep all its frames alive.
     raised: tuple[int, type] | None = None
 
     @property
     def has_parameters(self) -> bool:
-        return self.inventory is not None and bool(self.inventory.parameters)
+        return self.inventory is not None and self.inventory.has_parameters
 
     def named_arguments(self) -> dict[str, Any]:
         names = self.inventory.argument_names if self.inventory else ()
@@ -169,31 +67,39 @@ class Event:
     def links(self) -> list[Link]:
         return trees.flatten((self.args, self.kwargs), Link)
 
+    def describe_inputs(self) -> list[dict[str, Any]]:
+        """Name, shape and dtype of each tensor that the call took from outside its pass."""
+        return [
+            {"name": name, "shape": shape_of(held.values), "dtype": dtype_name(held.values.dtype)}
+            for name, held in trees.leaves(self.named_arguments(), Held)[:16]
+        ]
+
 
 class Pass:
+    # Set when a GradScaler scaled the loss: the loss before, and the scale.
+    scaled: tuple[Tensor, Tensor] | None = None
+    # A custom Function's node number -> its event. Its results are known only by their node.
+    custom_functions: Mapping[int, int] = MappingProxyType({})
+    # The latest calls that took a result's values into Python, such as `item`.
+    exits: Sequence[tuple[str, Site | None]] = ()
+
     def __init__(self, step: int) -> None:
         self.step = step
         self.events: list[Event] = []
         self.module_calls: list[Event] = []
         self.closed = False
         self.held_bytes = 0
-        # Set when a GradScaler scaled the loss: the loss before, and the scale.
-        self.scaled: tuple[Tensor, Tensor] | None = None
         # Parameters that the pass used outside any module.
         self.loose_parameters: dict[int, Tensor] = {}
         # Autograd nodes numbered below this are from before the pass.
-        self.first_sequence = internals.next_sequence_number()
-        # A custom Function's node number -> its event. Its results are known only by their node.
-        self.custom_functions: dict[int, int] = {}
-        # The latest calls that took a result's values into Python, such as `item`.
-        self.exits: list[tuple[str, Site | None]] = []
+        self.first_sequence = next_sequence_number()
         self._links: dict[int, Link] = {}
         self._held: dict[int, Held] = {}
 
-    @property
-    def is_full(self) -> bool:
-        return (
-            len(self.events) >= MAX_EVENTS
+    def is_open(self) -> bool:
+        return not (
+            self.closed
+            or len(self.events) >= MAX_EVENTS
             or len(self.module_calls) >= MAX_MODULE_CALLS
             or self.held_bytes >= MAX_HELD_BYTES
         )
@@ -201,10 +107,6 @@ class Pass:
     @property
     def has_forward(self) -> bool:
         return any(event.kind != "backward" for event in self.events)
-
-    @property
-    def is_light(self) -> bool:
-        return self.held_bytes <= _MAX_LIGHT_BYTES
 
     def differentiable_results(self) -> list[Tensor]:
         """The results that the script still has and could call backward on, oldest first."""
@@ -231,22 +133,22 @@ class Pass:
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         site: Site | None,
-        *,
         draws: bool = True,
-        beyond_torch: bool = False,
     ) -> Event:
-        event = Event(
-            kind,
-            target,
-            tuple(map(self._recorded, args)),
-            dict(zip(kwargs, map(self._recorded, kwargs.values()), strict=True))
-            if not trees.ATOMS.issuperset(map(type, kwargs.values()))
-            else dict(kwargs),
-            site,
-            torch.is_grad_enabled(),
-            autocast_state(),
-            RandomState.take(beyond_torch=beyond_torch) if draws else None,
-        )
+        event = Event()
+        event.kind = kind
+        event.target = target
+        event.args = tuple(map(self._recorded, args))
+        if not kwargs or ATOMS.issuperset(map(type, kwargs.values())):
+            event.kwargs = kwargs.copy()
+        else:
+            event.kwargs = {name: self._recorded(value) for name, value in kwargs.items()}
+        event.site = site
+        event.grad_enabled = is_grad_enabled()
+        if any_autocast():
+            event.autocast = autocast_state()
+        if draws:
+            event.random_state = RandomState()
         self.events.append(event)
         return event
 
@@ -261,53 +163,31 @@ class Pass:
                 self._links[id(tensor)] = Link(event, position, tensor)
 
     def close(self) -> None:
-        if not self.closed:
-            self.closed = True
-            self._links.clear()
-            self._held.clear()
+        self.closed = True
+        self._links.clear()
+        self._held.clear()
 
     def input_layout(self) -> list[tuple[Any, ...]]:
         """Cheap to compare, so that equal batches can share one description."""
-        return [held.layout for held in self._held.values()]
+        return list(map(_layout, self._held.values()))
 
-    def _recorded(self, argument: Any) -> Any:
-        if type(argument) is Tensor:
-            return self._record(argument)
-        if type(argument) in trees.ATOMS:
-            return argument
-        return trees.replace(argument, Tensor, self._record)
-
-    def _record(self, tensor: Tensor) -> Link | Held:
-        link = self.link_of(tensor)
-        if link is not None:
-            return link
-        held = self._held.get(id(tensor))
-        if held is None or held.source() is not tensor or _changed(held, tensor):
-            held = self._held[id(tensor)] = Held(tensor)
-            if held.source is _nothing:
-                self.loose_parameters[id(tensor)] = tensor
-            else:
-                self.held_bytes += held.size
+    def _recorded(self, value: Any) -> Any:
+        if type(value) is not Tensor:
+            if type(value) in ATOMS:
+                return value
+            if not isinstance(value, Tensor):
+                return trees.replace(value, Tensor, self._recorded)
+        key = id(value)
+        if key in self._links or self.custom_functions:
+            link = self.link_of(value)
+            if link is not None:
+                return link
+        if key in self._held:
+            held = self._held[key]
+            if held.source() is value and held.version == internals.version_of(value):
+                return held
+        held = self._held[key] = Held(value)
+        self.held_bytes += held.size
+        if held.is_parameter:
+            self.loose_parameters[key] = value
         return held
-
-
-def _changed(held: Held, tensor: Tensor) -> bool:
-    return held.version != internals.version_of(tensor)
-
-
-def describe_inputs(event: Event) -> list[dict[str, Any]]:
-    """Name, shape and dtype of each tensor that a call took from outside its pass."""
-    return [
-        {"name": name, "shape": shape_of(held.values), "dtype": dtype_name(held.values.dtype)}
-        for name, held in trees.leaves(event.named_arguments(), Held)[:16]
-    ]
-
-
-def shape_of(tensor: Tensor) -> list[int] | None:
-    if tensor.is_nested or nn.parameter.is_lazy(tensor):
-        return None
-    return list(tensor.shape)
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype)[len("torch.") :]

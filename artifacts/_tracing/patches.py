@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
@@ -21,41 +21,30 @@ from torch.optim.optimizer import (
 
 from . import internals, samples
 from .imports import when_imported
+from .switch import switch
 from .tracebacks import drop_own_frame
 
 if TYPE_CHECKING:
     from .observer import Observer
 
 
-class _Switch:
-    """Compiled modules keep our wrapper after it is removed, so wrappers look here."""
-
-    observer: "Observer | None" = None
-    # True while a recorded call runs, or while recording is off: wrappers just pass through.
-    busy = True
-    # Set by a compiled optimizer step. A flag, since Dynamo would recompile for each count.
-    stepped = False
-
-
-switch = _Switch()
-
-
 def _wrap_module_call(original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
-    def module_call(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if is_compiling():
-            return original(self, *args, **kwargs)
+    def module_call(*args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            return original(*args, **kwargs)
         observer = None if switch.busy else switch.observer
-        recorded = observer is not None and observer.module_starts(self, args, kwargs)
+        if observer is not None and not observer.module_starts(args[0], args[1:], kwargs):
+            observer = None
         try:
-            result = original(self, *args, **kwargs)
+            result = original(*args, **kwargs)
         except BaseException as error:
-            if observer is not None and recorded:
+            if observer is not None:
                 observer.call_raised(error)
             # Not a call to `drop_own_frame`, which a RecursionError would leave no room for.
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             raise
-        if observer is not None and recorded:
+        if observer is not None:
             observer.module_returned(result)
         return result
 
@@ -65,18 +54,19 @@ def _wrap_module_call(original: Callable[..., Any]) -> Callable[..., Any]:
 def _wrap_backward(original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def backward(*args: Any, **kwargs: Any) -> Any:
-        if is_compiling():
+        if is_dynamo_compiling():
             return original(*args, **kwargs)
         observer = None if switch.busy else switch.observer
-        recorded = observer is not None and observer.backward_starts()
+        if observer is not None and not observer.backward_starts():
+            observer = None
         try:
             result = original(*args, **kwargs)
         except BaseException as error:
-            if observer is not None and recorded:
+            if observer is not None:
                 observer.backward_raised(original, args, kwargs, error)
             drop_own_frame(error)
             raise
-        if observer is not None and recorded:
+        if observer is not None:
             observer.backward_returned(original, args, kwargs)
         return result
 
@@ -163,8 +153,8 @@ def install(observer: "Observer") -> Callable[[], None]:
     undo.callback(when_imported(internals.DYNAMO_FRAMES, wrap_dynamo))
     undo.callback(register_optimizer_step_pre_hook(_before_step).remove)
     undo.callback(register_optimizer_step_post_hook(_after_step).remove)
-    undo.callback(_switch_to, None)
-    _switch_to(observer)
+    undo.callback(switch.turn_to, None)
+    switch.turn_to(observer)
     return undo.close
 
 
@@ -172,10 +162,6 @@ def install(observer: "Observer") -> Callable[[], None]:
 def _unseen_by_warnings(code: CodeType) -> CodeType:
     """`stacklevel` skips frames of files named like this, and so counts as it does without us."""
     return code.replace(co_filename=f"{code.co_filename} <importlib._bootstrap>")
-
-
-def _switch_to(observer: "Observer | None") -> None:
-    switch.observer, switch.busy, switch.stepped = observer, observer is None, False
 
 
 def _unwrap(owner: Any, name: str, wrapper: Any, original: Any) -> None:

@@ -14,9 +14,10 @@ from .._containment import Unavailable
 from . import autograd_graph, internals, sandbox, trees
 from .budget import OutOfTime, time_limit
 from .health import BadStep
+from .held import Held, Link
 from .modules import all_modules, communicates, held_values, join, unwrap
 from .origins import OriginWatcher, is_mask
-from .passes import Event, Held, Link, Pass
+from .passes import Event, Pass
 from .sites import is_user_file, site_of
 from .tape import Tape
 from .taping import Taper
@@ -170,7 +171,7 @@ class _Run:
         self._prepared.add(id(module))
         if module.training != event.training:
             module.train(event.training)
-        for owner, name, saved, _ in event.state or ():
+        for owner, name, saved, _ in event.state:
             part = owner()
             if part is not None and self._stand_ins.is_borrowed(part):
                 table = part._buffers if name in part._buffers else vars(part)

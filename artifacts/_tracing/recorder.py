@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from .history import History
 from .imports import when_imported
+from .switch import switch
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -18,14 +19,19 @@ if TYPE_CHECKING:
 
     from .observer import Observer
 
+# Positions in `Recorder.counts`. A beat is a model call, a backward pass or an optimizer step.
+BEATS, STEPS, BEATS_AT_STEP, COUNTS = range(4)
+
 
 class Recorder:
     def __init__(self) -> None:
-        self._step = 0
+        # A supervisor swaps in memory that it shares.
+        self.counts: list[int] | memoryview = [0] * COUNTS
         self.history = History()
         self.sync = False
         self.keep_models = False
-        self.on_progress: Callable[[], None] | None = None
+        # Each is called at every beat.
+        self.listeners: tuple[Callable[[], None], ...] = ()
         self.on_row: Callable[[dict[str, Any]], None] | None = None
         # Why recording stopped early, if it did.
         self.fault: str | None = None
@@ -34,17 +40,31 @@ class Recorder:
         self._optimizers: weakref.WeakValueDictionary[int, Optimizer] = (
             weakref.WeakValueDictionary()
         )
+        self._latest_optimizer: weakref.ref[Optimizer] | None = None
         self._kept: dict[type, object] = {}
 
     @property
     def step(self) -> int:
         """Completed optimizer steps, over all optimizers."""
-        if self.observer is not None and self.observer.switch.stepped:
-            self.observer.count_compiled_step()
-        return self._step
+        if switch.stepped:
+            self.count_compiled_step()
+        return self.counts[STEPS]
 
     def count_step(self) -> None:
-        self._step += 1
+        counts = self.counts
+        counts[STEPS] += 1
+        counts[BEATS] = counts[BEATS_AT_STEP] = counts[BEATS] + 1
+
+    def count_compiled_step(self) -> None:
+        if switch.stepped and switch.observer is self.observer:
+            switch.stepped = False
+            self.count_step()
+
+    def add_listener(self, listener: Callable[[], None]) -> None:
+        self.listeners = (listener, *self.listeners)
+
+    def remove_listener(self, listener: Callable[[], None]) -> None:
+        self.listeners = tuple(each for each in self.listeners if each != listener)
 
     def models(self) -> list[nn.Module]:
         """The living modules that the script called itself, in order of first call."""
@@ -54,6 +74,9 @@ class Recorder:
         return list(self._optimizers.values())
 
     def note_optimizer(self, optimizer: Optimizer) -> None:
+        if self._latest_optimizer is not None and self._latest_optimizer() is optimizer:
+            return
+        self._latest_optimizer = weakref.ref(optimizer)
         if id(optimizer) not in self._optimizers:
             self._optimizers[id(optimizer)] = optimizer
             self.keep(optimizer)
@@ -88,9 +111,10 @@ class Recorder:
         """
         if self.observer is not None:
             self.rest()
-            self.observer.count_compiled_step()
+            self.count_compiled_step()
             self.observer.forget()
-            self._step, self.history = 0, History()
+            self.counts[STEPS], self.history = 0, History()
+            self._latest_optimizer = None
             self._optimizers.clear()
 
     @contextmanager
@@ -153,6 +177,8 @@ def release() -> None:
 def _forget_in_child() -> None:
     """A forked worker is not the run, and must not report progress in its name."""
     _Shared.lock = threading.RLock()
+    if _Shared.recorder is not None:
+        _Shared.recorder.counts = list(_Shared.recorder.counts)
     _Shared.users = 1
     release()
 

@@ -6,15 +6,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
+from torch.cuda import is_initialized as cuda_is_started
 
 from . import internals, trees
 from .inventory import Inventory
 from .passes import Pass
 
-# Reading these makes no tensor and changes none.
-_INSPECTIONS = frozenset(
+# These change no tensor's values, and but for a few properties they make no tensor.
+INSPECTIONS = frozenset(
     {"__bool__", "__float__", "__format__", "__hash__", "__int__", "__len__", "__repr__"}
     | {"dim", "is_floating_point", "item", "numel", "numpy", "size", "stride", "tolist"}
+    | {"__get__", "__set__"}
 )
 # These take a result's values out of the graph.
 EXITS = frozenset({"__float__", "item", "numpy", "tolist"})
@@ -33,10 +36,9 @@ def may_draw(name: str) -> bool:
     return _DRAWS.search(name) is not None
 
 
-def only_inspects(func: Any, name: str) -> bool:
-    if name == "__get__":
-        return func.__self__.__name__ not in _TENSOR_PROPERTIES
-    return name in _INSPECTIONS or name == "__set__"
+def gives_tensor(func: Any, name: str) -> bool:
+    """For one of the `INSPECTIONS`."""
+    return name == "__get__" and func.__self__.__name__ in _TENSOR_PROPERTIES
 
 
 def belongs_to(record: Pass, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -50,24 +52,24 @@ def belongs_to(record: Pass, args: tuple[Any, ...], kwargs: dict[str, Any]) -> b
 
 
 def is_real_work() -> bool:
-    if internals.is_transforming():
+    if internals.is_transforming() or is_compiling():
         return False
-    return not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+    return not (cuda_is_started() and torch.cuda.is_current_stream_capturing())
 
 
-def are_real(args: tuple[Any, ...]) -> bool:
-    """Not while torch.fx traces a module."""
-    return not args or type(args[0]) is Tensor or not type(args[0]).__name__.endswith("Proxy")
+def is_proxy(value: Any) -> bool:
+    """What a module is given while torch.fx traces it."""
+    return type(value).__name__.endswith("Proxy")
 
 
 def begins_new_pass(
     record: Pass, inventory: Inventory, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> bool:
     """Backward ends a pass. Without one, as in evaluation, a model's next fresh batch does."""
-    if record.closed or record.is_full or not record.events:
+    if not record.is_open() or not record.events:
         return True
     earlier = [call for call in record.module_calls if call.inventory is inventory]
-    if not earlier or not inventory.parameters:
+    if not earlier or not inventory.has_parameters:
         return False
     if earlier[-1].raised is not None:
         return True

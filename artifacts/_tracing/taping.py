@@ -16,8 +16,9 @@ from torch import Tensor, nn
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from . import internals, trees
+from .ambient import autocast_state
 from .custom_functions import following_functions
-from .passes import autocast_state, shape_of
+from .layouts import shape_of
 from .scan import index_extremes, scan
 from .sites import Site, is_our_file, is_user_file, site_of
 from .tape import Call, ModuleSpan, Tape, Value

@@ -27,8 +27,7 @@ class _Extension:
         self._shell = shell
         self._settings = Settings("ipython", DEFAULT_DIRECTORY)
         self._recorder = recorder.acquire()
-        self._earlier_on_progress = self._recorder.on_progress
-        self._recorder.on_progress = self._on_progress
+        self._recorder.add_listener(self._on_progress)
         # Cells nest under `%%capture`. The first is the one that is loading us, if any.
         self._cells = [Watch(self._settings)]
         self._has_run_before_cell = False
@@ -41,7 +40,7 @@ class _Extension:
         self._shell.events.unregister("pre_run_cell", self._before_cell)
         self._shell.events.unregister("post_run_cell", self._after_cell)
         self._close_cells()
-        self._recorder.on_progress = self._earlier_on_progress
+        self._recorder.remove_listener(self._on_progress)
         recorder.release()
 
     def _close_cells(self) -> None:
@@ -53,8 +52,6 @@ class _Extension:
         if self._cells and not self._cell_ran_model:
             self._cell_ran_model = True
             recorder.restart()
-        if self._earlier_on_progress is not None:
-            self._earlier_on_progress()
 
     def _before_cell(self, info: Any) -> None:
         if not self._has_run_before_cell:  # Loaded from a config file, no cell ended that watch.

@@ -5,8 +5,9 @@ from typing import Any
 from torch import Tensor
 
 from ..._tracing import autograd_graph, internals, trees
+from ..._tracing.held import Held
 from ..._tracing.modules import held_values, join
-from ..._tracing.passes import Held, Pass
+from ..._tracing.passes import Pass
 from ..live_frames import chain_positions, variables
 from ..scene import Scene
 from ..surroundings import positions_around
@@ -104,7 +105,7 @@ def _carried_attributes(record: Pass) -> dict[int, set[str]]:
     """id(module) -> attributes that held a graph when the pass began."""
     carried: dict[int, set[str]] = {}
     for call in record.module_calls:
-        for saved in call.state or ():
+        for saved in call.state:
             if saved.had_graph:
                 carried.setdefault(id(saved.owner()), set()).add(saved.name)
     return carried
