@@ -10,7 +10,8 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ._storage.locate import DEFAULT_DIRECTORY, locate
+from ._storage.layout import DEFAULT_DIRECTORY, TENSORS
+from ._storage.locate import locate
 from ._storage.reader import BundleReader
 from ._values import jsonform
 from ._values.names import format_size, one_line
@@ -19,12 +20,10 @@ from .errors import BundleError
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from ._storage.archive import Packed
 
 __all__ = ["Bundle", "diff", "load"]
 
 _FAILURE_FIELDS = ("kind", "type", "message", "file", "line", "step")
-_TENSORS = "replay/tensors.safetensors"
 
 
 class Bundle:
@@ -82,9 +81,10 @@ class Bundle:
 
         Warns if the zip is over GitHub's 25 MB, or if files were dropped to keep it under.
         """
+        from ._report.packing import pack_bundle
         from ._storage.archive import GITHUB_LIMIT_BYTES, TOO_LARGE
 
-        packed = self._pack(path, with_data)
+        packed = pack_bundle(self._reader, path, with_data=with_data)
         limit = f"GitHub's {format_size(GITHUB_LIMIT_BYTES)}"
         if dropped := [name for name, reason in packed.left_out.items() if reason == TOO_LARGE]:
             warnings.warn(f"left out to stay under {limit}: {', '.join(dropped)}", stacklevel=2)
@@ -110,25 +110,19 @@ class Bundle:
 
     def _tensors(self, group: str) -> dict[str, Tensor]:
         reader, replay, where = self._reader, self._replay(), one_line(self.path)
-        if reader.manifest["files"].get(_TENSORS, {}).get("omitted"):
+        if reader.manifest["files"].get(TENSORS, {}).get("omitted"):
             raise BundleError(f"{where} was packed without tensors; ask for `zip --with-data`")
-        if _TENSORS not in reader.manifest["files"]:
+        if TENSORS not in reader.manifest["files"]:
             raise BundleError(f"{where} holds no tensors: {one_line(replay['reason'])}")
-        if reader.is_damaged(_TENSORS):
-            raise BundleError(f"{_TENSORS} in {where} is missing or damaged")
+        if reader.is_damaged(TENSORS):
+            raise BundleError(f"{TENSORS} in {where} is missing or damaged")
         with reader.expecting_edits():
             entries = [each for each in replay.get("tensors", []) if each["group"] == group]
             if not entries:
                 raise BundleError(
                     f"{where} holds no {group}: the step used none, or max_tensor_mb left no room"
                 )
-            return _unpacked(reader.read_bytes(_TENSORS), entries)
-
-    def _pack(self, path: str | os.PathLike[str] | None, with_data: bool) -> Packed:
-        from ._storage.archive import pack
-
-        with self._reader.expecting_edits():
-            return pack(self._reader, path, _render_views, with_data=with_data)
+            return _unpacked(reader.read_bytes(TENSORS), entries)
 
     def _replay(self) -> dict[str, Any]:
         section = self._reader.manifest["sections"].get("replay", {})
@@ -168,7 +162,7 @@ def _unpacked(content: bytes, entries: list[dict[str, Any]]) -> dict[str, Tensor
     try:
         stored = load_tensors(content)
     except SafetensorError as error:
-        raise BundleError(f"cannot read {_TENSORS}: {one_line(error)}") from None
+        raise BundleError(f"cannot read {TENSORS}: {one_line(error)}") from None
     found: dict[str, Tensor] = {}
     for entry in entries:
         tensor = stored[entry["stored"]]
@@ -182,10 +176,3 @@ def _unpacked(content: bytes, entries: list[dict[str, Any]]) -> dict[str, Tensor
         # A model that was called twice gives two inputs one name.
         found[entry["stored"] if entry["name"] in found else entry["name"]] = tensor
     return found
-
-
-def _render_views(reader: BundleReader) -> dict[str, str]:
-    from ._report.html import render_html
-    from ._report.markdown import render_markdown
-
-    return {"index.html": render_html(reader), "report.md": render_markdown(reader)}

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from .._storage.locate import DEFAULT_DIRECTORY
+from .._storage.layout import DEFAULT_DIRECTORY
 
 
 def add_directory(parser: argparse.ArgumentParser) -> None:

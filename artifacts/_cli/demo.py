@@ -10,7 +10,8 @@ from pathlib import Path
 from .._capture.scene import Options
 from .._containment import say
 from .._run.command import launcher_command
-from .._run.plan import DEFAULT_DIRECTORY, Plan
+from .._run.plan import Plan
+from .._storage.layout import DEFAULT_DIRECTORY
 from ..errors import ArtifactsError
 
 _SCRIPT = Path(__file__).with_name("demo_training.py")

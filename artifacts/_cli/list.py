@@ -6,7 +6,8 @@ from pathlib import Path
 
 from .._containment import say
 from .._report import run_text
-from .._storage.locate import DEFAULT_DIRECTORY, bundles_in, locate_with_run
+from .._storage.layout import DEFAULT_DIRECTORY
+from .._storage.locate import bundles_in, locate_with_run
 from .._storage.members import Member
 from .._storage.numbering import looks_like_bundle
 from .._storage.reader import BundleReader

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from .._containment import say
+from .._storage.layout import INDEX
 from .._storage.locate import BUNDLE_HELP, locate_with_run
 from .._storage.reader import BundleReader
 from .._storage.runs import Run
@@ -16,8 +17,6 @@ from .._values.names import one_line
 from ..errors import BundleError
 from .printing import emit, say_warnings
 from .whole_run import refresh_page
-
-_INDEX = "index.html"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,8 +27,8 @@ def run(args: argparse.Namespace) -> int:
     reader, whole = locate_with_run(args.bundle)
     if whole is not None:
         page = (refresh_page(whole) or _rebuild_run(whole)).resolve()
-    elif not reader.is_zip and reader.has(_INDEX) and not reader.is_damaged(_INDEX):
-        page = reader.path.resolve() / _INDEX
+    elif not reader.is_zip and reader.has(INDEX) and not reader.is_damaged(INDEX):
+        page = reader.path.resolve() / INDEX
     else:
         page = _rebuild_page(reader)
     say_warnings(reader)
@@ -46,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
 def _rebuild_page(reader: BundleReader) -> Path:
     with _lasting_folder() as folder:
         _unpack(reader, folder)
-    return folder / _INDEX
+    return folder / INDEX
 
 
 def _rebuild_run(whole: Run) -> Path:
@@ -59,8 +58,8 @@ def _rebuild_run(whole: Run) -> Path:
             (folder / member.name).mkdir()
             _unpack(member.reader, folder / member.name)
         html = render_run_page(whole, above="./", pages={member.name for member in members})
-        (folder / _INDEX).write_text(html, encoding="utf-8", errors="replace")
-    return folder / _INDEX
+        (folder / INDEX).write_text(html, encoding="utf-8", errors="replace")
+    return folder / INDEX
 
 
 def _unpack(reader: BundleReader, folder: Path) -> None:
@@ -70,7 +69,7 @@ def _unpack(reader: BundleReader, folder: Path) -> None:
     reader.extract(folder)
     with reader.expecting_edits():
         html = render_html(reader)
-    (folder / _INDEX).write_text(html, encoding="utf-8", errors="replace")
+    (folder / INDEX).write_text(html, encoding="utf-8", errors="replace")
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from .._containment import say
-from .._storage.locate import DEFAULT_DIRECTORY
+from .._storage.layout import DEFAULT_DIRECTORY
 from .._storage.numbering import looks_like_bundle
 from .._storage.pruning import prune
 from .._values.names import format_size, one_line

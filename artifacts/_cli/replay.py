@@ -5,16 +5,17 @@ from pathlib import Path
 
 from .._capture.user_files import find_project_root
 from .._containment import Unavailable, say
-from .._lock import lock_file
-from .._lock.lock import ExperimentLock
+from .._lock.lock import lock_of
 from .._lock.verification import Subjects, verify
 from .._replay.checker import Checker
-from .._replay.outcomes import MINIMAL, REPRO, TENSORS, Failure
-from .._storage.locate import DEFAULT_DIRECTORY, locate
+from .._replay.outcomes import Failure
+from .._storage.layout import DEFAULT_DIRECTORY, MINIMAL, REPRO, TENSORS
+from .._storage.locate import locate
 from .._storage.reader import BundleReader
 from .._values.names import one_line
 from ..errors import BundleError, LockError
 from .printing import emit, say_warnings, some_of
+from .trust import refuse_edited
 
 NOT_REPRODUCED = 1
 _RECORD = "data/replay.json"
@@ -39,7 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     reader = locate(args.bundle)
     say_warnings(reader)
-    _refuse_changed_files(reader)
+    refuse_edited(reader, (REPRO, MINIMAL, TENSORS, _RECORD))
     script = _choose_script(reader)
     if script is None:
         return NOT_REPRODUCED
@@ -61,20 +62,6 @@ def run(args: argparse.Namespace) -> int:
         return 0
     emit(f"Not reproduced: {script} {one_line(outcome)}\nExpected {one_line(expected)}")
     return NOT_REPRODUCED
-
-
-def _refuse_changed_files(reader: BundleReader) -> None:
-    listed = reader.manifest["files"]
-    changed = [
-        name
-        for name in (REPRO, MINIMAL, TENSORS, _RECORD)
-        if reader.is_damaged(name) or (name not in listed and reader.has(name))
-    ]
-    if changed:
-        raise BundleError(
-            f"nothing was run: the manifest's hashes do not match {some_of(changed)}, "
-            "so the bundle was edited or damaged"
-        )
 
 
 def _choose_script(reader: BundleReader) -> str | None:
@@ -118,7 +105,7 @@ def _unpack(reader: BundleReader, script: str, folder: Path) -> Path:
 
 def _list_differences(reader: BundleReader) -> None:
     try:
-        lock = ExperimentLock(**lock_file.read("lock.yaml", reader.read_bytes("lock.yaml")))
+        lock = lock_of(reader)
     except (LockError, BundleError) as error:
         emit(f"The environments cannot be compared: {error}")
         return

@@ -14,11 +14,13 @@ from .._report.terminal import render_notice
 from .._run import checks
 from .._run.rerunning import Recorded, judge, rerun
 from .._storage.facts import Facts
-from .._storage.locate import BUNDLE_HELP, DEFAULT_DIRECTORY, locate
+from .._storage.layout import DEFAULT_DIRECTORY
+from .._storage.locate import BUNDLE_HELP, locate
 from .._storage.reader import BundleReader
 from .._values.names import one_line
 from ..errors import ArtifactsError, BundleError
 from .printing import emit, say_warnings, some_of
+from .trust import refuse_edited
 
 FAILED = 1
 INTERRUPTED = 130
@@ -113,11 +115,7 @@ def _output_directory(name: str) -> Path:
 
 def _read_launch(facts: Facts) -> _Launch:
     reader = facts.reader
-    if changed := [name for name in _RECORDS if reader.is_damaged(name)]:
-        raise BundleError(
-            f"nothing was run: the manifest's hashes do not match {some_of(changed)}, "
-            "so the bundle was edited or damaged"
-        )
+    refuse_edited(reader, _RECORDS)
     launch = facts.section("environment", _Launch)
     if launch is None or launch.command is None:
         reason = facts.why_missing("environment")

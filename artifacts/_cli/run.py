@@ -5,8 +5,9 @@ import os
 
 from .._capture.scene import Options
 from .._run import checks
-from .._run.plan import DEFAULT_DIRECTORY, Plan
+from .._run.plan import Plan
 from .._run.starting import run_script
+from .._storage.layout import DEFAULT_DIRECTORY
 from .._values.names import printable
 from ..errors import ArtifactsError
 

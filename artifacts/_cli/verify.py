@@ -6,13 +6,11 @@ import zipfile
 from pathlib import Path
 
 from .._capture.user_files import find_project_root, working_directory
-from .._lock import lock_file
-from .._lock.lock import ExperimentLock
+from .._lock.lock import ExperimentLock, lock_of
 from .._lock.sources import fingerprints
 from .._lock.verification import Subjects, verify
 from .._storage.locate import locate
 from .._storage.reader import BundleReader
-from ..errors import LockError
 from .printing import note_edits, say_warnings
 
 MISMATCH = 1
@@ -34,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
         lock = ExperimentLock.load(args.target)
     else:
         reader = locate(args.target)
-        lock = _lock_of(reader)
+        lock = lock_of(reader)
         root = _project_of(reader, lock, root)
         settings = (reader.data("config") or {}).get("config")
         note_edits(reader)
@@ -52,13 +50,6 @@ def _is_lock(target: str) -> bool:
     if not os.path.isfile(target):
         return target.lower().endswith((".yaml", ".yml", ".lock")) or os.path.exists(target)
     return not zipfile.is_zipfile(target)
-
-
-def _lock_of(reader: BundleReader) -> ExperimentLock:
-    if not reader.has("lock.yaml"):
-        raise LockError(f"{reader.path} has no lock.yaml; its export did not get that far")
-    name = os.path.join(reader.path, "lock.yaml")
-    return ExperimentLock(**lock_file.read(name, reader.read_bytes("lock.yaml")))
 
 
 def _project_of(reader: BundleReader, lock: ExperimentLock, here: Path) -> Path:

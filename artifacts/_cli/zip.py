@@ -4,13 +4,12 @@ import argparse
 from collections import Counter
 
 from .._containment import say
+from .._report.packing import pack_bundle, pack_run
 from .._storage.archive import GITHUB_LIMIT_BYTES, TENSOR_DATA, TOO_LARGE, Packed
 from .._storage.locate import BUNDLE_HELP, locate_with_run
 from .._storage.reader import BundleReader
-from .._storage.run_archive import SIMILAR, pack_run
-from .._storage.runs import Run
+from .._storage.run_archive import SIMILAR
 from .._values.names import format_size, one_line
-from ..bundle import Bundle, _render_views
 from .printing import emit, say_warnings, some_of
 from .whole_run import refresh_page, source_of
 
@@ -38,29 +37,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     reader, whole = locate_with_run(args.bundle)
     if whole is None:
-        packed, readers = Bundle(reader)._pack(args.output, args.with_data), {"": reader}
+        packed = pack_bundle(reader, args.output, with_data=args.with_data)
+        readers = {"": reader}
     else:
-        packed = _pack_run(whole, args)
+        refresh_page(whole)
+        packed = pack_run(whole, source_of(whole), args.output, with_data=args.with_data)
         readers = {f"{member.name}/": member.reader for member in whole.members}
     say_warnings(reader)
     say("\n".join(_account(packed, readers)))
     emit(one_line(packed.path))
     return 0
-
-
-def _pack_run(whole: Run, args: argparse.Namespace) -> Packed:
-    refresh_page(whole)
-    source, render = source_of(whole), _render_views
-    with whole.first.reader.expecting_edits():
-        return pack_run(whole, source, args.output, render, _run_views, with_data=args.with_data)
-
-
-def _run_views(whole: Run, pages: set[str]) -> dict[str, str]:
-    from .._report.markdown import render_run_markdown
-    from .._report.run_page import render_run_page
-
-    page = render_run_page(whole, above="./", pages=pages)
-    return {"index.html": page, "report.md": render_run_markdown(whole)}
 
 
 def _account(packed: Packed, readers: dict[str, BundleReader]) -> list[str]:

@@ -12,6 +12,7 @@ from typing import Any
 
 from .. import rng
 from .._capture.fingerprints import is_lock_file
+from .._storage.layout import DEFAULT_DIRECTORY
 from .._values.array_bytes import array_chunks, is_array
 from .._values.canonical import config_hash
 from .._values.plain import MAX_DEPTH
@@ -21,7 +22,15 @@ _CHUNK_BYTES = 2**20
 _PROGRESS_DELAY_SECONDS = 2.0
 # Left by tools, and different on every machine.
 _SKIPPED_NAMES = frozenset(
-    {".git", ".artifacts", ".cache", ".ipynb_checkpoints", "__pycache__", ".DS_Store", "Thumbs.db"}
+    {
+        ".git",
+        DEFAULT_DIRECTORY,
+        ".cache",
+        ".ipynb_checkpoints",
+        "__pycache__",
+        ".DS_Store",
+        "Thumbs.db",
+    }
 )
 
 

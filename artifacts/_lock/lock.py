@@ -19,6 +19,8 @@ from .._capture.installed import Package, installed_packages
 from .._capture.repository import Repository
 from .._capture.user_files import find_project_root
 from .._containment import Unavailable
+from .._storage.layout import LOCK
+from .._storage.reader import BundleReader
 from .._values.canonical import config_hash
 from .._values.redaction import Redactor
 from ..errors import LockError
@@ -135,3 +137,10 @@ def _project_root() -> Path:
 def _exact_version(package: Package) -> str:
     """Many commits of a package share one version number."""
     return f"{package.version} @ {package.commit}" if package.commit else package.version
+
+
+def lock_of(reader: BundleReader) -> ExperimentLock:
+    if not reader.has(LOCK):
+        raise LockError(f"{reader.path} has no {LOCK}; its export did not get that far")
+    name = os.path.join(reader.path, LOCK)
+    return ExperimentLock(**lock_file.read(name, reader.read_bytes(LOCK)))

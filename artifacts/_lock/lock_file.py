@@ -11,11 +11,11 @@ from .._capture.installed import normalized
 from .._containment import say
 from .._storage.manifest import MANIFEST, PRODUCER
 from .._storage.reader import BundleReader
+from .._storage.replacing import replacing
 from .._values.redaction import MARKER, Redactor
 from .._values.text_files import TextFile, decode_text_file, read_text_file
 from .._values.yaml_form import dump_yaml, load_yaml
 from ..errors import BundleError, ConfigError, LockError
-from .signature import generate_attempt_id
 
 FORMAT_VERSION = 1
 _TEXT_FIELDS = (
@@ -71,13 +71,8 @@ def _bundle_around(path: Path) -> Path | None:
 def _replace(path: Path, text: str) -> None:
     """Every rank of a run may save at once, and nobody should read half a lock."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{generate_attempt_id()}.partial")
-    try:
+    with replacing(path) as partial:
         partial.write_bytes(text.encode())
-        partial.replace(path)
-    finally:
-        with suppress(FileNotFoundError):
-            partial.unlink()
 
 
 def _fields(file: TextFile, found: Any) -> dict[str, Any]:

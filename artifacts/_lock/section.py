@@ -6,6 +6,7 @@ from typing import Any
 from .._capture.scene import Captured, Scene
 from .._capture.user_files import working_directory
 from .._containment import describe
+from .._storage.layout import LOCK
 from .._values.canonical import config_hash
 from .._values.yaml_form import dump_yaml
 from . import lock_file
@@ -28,7 +29,7 @@ def capture(scene: Scene) -> Captured:
         model_checksum=_costly_checksum(scene, scene.root_model, "model", problems),
         dataset_checksum=_costly_checksum(scene, scene.dataset, "dataset", problems),
     )
-    captured.files["lock.yaml"] = lock_file.as_text(vars(lock), scene.redactor)
+    captured.files[LOCK] = lock_file.as_text(vars(lock), scene.redactor)
     captured.data = {
         "attempt": generate_attempt_id(),
         "signature": signature,

@@ -9,6 +9,7 @@ from safetensors import SafetensorError
 
 from .._capture.scene import Scene
 from .._containment import Unavailable, contained, describe
+from .._storage.layout import MINIMAL, REPRO, TENSORS
 from .._storage.writer import BundleWriter
 from .._tracing.playback import Playback
 from .._tracing.tape import Tape
@@ -17,7 +18,7 @@ from . import minimal
 from .aiming import choose_tape, goal_of
 from .checker import Checker
 from .goals import SCRIPT, Goal
-from .outcomes import MINIMAL, REPRO, TENSORS, Failure, Outcome, message_of
+from .outcomes import Failure, Outcome, message_of
 from .repro import Repro, add_batch_and_weights, write_repro
 from .saved_tensors import SavedTensors
 from .scripts import accelerator_of

@@ -6,7 +6,6 @@ from typing import Any
 
 from .._values.redaction import MARKER
 
-REPRO, MINIMAL, TENSORS = "replay/repro.py", "replay/minimal.py", "replay/tensors.safetensors"
 NON_FINITE = "FloatingPointError"
 _NUMBER = re.compile(r"-?\d+")
 # Its first line is the same for every error; the last is the error itself.

@@ -12,7 +12,7 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
-from .._storage.locate import DEFAULT_DIRECTORY
+from .._storage.layout import DEFAULT_DIRECTORY
 from .._values.names import one_line, well_formed
 from .._values.redaction import MARKER
 from ..errors import ArtifactsError

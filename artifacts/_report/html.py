@@ -6,6 +6,7 @@ from typing import Any
 
 from .._storage import records, walks
 from .._storage.facts import Facts
+from .._storage.layout import MINIMAL
 from .._storage.reader import BundleReader
 from .._values.names import format_size
 from . import plots, wording
@@ -31,7 +32,7 @@ class SourceView:
 def render_html(reader: BundleReader) -> str:
     facts = Facts(reader)
     listings = Listings(facts)
-    minimal = listings.code("replay/minimal.py")
+    minimal = listings.code(MINIMAL)
     sources = _sources(facts, listings)
     graphs = facts.section("graphs", records.Graphs)
     series = plots.metric_series(facts.metrics)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from .._storage.facts import Facts
+from .._storage.layout import MINIMAL
 from .._storage.reader import BundleReader
 from .._storage.records import Finding
 from .._storage.runs import Run
@@ -58,7 +59,7 @@ def _blocks(facts: Facts, scale: float) -> Iterator[str]:
             yield f"**Cause unknown.** {_prose(wording.why_unknown(facts))}"
     for finding in wording.ordered_findings(facts)[:_MAX_FINDINGS]:
         yield from _finding(finding, wording.finding_label(finding, facts), room(1200))
-    if minimal := facts.text("replay/minimal.py"):
+    if minimal := facts.text(MINIMAL):
         yield "### Minimal example"
         yield _fence(minimal, room(12_000), "python")
     if not facts.healthy and (traceback := facts.text("traceback.txt")):

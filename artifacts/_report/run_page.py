@@ -9,6 +9,7 @@ from urllib.parse import quote
 from .._compare.ranks import rank_differences
 from .._storage import walks
 from .._storage.facts import Facts
+from .._storage.layout import INDEX
 from .._storage.members import Member
 from .._storage.runs import Round, Run
 from . import run_text
@@ -42,8 +43,8 @@ def render_run_page(run: Run, *, above: str = "../", pages: Collection[str] | No
     """`above` leads from the page to the bundles' folders; `pages` are those with a report."""
 
     def link(member: Member) -> str | None:
-        has_page = member.reader.has("index.html") if pages is None else member.name in pages
-        return f"{above}{quote(member.name, safe='')}/index.html" if has_page else None
+        has_page = member.reader.has(INDEX) if pages is None else member.name in pages
+        return f"{above}{quote(member.name, safe='')}/{INDEX}" if has_page else None
 
     round_ = run.first_round
     facts = Facts(run.first.reader)

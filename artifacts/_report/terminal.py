@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .._storage.facts import Facts
+from .._storage.layout import INDEX
 from .._storage.members import Member
 from .._storage.reader import BundleReader
 from .._storage.records import Failure, Finding
@@ -153,10 +154,10 @@ def _bundle_rows(facts: Facts) -> Iterator[Row]:
 
 def whereabouts(facts: Facts) -> Iterator[Row]:
     path = _short_path(facts.reader.path)
-    if facts.reader.is_zip or not facts.reader.has("index.html"):
+    if facts.reader.is_zip or not facts.reader.has(INDEX):
         yield "report", f"artifacts open {shlex.quote(path)}"
     else:
-        yield "report", os.path.join(path, "index.html")
+        yield "report", os.path.join(path, INDEX)
     if not facts.reader.is_zip:
         yield "share", f"artifacts zip {shlex.quote(path)}"
     if facts.holds_tensor_data:

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, SupportsFloat, SupportsIndex, TypeVar, ca
 from .._capture import start
 from .._capture.scene import Options
 from .._containment import describe, is_strict, say
+from .._storage.layout import DEFAULT_DIRECTORY
 from ..errors import ArtifactsError
 from . import checks, nesting
 from .decorating import decorate
 from .failures import current_failure, is_failure
 from .hooks import Hooks, is_reimporting_main
 from .metric_limit import add_point
-from .plan import DEFAULT_DIRECTORY, Addition, Kind, Plan, choose_directory
+from .plan import Addition, Kind, Plan, choose_directory
 from .rerun_watch import redirected_output
 
 if TYPE_CHECKING:

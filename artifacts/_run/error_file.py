@@ -11,8 +11,10 @@ from pathlib import Path
 from .._report import wording
 from .._report.run_text import consequence
 from .._storage.facts import Facts
+from .._storage.layout import INDEX
 from .._storage.manifest import PRODUCER
 from .._storage.members import Member
+from .._storage.replacing import replacing
 from .._storage.runs import Run
 
 _LONGEST_TRACEBACK = 6000
@@ -27,13 +29,8 @@ def write_error_file(member: Member, run: Run | None = None) -> None:
     details = {"py_callstack": text, "timestamp": str(_timestamp(member, run))}
     content = {"message": {"message": wording.headline(facts), "extraInfo": details}}
     # torchrun crashes on a file that is half written.
-    partial = Path(f"{name}.{os.getpid()}.partial")
-    with suppress(OSError):
-        try:
-            partial.write_text(json.dumps({**content, "producer": PRODUCER}), encoding="ascii")
-            os.replace(partial, name)
-        finally:
-            partial.unlink(missing_ok=True)
+    with suppress(OSError), replacing(Path(name)) as partial:
+        partial.write_text(json.dumps({**content, "producer": PRODUCER}), encoding="ascii")
 
 
 def _may_write(path: Path) -> bool:
@@ -50,7 +47,7 @@ def _may_write(path: Path) -> bool:
 
 
 def _lines(member: Member, facts: Facts) -> list[str]:
-    report = f"Report: {member.reader.path / 'index.html'}"
+    report = f"Report: {member.reader.path / INDEX}"
     if member.place.follows is not None:
         return [wording.headline(facts), consequence(member), report]
     traceback = facts.text("traceback.txt") or wording.headline(facts)

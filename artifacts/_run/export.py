@@ -18,6 +18,7 @@ from .._diagnosis.rules import diagnose
 from .._replay import checker
 from .._replay import export as replay
 from .._report.terminal import render_notice
+from .._storage.layout import INDEX, REPORT
 from .._storage.reader import BundleReader
 from .._storage.writer import BundleWriter
 from .._values.canonical import plain_settings
@@ -207,8 +208,8 @@ def _render(writer: BundleWriter, *, complete: bool = False) -> None:
     reader = BundleReader.open(writer.path)
     # The last views describe the bundle as it will be once they are in it.
     reader.manifest["complete"] = complete
-    writer.write_rendered("report.md", render_markdown(reader))
-    writer.write_rendered("index.html", render_html(reader))
+    writer.write_rendered(REPORT, render_markdown(reader))
+    writer.write_rendered(INDEX, render_html(reader))
 
 
 def _write_stage(name: str, writer: BundleWriter, write: Callable[[], object]) -> None:

@@ -11,8 +11,7 @@ from typing import Any, Literal
 
 from .._capture.hydra_job import launch_directory
 from .._capture.scene import Options, Scene
-
-DEFAULT_DIRECTORY = ".artifacts"
+from .._storage.layout import DEFAULT_DIRECTORY
 
 Kind = Literal[
     "attachment", "config", "dataset", "graph", "metric", "model", "optimizer", "source", "status"

@@ -3,10 +3,8 @@
 import copy
 import hashlib
 import os
-import uuid
 import zipfile
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -16,9 +14,11 @@ from .._values import jsonform
 from .._values.names import one_line, well_formed
 from ..errors import BundleError
 from .containers import FREE_EXPANSION_BYTES
+from .layout import INDEX, LOCK, REPORT
 from .manifest import MANIFEST, PRODUCER, file_entry
 from .numbering import hide_zips_from_git
 from .reader import BundleReader
+from .replacing import replacing
 
 _Key = TypeVar("_Key")
 
@@ -31,8 +31,8 @@ LEFT_OUT_EARLIER = "left out of an earlier zip"
 
 # Makes the views (file name -> text) of a bundle.
 Render = Callable[[BundleReader], dict[str, str]]
-_VIEWS = ("index.html", "report.md")
-_ESSENTIAL = ("data/", "replay/", "traceback.txt", "lock.yaml", *_VIEWS)
+_VIEWS = (INDEX, REPORT)
+_ESSENTIAL = ("data/", "replay/", "traceback.txt", LOCK, *_VIEWS)
 _BULKY_BYTES = 100_000
 # Room for the views and the manifest to grow when they name what was dropped.
 _MARGIN_BYTES = 50_000
@@ -104,15 +104,10 @@ def write_zip(
     try:
         target = _target(destination, path)
         target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".artifacts-{uuid.uuid4().hex}.partial")
-        try:
+        with replacing(target) as partial:
             included = write(partial)
             if shrink(included, partial.stat().st_size - limit):
                 included = write(partial)
-            os.replace(partial, target)
-        finally:
-            with suppress(OSError):
-                partial.unlink()
     except OSError as error:
         raise BundleError(
             f"cannot write {one_line(target)} ({error.strerror}); choose another place with -o"

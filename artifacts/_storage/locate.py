@@ -6,12 +6,12 @@ from pathlib import Path
 
 from .._values.names import one_line
 from ..errors import BundleError
+from .layout import DEFAULT_DIRECTORY
 from .members import Member, members_among
 from .numbering import folder_name, looks_like_bundle, numbered_bundles
 from .reader import BundleReader
 from .runs import Run, run_with
 
-DEFAULT_DIRECTORY = ".artifacts"
 BUNDLE_HELP = (
     "a bundle folder, a zip, a number, or an output directory for its newest bundle or "
     f"distributed run (default: {DEFAULT_DIRECTORY})"

@@ -19,27 +19,6 @@ from .containers import MAX_TEXT_BYTES, READ_ERRORS, Folder, Zip, is_system_litt
 from .content import chunks_of, is_tensor_file
 from .manifest import FORMAT_VERSION, GITIGNORE, MANIFEST, is_inside, new_manifest, parse_manifest
 
-_OBJECT_SECTIONS = frozenset(
-    [
-        "attachments",
-        "config",
-        "environment",
-        "failure",
-        "git",
-        "graphs",
-        "lock",
-        "metrics",
-        "model",
-        "output",
-        "packages",
-        "parameters",
-        "replay",
-        "rng",
-        "source",
-        "steps",
-    ]
-)
-
 
 class BundleReader:
     def __init__(self, path: Path, files: Folder | Zip) -> None:
@@ -239,7 +218,7 @@ class BundleReader:
 def _checked_section(section: str, data: Any) -> Any:
     if data is None:
         return None
-    if section in _OBJECT_SECTIONS and not isinstance(data, dict):
+    if section != "findings" and not isinstance(data, dict):
         raise ValueError("it is not an object")
     if section == "findings" and not (
         isinstance(data, list) and all(isinstance(finding, dict) for finding in data)

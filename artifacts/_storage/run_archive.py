@@ -11,6 +11,7 @@ from pathlib import Path
 from .._values.names import well_formed
 from . import archive
 from .archive import GITHUB_LIMIT_BYTES, TOO_LARGE, Packed, Render
+from .layout import INDEX
 from .manifest import PRODUCER
 from .members import Member
 from .runs import Run
@@ -86,7 +87,7 @@ def shown_in_full(run: Run) -> list[Member]:
 
 
 def _was_cut_down(member: Member) -> bool:
-    return bool(member.reader.manifest["files"].get("index.html", {}).get("omitted"))
+    return bool(member.reader.manifest["files"].get(INDEX, {}).get("omitted"))
 
 
 def _left_out(run: Run, in_full: list[Member], with_data: bool) -> dict[Member, dict[str, str]]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -13,14 +12,14 @@ from .._values.names import one_line, safe_file_name, well_formed
 from ..errors import BundleError
 from . import journal
 from .containers import is_system_litter
+from .layout import INDEX
 from .manifest import GITIGNORE, MANIFEST
 from .members import Member, members_among
 from .numbering import numbered_bundles
+from .replacing import is_partial, replacing
 from .runs import Run, run_with
 
-PAGE = "index.html"
 _MARK = b"# The page of a distributed run, made from the bundles beside this folder.\n*\n"
-_PARTIAL = ".partial-"
 # Each appears or goes once, as an export gets on.
 _MILESTONES = (MANIFEST, "data/failure.json", journal.JOURNAL)
 
@@ -47,23 +46,20 @@ def keep_page_current(member: Member, render: Callable[[Run], str]) -> Run | Non
 
 def write_page(directory: Path, run: Run, html: str) -> Path:
     folder = directory / run.name
-    partial = folder / f"{_PARTIAL}{uuid.uuid4().hex}"
     try:
         folder.mkdir(exist_ok=True)
         if not _is_ours(folder):
             raise BundleError(f"{one_line(folder)} exists and is not the page of a run")
-        for name, content in ((GITIGNORE, _MARK), (PAGE, well_formed(html).encode())):
-            partial.write_bytes(content)
-            os.replace(partial, folder / name)
+        for name, content in ((GITIGNORE, _MARK), (INDEX, well_formed(html).encode())):
+            with replacing(folder / name) as partial:
+                partial.write_bytes(content)
         # Written by a rank that could not yet see the run's first bundle.
         later = {f"run-{member.name}" for member in run.members[1:]}
         for name in later.intersection(os.listdir(directory)):
             remove_page(directory / name)
     except OSError as error:
-        with suppress(OSError):
-            partial.unlink()
         raise BundleError(f"cannot write to {one_line(folder)} ({error.strerror})") from None
-    return folder / PAGE
+    return folder / INDEX
 
 
 def remove_page(folder: Path) -> None:
@@ -76,8 +72,8 @@ def _is_ours(folder: Path) -> bool:
     if folder.is_symlink():
         return False
     listed = os.listdir(folder)
-    names = {name for name in listed if not (name.startswith(_PARTIAL) or is_system_litter(name))}
-    if names and not GITIGNORE in names <= {GITIGNORE, PAGE}:
+    names = {name for name in listed if not (is_partial(name) or is_system_litter(name))}
+    if names and not GITIGNORE in names <= {GITIGNORE, INDEX}:
         return False
     return not names or (folder / GITIGNORE).read_bytes() == _MARK
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from datetime import timedelta
 from pathlib import Path
 
-from .._lock.signature import generate_attempt_id
+from .._storage.replacing import replacing
 from ..errors import ArtifactsError
 from . import _ranks
 from ._logs import logger
@@ -70,12 +70,8 @@ def _distinct_names(scripts: list[Path]) -> dict[Path, Path]:
 
 def _copy(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{generate_attempt_id()}.partial")
-    try:
+    with replacing(target) as partial:
         shutil.copyfile(source, partial)
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _agreed(number: int) -> int:

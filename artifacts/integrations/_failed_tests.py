@@ -13,7 +13,7 @@ import pytest
 
 from .._capture import output
 from .._run.failures import earlier_export
-from .._run.plan import DEFAULT_DIRECTORY
+from .._storage.layout import DEFAULT_DIRECTORY
 from .._tracing import recorder
 from .._values.names import one_line
 from ._watch import Settings, Watch

@@ -8,7 +8,7 @@ from typing import Any
 from .._capture import output
 from .._containment import describe, say
 from .._run.failures import is_failure
-from .._run.plan import DEFAULT_DIRECTORY
+from .._storage.layout import DEFAULT_DIRECTORY
 from .._tracing import recorder
 from .._tracing.tracebacks import entries
 from .._values import peek

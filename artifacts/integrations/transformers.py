@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from .._run.checks import wrong_type
-from .._run.plan import DEFAULT_DIRECTORY
+from .._storage.layout import DEFAULT_DIRECTORY
 from .._tracing.tracebacks import drop_own_frame
 from .._values import peek
 from ._watch import Settings, Watch, harmless
