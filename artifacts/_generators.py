@@ -7,13 +7,12 @@ import random
 import struct
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 from ._containment import describe
 from .errors import ArtifactsError
 
-TWISTER_WORDS = 624
+_TWISTER_WORDS = 624
 BAD_STATE = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
@@ -79,9 +78,7 @@ class _NumPy:
         trial = numpy.random.RandomState(in_use(0))
         trial.set_state(state)
         accepted: Any = trial.get_state(legacy=False)
-        # NumPy takes any position, and then reads outside its array.
-        if not 0 <= accepted["state"].get("pos", 0) <= TWISTER_WORDS:
-            raise ValueError("the position is out of range")
+        check_numpy_position(accepted)
 
     def set(self, state: Any) -> None:
         import numpy
@@ -103,6 +100,12 @@ class _NumPy:
             return form
         inner = form["state"]
         return {**form, "state": {"key": _unpack(inner["words"]), "pos": inner["pos"]}}
+
+
+def check_numpy_position(state: Mapping[str, Any]) -> None:
+    """NumPy takes any position, and then reads outside its array."""
+    if not 0 <= state["state"].get("pos", 0) <= _TWISTER_WORDS:
+        raise ValueError("the position is out of range")
 
 
 class _Torch:
@@ -232,42 +235,6 @@ def from_json(form: Mapping[str, Any]) -> dict[str, Any]:
         return {key: BY_KEY[key].from_json(value) for key, value in form.items() if key in BY_KEY}
     except (*BAD_STATE, struct.error) as error:
         raise StateError(f"the saved RNG state is damaged: {describe(error)}") from None
-
-
-@dataclass
-class _Seeding:
-    given: int | None = None
-    torch_seed: int | None = None
-
-
-_last_seeding = _Seeding()
-
-
-def seed_host(given: int, *, python_seed: int, numpy_seed: int, torch_seed: int) -> None:
-    import numpy
-    import torch
-
-    random.seed(python_seed)
-    numpy.random.seed(numpy_seed)
-    torch.manual_seed(torch_seed)
-    _last_seeding.given, _last_seeding.torch_seed = given, torch_seed
-
-
-def seed_in_force() -> int | None:
-    """The seed that the run chose, through us or through torch; None if it chose none."""
-    if not TORCH.is_started():
-        return None
-    torch_seed = int(sys.modules["torch"].initial_seed())
-    if torch_seed == _last_seeding.torch_seed:
-        return _last_seeding.given
-    # Unseeded, torch starts from a random number far above the seeds that people choose.
-    return torch_seed if torch_seed < 2**32 else None
-
-
-def checked_seed(seed: Any, limit: int) -> int:
-    if isinstance(seed, bool) or not hasattr(seed, "__index__") or not 0 <= seed < limit:
-        raise StateError(f"the seed must be an integer from 0 to {limit - 1}, not {seed!r}")
-    return int(seed)
 
 
 def _generator(key: str) -> Generator:

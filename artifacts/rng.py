@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from . import _generators
+from . import _generators, _seeding
 from .errors import BundleError
 
 if TYPE_CHECKING:
@@ -26,10 +26,10 @@ def seed(base_seed: int, one_cuda_seed: bool = False) -> None:
     `base_seed + 3 + i`; with `one_cuda_seed`, all devices get `base_seed + 3`.
     Raises ValueError unless `0 <= base_seed < 2**32 - 10000`.
     """
-    base = _generators.checked_seed(base_seed, _SEED_LIMIT)
+    base = _seeding.checked_seed(base_seed, _SEED_LIMIT)
     import torch
 
-    _generators.seed_host(base, python_seed=base, numpy_seed=base + 1, torch_seed=base + 2)
+    _seeding.seed_host(base, python_seed=base, numpy_seed=base + 1, torch_seed=base + 2)
     torch.cuda.manual_seed_all(base + 3)
     if not one_cuda_seed and torch.cuda.device_count() > 1:
         # torch can hold back one seed for all devices until CUDA starts, but not one for each.

@@ -3,7 +3,6 @@
 import ast
 import inspect
 import os
-import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +14,7 @@ from .._tracing.modules import unwrap
 from .._values import peek
 from ..errors import ArtifactsError
 from .live_frames import is_built_module
-from .source_text import read_source, split_lines
+from .source_text import read_source, split_lines, syntax_tree
 from .user_files import module_file
 
 _MAX_WRAPPERS = 20
@@ -113,17 +112,12 @@ def _class_around_methods(cls: type) -> str | None:
 
 
 def _class_around(code: CodeType, cls: type) -> str | None:
-    try:
-        text = read_source(code.co_filename)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(text)
-    except (Unavailable, SyntaxError, ValueError, RecursionError):
-        return None
-    for node in ast.walk(tree):
+    tree = syntax_tree(code.co_filename)
+    for node in ast.walk(tree) if tree else ():
         if isinstance(node, ast.ClassDef) and node.name == peek.class_name(cls):
             first = (node.decorator_list[0] if node.decorator_list else node).lineno
             last = node.end_lineno or first
             if first <= code.co_firstlineno <= last:
-                return "\n".join(split_lines(text)[first - 1 : last]) + "\n"
+                lines = split_lines(read_source(code.co_filename))
+                return "\n".join(lines[first - 1 : last]) + "\n"
     return None

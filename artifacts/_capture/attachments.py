@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from .._containment import Unavailable
-from .._values.names import format_size, safe_file_name
+from .._values.names import format_size, safe_file_name, unique_name
 from .scene import Captured, Scene
 
 MAX_ATTACHMENT_BYTES = 10**9
@@ -20,7 +20,7 @@ def capture(scene: Scene) -> Captured:
         stored = None
         if reason is None:
             # Redacted first: a secret that was made safe for a file name is no longer recognised.
-            stored = "attachments/" + _unique(safe_file_name(scene.redactor.text(name)), taken)
+            stored = "attachments/" + unique_name(safe_file_name(scene.redactor.text(name)), taken)
             captured.files[stored] = content
         captured.data["files"].append({"name": name, "stored": stored, "reason": reason})
     return captured
@@ -40,14 +40,3 @@ def _why_not(content: bytes | str | Path) -> str | None:
     if size > MAX_ATTACHMENT_BYTES:
         return f"it takes {format_size(size)}; the limit is {format_size(MAX_ATTACHMENT_BYTES)}"
     return None
-
-
-def _unique(name: str, taken: set[str]) -> str:
-    """Also on file systems that ignore case."""
-    stem, suffix = os.path.splitext(name)
-    number = 1
-    while name.casefold() in taken:
-        number += 1
-        name = f"{stem}-{number}{suffix}"
-    taken.add(name.casefold())
-    return name

@@ -11,8 +11,7 @@ from .._values.config_files import is_config_path, read_config_file
 from .._values.redaction import Redactor
 from .._values.yaml_form import dump_yaml
 from ..errors import ConfigError
-from .redacted import Redacted
-from .scene import Captured, Scene
+from .scene import Captured, Redacted, Scene
 
 
 class FileSettings(dict[Any, Any]):

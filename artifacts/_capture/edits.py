@@ -5,7 +5,6 @@ import os
 import struct
 import sys
 import time
-import warnings
 from collections.abc import Iterable, Iterator
 from functools import cache
 from types import CodeType, FunctionType
@@ -13,7 +12,7 @@ from typing import Any
 
 from .._containment import Unavailable
 from .._values import peek
-from .source_text import read_source, remembered_source
+from .source_text import compile_quietly, remembered_source
 from .user_files import module_file
 
 # The process's start is known to one clock tick.
@@ -71,9 +70,7 @@ def _differs(filename: str, namespace: dict[str, Any]) -> bool:
     if "@pytest_ar" in namespace:
         return False
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            module = compile(read_source(filename), filename, "exec", dont_inherit=True)
+        module = compile_quietly(filename)
     except (Unavailable, RecursionError):
         return False
     except (SyntaxError, ValueError):

@@ -5,7 +5,6 @@ import platform
 import re
 import sys
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import psutil
@@ -13,6 +12,8 @@ import psutil
 from .._containment import Unavailable
 from . import collect_env, torch_facts
 from .installed import installed_packages
+from .interpreter import split_command
+from .memory_limits import Counters
 from .scene import Captured, Scene
 from .user_files import working_directory
 
@@ -27,10 +28,6 @@ _SHOWN_VARIABLES = re.compile(
     | ACCELERATE_MIXED_PRECISION | PL_GLOBAL_SEED""",
     re.VERBOSE,
 )
-_CONTAINER_MEMORY_LIMITS = (
-    "/sys/fs/cgroup/memory.max",
-    "/sys/fs/cgroup/memory/memory.limit_in_bytes",
-)
 
 
 def prefetch() -> None:
@@ -41,7 +38,7 @@ def prefetch() -> None:
 
 def capture(scene: Scene) -> Captured:
     data = environment_facts()
-    data["command"] = scene.redactor.argv(scene.command or _own_command())
+    data["command"] = scene.redactor.argv(scene.command or split_command(sys.orig_argv).program)
     return Captured(data, {"environment.txt": environment_text(data)})
 
 
@@ -85,20 +82,6 @@ def environment_text(facts: dict[str, Any]) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def _own_command() -> list[str]:
-    """What follows the interpreter and its options, as `artifacts run` takes it."""
-    # Unlike argv, orig_argv keeps `-m module`, and scripts do not edit it.
-    words = iter(sys.orig_argv[1:])
-    for word in words:
-        if program := re.fullmatch(r"-[^-WXcm]*([cm])(.*)", word, re.DOTALL):
-            return [f"-{program[1]}", *filter(None, [program[2]]), *words]
-        if word == "-" or not word.startswith("-"):
-            return [word, *words]
-        if re.fullmatch(r"-[^-WX]*[WX]|--check-hash-based-pycs", word):
-            next(words, None)
-    return []
-
-
 def _device_line(device: dict[str, Any]) -> str:
     sizes = {"allocated": "allocated", "reserved": "reserved", "total_memory": "in all"}
     known = [f"{device[k] / 2**20:,.0f} MiB {label}" for k, label in sizes.items() if device[k]]
@@ -126,8 +109,6 @@ def _memory() -> dict[str, int]:
         # A process without torch may be the supervisor, whose own size says nothing.
         if sys.modules.get("torch") is not None:
             memory["process"] = psutil.Process().memory_info().rss
-    for path in _CONTAINER_MEMORY_LIMITS:
-        with suppress(OSError, ValueError):
-            if (limit := int(Path(path).read_text())) < memory.get("total", 0):
-                memory["limit"] = limit
+        if (limit := Counters().limit()) < machine.total:
+            memory["limit"] = limit
     return memory

@@ -5,6 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from .._tracing.sites import is_user_file
+from .._tracing.tracebacks import group_members
 from .._values import peek
 from .._values.summaries import clip
 from .edits import changed_since_import
@@ -30,12 +31,6 @@ def syntax_error_site(error: BaseException) -> tuple[str, int] | None:
     if isinstance(error, SyntaxError) and type(error.filename) is str and type(error.lineno) is int:
         return error.filename, error.lineno
     return None
-
-
-def members(error: BaseException) -> tuple[BaseException, ...]:
-    lineage = peek.lineage(type(error))
-    is_group = any(peek.class_name(base) == "BaseExceptionGroup" for base in lineage)
-    return tuple(error.exceptions) if is_group else ()  # type: ignore[attr-defined]
 
 
 class ErrorTree:
@@ -71,9 +66,9 @@ class ErrorTree:
         hidden = error.__suppress_context__ or error.__cause__ is not None
         data["cause"] = self._linked(error.__cause__, depth)
         data["context"] = None if hidden else self._linked(error.__context__, depth)
-        children = (self._linked(member, depth) for member in members(error)[:MAX_MEMBERS])
+        children = (self._linked(member, depth) for member in group_members(error)[:MAX_MEMBERS])
         data["children"] = [child for child in children if child is not None]
-        data["children_omitted"] = len(members(error)) - len(data["children"])
+        data["children_omitted"] = len(group_members(error)) - len(data["children"])
         return data
 
     def _linked(self, error: BaseException | None, depth: int) -> dict[str, Any] | None:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Mapping
 from contextlib import suppress
-from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._containment import contained
-from .._tracing.modules import module_names, unwrap
+from .._tracing.modules import argument_names, module_names, named_arguments, unwrap
 from .._tracing.sites import Site, is_user_file
 from .._tracing.tracebacks import entries, error_chain
 from .._values import peek
@@ -17,12 +15,9 @@ from .error_tree import ErrorTree, syntax_error_site
 from .frame_locals import learn_secrets
 from .inspector import Inspector
 from .live_frames import ModuleCall, callers, chain_positions, module_calls, raised_through
-from .scene import Captured, Scene
+from .scene import Captured, Inputs, Scene
 from .traceback_text import plain_traceback, python_traceback
 from .user_files import relative_name
-
-if TYPE_CHECKING:
-    from torch import nn
 
 MAX_SECONDS = 5.0
 MAX_INPUTS = 30
@@ -81,12 +76,10 @@ def _user_site(error: BaseException) -> Site | None:
             return Site(*unparsed, "<module>")
         for position in reversed(raised_through(linked)):
             if position.is_user:
-                return Site(position.filename, position.line or 0, position.function)
+                return position.site
     # A traceback ends where the error was caught, which may be inside a library that was called.
     candidates = [position for position in callers() if position.is_user] or raised_through(error)
-    if not candidates:
-        return None
-    return Site(candidates[-1].filename, candidates[-1].line or 0, candidates[-1].function)
+    return candidates[-1].site if candidates else None
 
 
 def _failing_call(error: BaseException, names: Mapping[int, str]) -> ModuleCall | None:
@@ -106,28 +99,13 @@ def _describe_call(
     if call is None:
         return {"module": None, "module_type": None, "module_inputs": []}
     module = unwrap(call.module)
-    inputs = []
-    if call.inputs is not None:
-        parameters = _positional_names(module)
-        for number, value in enumerate(call.inputs.args):
-            name = parameters[number] if number < len(parameters) else f"args[{number}]"
-            inputs.append((name, value))
-        inputs += call.inputs.kwargs.items()
+    given = call.inputs or Inputs()
+    inputs = list(named_arguments(argument_names(module), given.args, given.kwargs).items())
     return {
         "module": names.get(id(module)),
         "module_type": peek.type_name(module),
         "module_inputs": [inspector.summary(name, value) for name, value in inputs[:MAX_INPUTS]],
     }
-
-
-def _positional_names(module: nn.Module) -> tuple[str, ...]:
-    forward = peek.class_attribute(type(module), "forward")
-    if type(forward) is not FunctionType:
-        return ()
-    forward = inspect.unwrap(forward, stop=lambda each: type(each) is not FunctionType)
-    if type(forward) is not FunctionType:
-        return ()
-    return forward.__code__.co_varnames[1 : forward.__code__.co_argcount]
 
 
 def _completed_steps(scene: Scene) -> tuple[int | None, str | None]:

@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from .._containment import describe
+from .._values import peek
 from ..errors import ArtifactsError
 
 _ANNOTATIONS = {"val", "example_value", "tensor_meta", "stack_trace"}
@@ -29,8 +30,7 @@ def graph_text(graph: object) -> str:
             f"This {kind} cannot be written as text ({describe(error)})"
         ) from error
     if text is None:
-        torch = sys.modules.get("torch")
-        is_model = torch is not None and isinstance(graph, torch.nn.Module)
+        is_model = peek.is_module(graph)
         hint = " To have a model traced, pass it to add_model()." if is_model else ""
         raise ArtifactsError(f"add_graph() takes {_ACCEPTED}, not {kind}.{hint}")
     return text

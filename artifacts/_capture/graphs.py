@@ -8,10 +8,8 @@ from dataclasses import dataclass
 
 from .._containment import Unavailable, contained
 from .._values.names import safe_file_name
-from .graph_formats import graph_text
+from .._values.summaries import clip_middle
 from .scene import Captured, Scene
-
-__all__ = ["Graph", "capture", "graph_text"]
 
 _LONGEST_GENERATED = 2_000_000
 _LONGEST_REASON = 400
@@ -41,12 +39,11 @@ def capture(scene: Scene) -> Captured:
             # A file's name does not pass through the writer's redaction.
             name = safe_file_name(scene.redactor.text(graph.name))
             file = f"{len(captured.files) + 1}.{name}.graph.txt"
-            text = graph.text
-            captured.files[file] = (
-                text if graph.kind == "added" else _shortened(scene, text, _LONGEST_GENERATED)
-            )
+            captured.files[file] = graph.text
+            if graph.kind != "added":
+                captured.files[file] = clip_middle(graph.text, scene.redactor, _LONGEST_GENERATED)
         if graph.reason is not None:
-            reason = _shortened(scene, graph.reason, _LONGEST_REASON)
+            reason = clip_middle(graph.reason, scene.redactor, _LONGEST_REASON)
         entry = {"name": graph.name, "kind": graph.kind, "file": file, "reason": reason}
         captured.data["graphs"].append(entry)
     return captured
@@ -83,13 +80,3 @@ def _compiled() -> Iterator[Graph]:
                 yield Graph(f"{kind}-{label}", kind, text)
         except Unavailable as reason:
             yield Graph(kind, kind, reason=str(reason))
-
-
-def _shortened(scene: Scene, text: str, limit: int) -> str:
-    """Both ends stay: a listing of ops ends with the one that failed."""
-    if len(text) > limit:
-        text = scene.redactor.text(text)
-    if len(text) <= limit:
-        return text
-    half = limit // 2
-    return f"{text[:half]} [... {len(text) - 2 * half:,} characters left out ...] {text[-half:]}"

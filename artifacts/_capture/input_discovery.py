@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import ast
-import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from .._containment import Unavailable
 from .._tracing.modules import unwrap
 from .._values import peek
 from .live_frames import Position, is_built_module, variables
 from .scene import Inputs
-from .source_text import read_source
+from .source_text import syntax_tree
 
 if TYPE_CHECKING:
     from torch import nn
@@ -44,11 +42,8 @@ def inputs_from_source(model: nn.Module, positions: list[Position]) -> Inputs | 
 def _nodes_up_to(position: Position) -> Iterator[ast.AST]:
     """The nodes of the frame's own scope that start on or before its line."""
     line = position.line or 0
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            scope: ast.AST = ast.parse(read_source(position.filename))
-    except (Unavailable, SyntaxError, ValueError, RecursionError):
+    scope: ast.AST | None = syntax_tree(position.filename)
+    if scope is None:
         return
     for node in ast.walk(scope):
         is_function = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)

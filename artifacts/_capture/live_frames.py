@@ -9,7 +9,7 @@ from contextlib import suppress
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._tracing.sites import is_user_file
+from .._tracing.sites import Site, is_user_file
 from .._tracing.tracebacks import entries, error_chain, is_ours
 from .._values import peek
 from .scene import Inputs
@@ -31,6 +31,10 @@ class Position(NamedTuple):
     @property
     def function(self) -> str:
         return self.frame.f_code.co_name
+
+    @property
+    def site(self) -> Site:
+        return Site(self.filename, self.line or 0, self.function)
 
     @property
     def is_user(self) -> bool:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from .._containment import Unavailable
-from .._values.names import safe_file_name
+from .._values.names import safe_file_name, unique_name
 from .._values.plain import to_plain
 from . import run_log
 from .scene import Captured, Scene
@@ -35,14 +35,9 @@ def capture(scene: Scene) -> Captured:
 def _logs(log: run_log.RunLog, scene: Scene) -> dict[str, str]:
     texts = [(path.name, _end_of(path, scene)) for path in list(log.files)]
     texts.append(("run.log", "".join(f"{line}\n" for line in list(log.lines))))
-    logs: dict[str, str] = {}
-    for number, (name, text) in enumerate(texts, 1):
-        stored = f"logs/{safe_file_name(name)}"
-        if stored.lower() in map(str.lower, logs):
-            stored = f"logs/{number}.{safe_file_name(name)}"
-        if text:
-            logs[stored] = text
-    return logs
+    taken: set[str] = set()
+    kept = [(safe_file_name(name), text) for name, text in texts if text]
+    return {f"logs/{unique_name(name, taken)}": text for name, text in kept}
 
 
 def _end_of(path: Path, scene: Scene) -> str | None:

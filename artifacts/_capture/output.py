@@ -10,13 +10,13 @@ from contextlib import suppress
 from typing import Any
 
 from .._containment import Unavailable
+from .._values.names import as_displayed
 from .scene import Captured, Scene
 
 KEPT_CHARACTERS = 200_000
 # More is held than is kept, so that a secret at the cut is still whole when it is redacted.
 HELD_BYTES = KEPT_CHARACTERS + 64_000
 
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 # A slow export reports its progress before it has come to this section.
 _OWN_PROGRESS = re.compile(r"^artifacts: writing a bundle \(Ctrl-C stops it\).*\n", re.MULTILINE)
 _OTHER_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
@@ -108,10 +108,9 @@ def stop_keeping() -> None:
 
 
 def as_shown(output: bytes) -> str:
-    """Roughly what a terminal would show: no colours, and a progress bar in its last state."""
-    text = _TERMINAL_CODES.sub("", output.decode("utf-8", "replace"))
-    lines = (line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
-    return _OWN_PROGRESS.sub("", _OTHER_CONTROLS.sub("", "\n".join(lines)))
+    """Roughly what a terminal would show, less our own progress."""
+    text = as_displayed(output.decode("utf-8", "replace"))
+    return _OWN_PROGRESS.sub("", _OTHER_CONTROLS.sub("", text))
 
 
 def capture(scene: Scene) -> Captured:

@@ -10,9 +10,8 @@ from .._tracing.internals import DYNAMO_FRAMES
 from .._tracing.modules import module_names
 from .._tracing.passes import Pass
 from .._tracing.rerun import pass_of_call, run_again
-from .._tracing.sites import Site
 from .._tracing.tape import Tape
-from .._tracing.tracebacks import error_chain
+from .._tracing.tracebacks import error_chain, ran_out_of_memory
 from .._values import peek
 from .live_frames import Position, module_calls, raised_through, variables
 from .scene import Captured, Scene
@@ -29,9 +28,9 @@ _INDIRECT = re.compile(
 def capture(scene: Scene) -> Captured:
     if not scene.options.may_run_user_code:
         raise Unavailable("graphs and replay are turned off, so none of the user's code runs again")
-    if _ran_out_of_memory(scene.exception):
+    if ran_out_of_memory(scene.exception):
         raise Unavailable("the memory that ran out is still in use")
-    observer = scene.recorder.observer if scene.recorder else None
+    observer = scene.observer
     scene.rerun = rerun = run_again(
         scene.exception,
         observer,
@@ -68,12 +67,6 @@ def _signature(error: BaseException) -> tuple[type, str]:
     return type(error), re.sub(r"-?\d+", "N", text.partition("\n")[0][:200])
 
 
-def _ran_out_of_memory(error: BaseException | None) -> bool:
-    """A refused CPU allocation is refused again at no cost; these would only fail elsewhere."""
-    names = (peek.type_name(each) for each in error_chain(error))
-    return any(name in ("OutOfMemoryError", "MemoryError") for name in names)
-
-
 def _pass_from_traceback(error: BaseException | None) -> Pass | None:
     for linked in error_chain(error):
         positions = raised_through(linked)
@@ -81,10 +74,7 @@ def _pass_from_traceback(error: BaseException | None) -> Pass | None:
             call = _call_at(position, peek.class_module(type(linked)).startswith("torch._dynamo"))
             if call is not None:
                 user = [each for each in positions[:index] if each.is_user]
-                site = (
-                    Site(user[-1].filename, user[-1].line or 0, user[-1].function) if user else None
-                )
-                return pass_of_call(*call, site, linked)
+                return pass_of_call(*call, user[-1].site if user else None, linked)
     return None
 
 

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from torch import nn
     from torch.optim import Optimizer
 
+    from .._tracing.observer import Observer
     from .._tracing.recorder import Recorder
     from .._tracing.rerun import Rerun
     from .._values.redaction import Redactor
@@ -67,6 +68,11 @@ class Scene:
     rerun: Rerun | None = None
 
     @property
+    def observer(self) -> Observer | None:
+        """None unless a recorder is on and the run has imported torch."""
+        return None if self.recorder is None else self.recorder.observer
+
+    @property
     def root_model(self) -> nn.Module | None:
         return next(iter(self.models.values()), None)
 
@@ -77,3 +83,7 @@ class Captured:
 
     data: Any = None
     files: dict[str, str | bytes | Path] = field(default_factory=dict)
+
+
+class Redacted(str):
+    """Text made from redacted data. Read as text, its layout could pass for one more secret."""

@@ -28,8 +28,6 @@ from .user_files import (
     relative_name,
 )
 
-__all__ = ["capture", "snapshot_source", "source_of_files"]
-
 MAX_FILES = 2000
 MAX_TOTAL_BYTES = 16 * 2**20
 _COMPILED = (".so", ".pyd", ".pyc", ".dylib")

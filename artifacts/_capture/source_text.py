@@ -1,10 +1,12 @@
 """Reads source from wherever it is: a file in any encoding, a zip, or a notebook's memory."""
 
+import ast
 import io
 import linecache
 import os
 import stat
 import tokenize
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -115,3 +117,19 @@ class SourceContexts:
             # A secret that spans lines, such as a private key, shows only in the whole file.
             text = self._redactor.text(text, python=True)
         return split_lines(text)
+
+
+def compile_quietly(filename: str, *, as_tree: bool = False) -> Any:
+    """The file's code or syntax tree, without repeating its SyntaxWarnings."""
+    text, flags = read_source(filename), ast.PyCF_ONLY_AST if as_tree else 0
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return compile(text, filename, "exec", flags, dont_inherit=True)
+
+
+def syntax_tree(filename: str) -> ast.Module | None:
+    try:
+        tree: ast.Module = compile_quietly(filename, as_tree=True)
+    except (Unavailable, SyntaxError, ValueError, RecursionError):
+        return None
+    return tree

@@ -8,7 +8,6 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +16,7 @@ from .._tracing import recorder
 from . import entropy
 from .scene import Captured, Scene
 from .start_point import StartPoint
+from .user_files import working_directory
 
 Data = dict[str, Any]
 
@@ -50,7 +50,7 @@ def begin_run(
     on_problem: Callable[[str], None],
 ) -> None:
     """For the launcher. `earlier` is the section of a run to repeat, or empty."""
-    _record.hash_seed, _record.cwd = hash_seed, _working_directory()
+    _record.hash_seed, _record.cwd = hash_seed, working_directory()
     _record.on_change, _record.on_problem = on_change, on_problem
     _record.entropy_root = earlier.get("entropy") or _record.entropy_root
     _record.wanted = {point["block"]: point for point in earlier.get("points", ())}
@@ -66,7 +66,7 @@ def begin_block(holder: object) -> None:
     with _lock, contained():
         _record.holders.append(holder)
         if len(_record.holders) == 1:
-            _record.cwd = _record.cwd or _working_directory()
+            _record.cwd = _record.cwd or working_directory()
             _record.blocks_opened += 1
             _open_point(_record.blocks_opened - 1)
 
@@ -96,12 +96,6 @@ def _open_point(block: int | None) -> None:
     )
     _record.points[1:] = [point]
     point.open(_record.entropy_root)
-
-
-def _working_directory() -> str | None:
-    with suppress(OSError):
-        return os.getcwd()
-    return None
 
 
 def noted() -> Data | None:

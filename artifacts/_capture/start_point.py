@@ -76,9 +76,7 @@ class StartPoint:
 
         def set_state(form: Any) -> None:
             state = _generators.from_json({NUMPY.key: form})[NUMPY.key]
-            # NumPy takes any position, and then reads outside its array.
-            if not 0 <= state["state"].get("pos", 0) <= _generators.TWISTER_WORDS:
-                raise ValueError("the position is out of range")
+            _generators.check_numpy_position(state)
             module.set_state(state)
 
         self._restore("state", NUMPY.key, set_state)

@@ -10,6 +10,7 @@ import torch
 from torch.nn.parameter import is_lazy
 
 from .._containment import Unavailable, describe
+from .._values.names import dtype_name
 from .moments import Moments
 
 # 1 MB of float32: the second and third pass over a chunk find it in the CPU's cache.
@@ -33,7 +34,7 @@ def tensor_statistics(tensor: torch.Tensor) -> dict[str, Any]:
     notes: list[str] = []
     try:
         tensor = _without_overrides(tensor)
-        result["dtype"] = str(tensor.dtype).removeprefix("torch.")
+        result["dtype"] = dtype_name(tensor.dtype)
         result["device"] = str(tensor.device)
         result["shape"] = _shape(tensor)
         moments = Moments()

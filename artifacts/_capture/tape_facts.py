@@ -8,12 +8,12 @@ import torch
 
 from .._containment import describe
 from .._tracing import trees
-from .._tracing.inventory import argument_names
-from .._tracing.layouts import dtype_name
-from .._tracing.modules import own_attributes
+from .._tracing.listing import show
+from .._tracing.modules import argument_names, own_attributes
 from .._tracing.origins import is_mask
 from .._tracing.scan import Scan
-from .._tracing.tape import Call, ModuleSpan, Origin, Tape, Value, named_path, show
+from .._tracing.tape import Call, ModuleSpan, Origin, Tape, Value, named_path
+from .._values.names import dtype_name
 from .._values.summaries import clip
 from .scene import Scene
 from .variable_names import quote

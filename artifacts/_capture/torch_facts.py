@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .._generators import ACCELERATORS, CUDA, Accelerator
+from .._values.names import dtype_name
 from .installed import Package
 
 _BUILD_FIELD = re.compile(r"^(\w+)(?::[^=]+)? ?= ?(?:['\"](.*)['\"]|(True|False))", re.MULTILINE)
@@ -34,7 +35,7 @@ _FLAGS: dict[str, Callable[[Any], Any]] = {
     "flash_attention": lambda torch: torch.backends.cuda.flash_sdp_enabled(),
     "memory_efficient_attention": lambda torch: torch.backends.cuda.mem_efficient_sdp_enabled(),
     "mkldnn_enabled": lambda torch: torch.backends.mkldnn.enabled,
-    "default_dtype": lambda torch: str(torch.get_default_dtype()).removeprefix("torch."),
+    "default_dtype": lambda torch: dtype_name(torch.get_default_dtype()),
     "anomaly_detection": lambda torch: torch.is_anomaly_enabled(),
 }
 

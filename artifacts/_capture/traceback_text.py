@@ -4,9 +4,10 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
+from .._storage.records import SourceContext
 from .._tracing.sites import is_our_file
 from .._values.redaction import Redactor
-from .._values.summaries import clip
+from .._values.summaries import clip, clip_middle
 from .error_tree import MAX_MESSAGE
 from .inspector import call_with_limit
 
@@ -22,10 +23,7 @@ def python_traceback(error: BaseException, redactor: Redactor) -> str | None:
         text = call_with_limit(lambda: "".join(_pieces(error, redactor)), _SECONDS)
     except Exception:
         return None
-    if len(text) <= MAX_CHARACTERS:
-        return text
-    text = redactor.text(text)
-    return f"{text[: MAX_CHARACTERS // 2]}\n[… left out …]\n{text[-MAX_CHARACTERS // 2 :]}"
+    return clip_middle(text, redactor, MAX_CHARACTERS)
 
 
 def _pieces(error: BaseException, redactor: Redactor) -> Iterator[str]:
@@ -46,10 +44,16 @@ def plain_traceback(error: dict[str, Any]) -> str:
     if earlier := error["cause"] or error["context"]:
         lines += [plain_traceback(earlier), "The above exception led to the following one:\n"]
     lines.append("Traceback (most recent call last):")
-    for frame in error["frames"]:
-        lines.append(f'  File "{frame["file"]}", line {frame["line"]}, in {frame["function"]}')
-        if context := frame["context"]:
-            lines.append("    " + context["lines"][frame["line"] - context["first_line"]].strip())
+    lines += frame_lines(error["frames"])
     lines += [f"{error['type']}: {error['message']}", *error["notes"]]
     lines += ["\n" + plain_traceback(child) for child in error["children"]]
     return "\n".join(lines) + "\n"
+
+
+def frame_lines(frames: list[dict[str, Any]]) -> Iterator[str]:
+    for frame in frames:
+        yield f'  File "{frame["file"]}", line {frame["line"]}, in {frame["function"]}'
+        if context := frame.get("context"):
+            yield f"    {SourceContext(**context).at(frame['line']).strip()}"
+        if frame["repeated"]:
+            yield f"  [Previous line repeated {frame['repeated']} more times]"

@@ -17,7 +17,7 @@ from .._tracing import compile_internals, internals, sandbox
 from .._tracing.budget import OutOfTime, time_limit
 from .._tracing.modules import communicates, module_names, unwrap
 from .._tracing.rerun import list_ops
-from .._tracing.tracebacks import error_chain
+from .._tracing.tracebacks import ran_out_of_memory
 from . import graph_dumps
 from .graph_formats import graph_text
 from .scene import Inputs, Scene
@@ -173,8 +173,7 @@ class Tracers:
         return f"the time budget of {self._scene.options.time_budget:g} s was used up"
 
     def _out_of_memory(self) -> str | None:
-        errors = error_chain(self._scene.exception)
-        if any(isinstance(error, MemoryError | torch.OutOfMemoryError) for error in errors):
+        if ran_out_of_memory(self._scene.exception):
             return "the run was out of memory, so the model was not called again"
         return None
 

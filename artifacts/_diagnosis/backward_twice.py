@@ -1,9 +1,10 @@
 """A backward pass that walks into a graph which an earlier one has freed."""
 
 from . import phrases
-from .facts import Facts, Json
+from .facts import Facts
 from .finding import Finding
 from .phrases import code
+from .trace import Json
 
 _NOT_RETAIN = " `retain_graph=True` would hide this, and keep every step's graph in memory."
 

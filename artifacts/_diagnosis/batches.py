@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 from . import phrases
-from .facts import Facts, Json
+from .facts import Facts
+from .non_finite import largest
+from .trace import Json
 
 
 class Change(NamedTuple):
@@ -89,15 +91,11 @@ def input_jump(facts: Facts, step: int) -> str | None:
     before = facts.steps.get("before_bad_pass" if now is passes[0] else "pass_before")
     if now is None or before is None:
         return None
-    usual = {each["name"]: _largest(each) for each in before["inputs"]}
+    usual = {each["name"]: largest(each) for each in before["inputs"]}
     for each in now["inputs"]:
-        if "float" in each["dtype"] and _largest(each) > 20 * usual.get(each["name"], 0) > 0:
+        if "float" in each["dtype"] and largest(each) > 20 * usual.get(each["name"], 0) > 0:
             return (
-                f"The input {phrases.code(each['name'])} reaches {phrases.number(_largest(each))} "
+                f"The input {phrases.code(each['name'])} reaches {phrases.number(largest(each))} "
                 f"in this batch, against {phrases.number(usual[each['name']])} in the one before."
             )
     return None
-
-
-def _largest(described: Json) -> float:
-    return float(max(abs(described["min"] or 0), abs(described["max"] or 0)))

@@ -4,9 +4,10 @@ import re
 
 from .._values.names import shorten
 from . import phrases
-from .facts import Facts, Json
+from .facts import Facts
 from .finding import Finding
 from .phrases import code
+from .trace import Json
 
 _MAX_VALUE = 70
 

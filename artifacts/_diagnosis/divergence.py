@@ -4,10 +4,11 @@ import math
 from statistics import median
 
 from . import phrases
-from .facts import Facts, Json
+from .facts import Facts
 from .finding import Finding
 from .non_finite import Story, blame, kind_of, largest, tell
 from .phrases import number
+from .trace import Json
 
 # Healthy runs spike, but not to this many times their start, nor for steps on end.
 _GROWTH = {"loss": 100, "grad_norm": 1000}

@@ -46,7 +46,7 @@ def _module_inputs(facts: Facts) -> list[Value]:
 
 
 def _dtype(facts: Facts, operands: list[Value]) -> Finding:
-    call = facts.trace.failing_call if facts.trace else None
+    call = facts.failing_call
     odd, wanted = _odd_dtype(facts, operands, call)
     who = facts.culprit_name(call)
     role = "a target" if call and call.is_loss and odd is not operands[0] else "an input"
@@ -84,7 +84,7 @@ def _odd_dtype(facts: Facts, operands: list[Value], call: Call | None) -> tuple[
 
 
 def _device(facts: Facts, operands: list[Value]) -> Finding:
-    call = facts.trace.failing_call if facts.trace else None
+    call = facts.failing_call
     common = Counter(each["device"] for each in facts.parameters).most_common(1)
     usual = common[0][0] if common else operands[0].device
     odd = next((each for each in operands if each.device != usual), operands[-1])

@@ -6,11 +6,10 @@ from functools import cached_property
 from typing import Any
 
 from .._storage.reader import BundleReader
+from .._storage.records import SourceContext
 from . import phrases
 from .source_lines import SourceLines
-from .trace import Call, Trace, Value
-
-Json = dict[str, Any]
+from .trace import Call, Json, Trace, Value
 
 _OWN_CHECK = re.compile(r"\s*(assert|raise)\b")
 _MAX_MESSAGE = 20_000
@@ -41,6 +40,11 @@ class Facts:
         return [each for each in own if each["kind"] == "parameter"]
 
     @cached_property
+    def spoiled(self) -> list[str]:
+        """The names of the parameters that hold NaN or Inf."""
+        return [each["name"] for each in self.parameters if {"nan", "inf"} & set(each["status"])]
+
+    @cached_property
     def optimizers(self) -> list[Json]:
         return list(self.section("parameters").get("optimizers", []))
 
@@ -53,6 +57,14 @@ class Facts:
         ):
             return self.last
         return None
+
+    @property
+    def failing_call(self) -> Call | None:
+        return self.trace.failing_call if self.trace else None
+
+    @property
+    def operands(self) -> list[Value]:
+        return self.trace.operands if self.trace else []
 
     @cached_property
     def message(self) -> str:
@@ -67,7 +79,7 @@ class Facts:
     @property
     def raised_by_torch(self) -> bool:
         """Whether the error is about tensors, rather than the user's or another library's own."""
-        if self.trace is not None and self.trace.failing_call is not None:
+        if self.failing_call is not None:
             return True
         if not self.errors or self.is_own_check:
             return False
@@ -212,7 +224,4 @@ def _only_relays(error: Json) -> bool:
 
 def _code(frame: Json) -> str:
     context = frame.get("context")
-    if not context or frame["line"] is None:
-        return ""
-    lines, offset = context["lines"], frame["line"] - context["first_line"]
-    return str(lines[offset]) if 0 <= offset < len(lines) else ""
+    return SourceContext(**context).at(frame["line"]) if context else ""

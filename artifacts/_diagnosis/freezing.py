@@ -4,8 +4,9 @@ import ast
 from collections.abc import Iterator
 
 from . import phrases
-from .facts import Facts, Json
+from .facts import Facts
 from .phrases import code
+from .trace import Json
 
 _MAX_LINES = 2
 

@@ -37,7 +37,7 @@ def find(facts: Facts) -> list[Finding]:
 
 
 def _constant(facts: Facts) -> Finding:
-    call = facts.trace.failing_call if facts.trace else None
+    call = facts.failing_call
     large = [each for each in call.numbers if abs(each) > 65504] if call else []
     constant = f"The constant {phrases.number(large[0])}" if large else "A constant"
     return Finding(

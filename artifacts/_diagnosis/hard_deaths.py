@@ -1,9 +1,10 @@
 """A run that was killed or hung, and so raised nothing."""
 
 from . import phrases
-from .facts import Facts, Json
+from .facts import Facts
 from .finding import Finding
 from .phrases import code, size
+from .trace import Json
 
 # (part of a waiting frame's file, what it waits for, what to do)
 _WAITS = (

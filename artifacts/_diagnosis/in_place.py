@@ -1,10 +1,10 @@
 """A tensor that was written in place after autograd saved it."""
 
 from . import phrases
-from .facts import Facts, Json
+from .facts import Facts
 from .finding import Finding
 from .phrases import code
-from .trace import Call, Trace
+from .trace import Call, Json, Trace
 
 _OPERATORS = {"iadd": "+=", "isub": "-=", "imul": "*=", "idiv": "/=", "itruediv": "/="}
 _OPERATORS |= {"add_": "+=", "sub_": "-=", "mul_": "*=", "div_": "/="}
@@ -82,7 +82,7 @@ def _by_the_optimizer(facts: Facts, clue: Json) -> Finding:
 
 
 def _on_a_leaf(facts: Facts) -> Finding:
-    operands = facts.trace.operands if facts.trace else []
+    operands = facts.operands
     label = operands[0].label if operands else "a tensor that requires grad"
     return Finding(
         "in-place-write",

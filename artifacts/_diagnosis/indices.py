@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from . import phrases
 from .batches import size_changes
-from .facts import Facts, Json
+from .facts import Facts
 from .finding import Finding
 from .phrases import code
-from .trace import Call, Value, sources
+from .trace import Call, Json, Value, sources
 
 _ABOUT_INDICES = (
     r"(?i)index out of range in self|(index|target)[^\n]*out of (bounds|range)"
@@ -29,7 +29,7 @@ class Table(NamedTuple):
 
 
 def find(facts: Facts) -> list[Finding]:
-    call = facts.trace.failing_call if facts.trace else None
+    call = facts.failing_call
     if not facts.says(_ABOUT_INDICES):
         return []
     table = _table(facts, call) if call else _table_without_rerun(facts)

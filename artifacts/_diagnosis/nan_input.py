@@ -95,7 +95,7 @@ def _from_the_record(facts: Facts) -> list[Finding]:
                 f"{phrases.count(each['nan'], 'NaN value')}."
             )
             return [Finding("nan-input", None, summary, [], _DATA_HINT, blame(facts))]
-    spoiled = [each["name"] for each in facts.parameters if {"nan", "inf"} & set(each["status"])]
+    spoiled = facts.spoiled
     if bad is None and not spoiled:
         return []
     summary = (

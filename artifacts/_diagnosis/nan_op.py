@@ -1,10 +1,11 @@
 """A NaN or Inf that an op made from finite values, in the forward or the backward pass."""
 
 from . import phrases
-from .facts import Facts, Json
+from .facts import Facts
 from .finding import Finding
 from .non_finite import Story, blame, extent, kind_of, tell
 from .phrases import code
+from .trace import Json
 
 _GENERAL_HINT = "Keep this op's input inside its domain, with `clamp` or a small epsilon."
 _FORWARD_HINTS = {

@@ -3,10 +3,11 @@
 from itertools import takewhile
 
 from . import phrases
-from .facts import Facts, Json
+from .facts import Facts
 from .finding import Finding, severity
 from .freezing import freezing_evidence
 from .phrases import code
+from .trace import Json
 
 
 def find(facts: Facts) -> list[Finding]:

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from . import phrases
-from .facts import Facts, Json
+from .facts import Facts
 from .finding import severity
 from .phrases import code
-from .trace import Call, Trace
+from .trace import Call, Json, Trace
 
 _ABOUT_NON_FINITE = r"(?i)\bnans?\b|\binf\b|infinit|finite|between 0 and 1"
 _WITH_POLES = ("pow", "log", "div", "reciprocal", "rsqrt", "atanh", "xlogy", "lgamma", "digamma")
@@ -76,7 +76,7 @@ class Story:
 
     def aftermath(self) -> str | None:
         facts, step = self.facts, self.trace.step
-        spoiled = [each for each in facts.parameters if {"nan", "inf"} & set(each["status"])]
+        spoiled = facts.spoiled
         now = facts.steps.get("completed")
         if not spoiled or now is None or now == step:
             return None
@@ -100,7 +100,7 @@ def tell(facts: Facts) -> Story | None:
 def blame(facts: Facts) -> str:
     """A NaN is the cause only of a failure that could come from one."""
     if not facts.failure:
-        return severity(any({"nan", "inf"} & set(each["status"]) for each in facts.parameters))
+        return severity(bool(facts.spoiled))
     reached_error = facts.trace is not None and facts.trace.data["reached"] == "error"
     return severity(facts.is_own_check or reached_error or bool(facts.says(_ABOUT_NON_FINITE)))
 

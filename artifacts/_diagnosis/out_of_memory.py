@@ -5,10 +5,10 @@ import math
 from . import phrases
 from .batches import size_changes
 from .broadcasts import broadcast, is_accidental
-from .facts import Facts, Json
+from .facts import Facts
 from .finding import Finding
 from .phrases import code, shape, size
-from .trace import Call
+from .trace import Call, Json
 
 _UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40, "PiB": 2**50}
 _PAIRWISE = ("cdist", "matmul", "mm", "bmm", "einsum", "outer", "scaled_dot_product_attention")
@@ -20,7 +20,7 @@ def find(facts: Facts) -> list[Finding]:
         return []
     stated = facts.says(r"(?i:allocate) ([\d.]+) (bytes|[KMGTP]iB)")
     asked = float(stated[1]) * _UNITS[stated[2]] if stated else None
-    call = facts.trace.failing_call if facts.trace else None
+    call = facts.failing_call
     device = "GPU" if memory["device"] == "cuda" else "machine"
     who = f"{code(call.name)} {facts.place(call)}" if call else facts.quoted(facts.failure_site)
     amount = "more memory than is left" if asked is None else size(asked)

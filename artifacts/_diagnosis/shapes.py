@@ -33,9 +33,7 @@ class Suspect(NamedTuple):
 def find(facts: Facts) -> list[Finding]:
     if not facts.says(_ABOUT_SHAPES) or not _is_tensor_error(facts):
         return []
-    trace = facts.trace
-    call = trace.failing_call if trace else None
-    operands = trace.operands if trace else []
+    call, operands = facts.failing_call, facts.operands
     changes = size_changes(facts)
     summary = _summary(facts, call, operands)
     if summary is None:

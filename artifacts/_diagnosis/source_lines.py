@@ -8,8 +8,7 @@ from typing import Any
 
 from .._storage.reader import BundleReader
 from .._values.names import shorten
-
-Json = dict[str, Any]
+from .trace import Json
 
 MAX_FILES = 40
 _MAX_FILE_BYTES = 400_000

@@ -3,9 +3,10 @@
 from collections import Counter
 
 from . import phrases
-from .facts import Facts, Json
+from .facts import Facts
 from .finding import Finding
 from .phrases import code, codes, shape
+from .trace import Json
 
 _WRAPPERS = {
     "module.": "DataParallel or DistributedDataParallel",

@@ -13,8 +13,9 @@ from typing import Any
 from .. import rng
 from .._capture.fingerprints import is_lock_file
 from .._storage.layout import DEFAULT_DIRECTORY
-from .._values.array_bytes import array_chunks, is_array
+from .._values.array_bytes import array_chunks, has_array_bytes
 from .._values.canonical import config_hash
+from .._values.names import dtype_name
 from .._values.plain import MAX_DEPTH
 from ..errors import LockError
 
@@ -92,7 +93,7 @@ def _object_chunks(value: Any, label: str, depth: int) -> Iterator[Any]:
     if depth > MAX_DEPTH:
         raise LockError(f"the {label} is nested more than {MAX_DEPTH} levels deep")
     value = _contents(value)
-    if is_array(value) and str(value.dtype) != "object":
+    if has_array_bytes(value) and str(value.dtype) != "object":
         yield _array_header(value)
         yield from array_chunks(value)
     elif isinstance(value, bytes | bytearray):
@@ -134,9 +135,9 @@ def _contents(value: Any) -> Any:
             return value.tensors
     if hasattr(type(value), "columns") and hasattr(type(value), "iloc"):
         return {column: value[column].to_numpy() for column in value.columns}
-    if hasattr(type(value), "__array_interface__") and not is_array(value):
+    if hasattr(type(value), "__array_interface__") and not has_array_bytes(value):
         return sys.modules["numpy"].asarray(value) if "numpy" in sys.modules else value.tobytes()
-    return value.tolist() if is_array(value) and str(value.dtype) == "object" else value
+    return value.tolist() if has_array_bytes(value) and str(value.dtype) == "object" else value
 
 
 def _is_indexed(value: Any) -> bool:
@@ -151,7 +152,7 @@ def _array_header(array: Any) -> bytes:
         shape = list(array.shape)
     except RuntimeError:  # Lazy and nested tensors have none.
         shape = None
-    return f"array {str(array.dtype).removeprefix('torch.')} {shape}:".encode()
+    return f"array {dtype_name(array.dtype)} {shape}:".encode()
 
 
 def _digest(chunks: Iterable[Any], bar: Any) -> str:

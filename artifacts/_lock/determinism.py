@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .. import _generators
+from .. import _seeding
 from .._capture import torch_facts
 
 # NumPy takes no more, and a larger PYTHONHASHSEED stops every child interpreter.
@@ -24,10 +24,10 @@ _LOCKED_FLAGS = (
 
 def set_seed(seed: int) -> None:
     """Give Python, NumPy, torch and child interpreters this seed, and make cuDNN deterministic."""
-    seed = _generators.checked_seed(seed, _SEED_LIMIT)
+    seed = _seeding.checked_seed(seed, _SEED_LIMIT)
     import torch
 
-    _generators.seed_host(seed, python_seed=seed, numpy_seed=seed, torch_seed=seed)
+    _seeding.seed_host(seed, python_seed=seed, numpy_seed=seed, torch_seed=seed)
     os.environ["PYTHONHASHSEED"] = str(seed)
     torch.backends.cudnn.deterministic = True
     torch.backends.cudnn.benchmark = False
@@ -45,7 +45,7 @@ class ReproducibilityConfig:
     warn_only: bool = False
 
     def __post_init__(self) -> None:
-        _generators.checked_seed(self.seed, _SEED_LIMIT)
+        _seeding.checked_seed(self.seed, _SEED_LIMIT)
 
     def with_seed(self, seed: int) -> ReproducibilityConfig:
         return replace(self, seed=seed)

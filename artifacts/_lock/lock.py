@@ -11,7 +11,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .. import _generators
+from .. import _seeding
 from .._capture import torch_facts
 from .._capture.config import shareable_settings
 from .._capture.git import get_git_metadata
@@ -118,7 +118,7 @@ def describe_process(
         cuda_version=build.cuda,
         cudnn_version=torch_facts.cudnn_version(packages),
         gpus=[each["name"] for each in devices if each["device"].startswith("cuda")],
-        seed=_generators.seed_in_force(),
+        seed=_seeding.seed_in_force(),
         determinism=settings_in_force(),
         sources=sources.fingerprints(project_root, source_files),
         dependencies={each.key: _exact_version(each) for each in packages},

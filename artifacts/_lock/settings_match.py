@@ -6,6 +6,7 @@ from typing import Any
 from .._capture.config import shareable_settings
 from .._values.canonical import canonicalize_config
 from .._values.redaction import MARKER, Redactor
+from .._values.redaction_keys import could_be
 from .._values.yaml_form import EXPONENT_NUMBER
 
 _ABSENT = object()
@@ -20,7 +21,7 @@ def changed_settings(recorded: Any, config: Any) -> Iterator[tuple[str, str, str
     hidden_keys = [key for key in expected if MARKER in key and key not in actual]
     for key in sorted(expected.keys() | actual.keys()):
         before, now = expected.get(key, _ABSENT), actual.get(key, _ABSENT)
-        is_renamed = before is _ABSENT and any(_fits(hidden, key) for hidden in hidden_keys)
+        is_renamed = before is _ABSENT and any(could_be(hidden, key) for hidden in hidden_keys)
         if key not in hidden_keys and not is_renamed and not _is_same(before, now):
             yield key, _shown(before), _shown(now)
 
@@ -35,22 +36,9 @@ def _is_same(before: Any, now: Any) -> bool:
         return True
     # The run's own patterns and secret variables may not be known here, nor ours there.
     return any(
-        isinstance(hidden, str) and MARKER in hidden and _fits(hidden, str(other))
+        isinstance(hidden, str) and MARKER in hidden and could_be(hidden, str(other))
         for hidden, other in ((before, now), (now, before))
     )
-
-
-def _fits(redacted: str, text: str) -> bool:
-    """Whether the text is the redacted one, with anything in place of each marker."""
-    first, *middle, last = (piece.strip("\n") for piece in redacted.split(MARKER))
-    if not text.startswith(first):
-        return False
-    position = len(first)
-    for piece in middle:
-        if (found := text.find(piece, position)) < 0:
-            return False
-        position = found + len(piece)
-    return text[position:].rstrip("\n").endswith(last)
 
 
 def _shown(value: Any) -> str:

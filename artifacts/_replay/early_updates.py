@@ -25,7 +25,7 @@ class EarlyUpdate(NamedTuple):
 
 
 def find(tape: Tape, scene: Scene) -> EarlyUpdate | None:
-    observer = scene.recorder.observer if scene.recorder else None
+    observer = scene.observer
     match = None if scene.exception is None else _VERSIONS.search(message_of(scene.exception))
     if observer is None or match is None:
         return None
@@ -43,7 +43,7 @@ def find(tape: Tape, scene: Scene) -> EarlyUpdate | None:
 
 
 def step_before(last: Playback, scene: Scene) -> Playback | None:
-    observer = scene.recorder.observer if scene.recorder else None
+    observer = scene.observer
     if scene.exception is None or not _VERSIONS.search(message_of(scene.exception)):
         return None
     if observer is None or observer.previous is None or not observer.previous.module_calls:

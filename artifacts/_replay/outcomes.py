@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from .._values.redaction import MARKER
+from .._values.redaction_keys import could_be
 
 NON_FINITE = "FloatingPointError"
 _NUMBER = re.compile(r"-?\d+")
@@ -64,10 +64,7 @@ class Failure:
         ours, theirs = (
             each.message if exact else _NUMBER.sub("N", each.message) for each in (self, other)
         )
-        pieces = ours.split(MARKER)
-        if len(pieces) == 1:
-            return ours == theirs
-        return theirs.startswith(pieces[0]) and theirs.endswith(pieces[-1])
+        return could_be(ours, theirs)
 
 
 @dataclass(frozen=True)

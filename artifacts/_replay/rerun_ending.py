@@ -8,7 +8,7 @@ from typing import Any
 
 from .._storage import records
 from .._storage.facts import Facts
-from .._values.redaction import MARKER
+from .._values.redaction_keys import could_be
 
 NON_FINITE = "non-finite"
 # These come from outside, wherever the script happens to be.
@@ -135,7 +135,4 @@ def _same_words(recorded: str, today: str) -> bool:
         _INCIDENTAL.sub("N", re.sub(r"(?<![\w.])~?(?:/[\w.-]+)+/", "", "\n".join(_gist(each))))
         for each in (recorded, today)
     )
-    pieces = old.split(MARKER)
-    if len(pieces) == 1:
-        return old == new
-    return new.startswith(pieces[0]) and new.endswith(pieces[-1])
+    return could_be(old, new)

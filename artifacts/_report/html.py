@@ -8,7 +8,7 @@ from .._storage import records, walks
 from .._storage.facts import Facts
 from .._storage.layout import MINIMAL
 from .._storage.reader import BundleReader
-from .._values.names import format_size
+from .._values.names import as_displayed, format_size
 from . import plots, wording
 from .diagram import model_diagrams
 from .listings import Listing, Listings
@@ -130,7 +130,7 @@ def _with_sizes(entry: Any) -> Any:
 
 
 def _output(facts: Facts) -> str:
-    text = wording.as_displayed(facts.text("output.log") or "").rstrip()
+    text = as_displayed(facts.text("output.log") or "").rstrip()
     if len(text) <= _OUTPUT_TAIL:
         return text
     tail = text[-_OUTPUT_TAIL:]

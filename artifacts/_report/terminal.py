@@ -102,10 +102,7 @@ def _failure_rows(facts: Facts) -> Iterator[Row]:
 
 def _failing_line(failure: Failure) -> str:
     frame = failing_frame(failure)
-    if frame is None or frame.context is None:
-        return ""
-    lines = dict(enumerate(frame.context.lines, frame.context.first_line))
-    return lines.get(frame.line or 0, "")
+    return frame.context.at(frame.line) if frame and frame.context else ""
 
 
 def _finding(finding: Finding, facts: Facts) -> str:

@@ -2,15 +2,11 @@
 
 import json
 import math
-import re
 from typing import Any
 
 from .._storage.facts import Facts
 from .._storage.records import Failure, Finding, Replay, Target
 from .._values.names import printable, shorten
-
-# Colour codes and cursor moves in captured output.
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 clip = shorten
 
@@ -18,12 +14,6 @@ clip = shorten
 def visible(text: str) -> str:
     """Text with its invisible characters spelled out, so that it reads as it is stored."""
     return printable(text.replace("\r\n", "\n"))
-
-
-def as_displayed(output: str) -> str:
-    """Captured output as a terminal left it: no colour codes, and each progress bar once."""
-    lines = _TERMINAL_CODES.sub("", output).split("\n")
-    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
 
 
 def clip_middle(text: str, limit: int) -> str:

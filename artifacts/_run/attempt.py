@@ -71,23 +71,22 @@ def _identity(scene: Scene, when: float) -> dict[str, Any]:
             seat_in_process_group(),
             time=when,
             step=None if scene.recorder is None else scene.recorder.step,
-            bad_loss_step=_bad_loss_step(scene.recorder),
-            mid_step=_is_mid_step(scene.recorder),
+            bad_loss_step=_bad_loss_step(scene),
+            mid_step=_is_mid_step(scene),
             error=None if error is None else type(error).__name__,
             symptom=None if error is None else symptom_of_error(error),
         )
     return {}
 
 
-def _is_mid_step(active: recorder.Recorder | None) -> bool:
-    if active is None or active.observer is None:
+def _is_mid_step(scene: Scene) -> bool:
+    if (observer := scene.observer) is None:
         return False
-    current = active.observer.current
-    return current.step == active.step and bool(current.module_calls)
+    return observer.current.step == observer.recorder.step and bool(observer.current.module_calls)
 
 
-def _bad_loss_step(active: recorder.Recorder | None) -> int | None:
-    bad = active.observer.health.bad if active and active.observer else None
+def _bad_loss_step(scene: Scene) -> int | None:
+    bad = scene.observer.health.bad if scene.observer else None
     return bad.record.step if bad is not None and bad.what == "loss" else None
 
 

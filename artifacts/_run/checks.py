@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import operator
 import os
-import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from .._capture.scene import Inputs, Options
+from .._values import peek
 from ..errors import ArtifactsError
 
 
@@ -68,8 +68,7 @@ def text(what: str, value: object) -> str:
 
 
 def model(value: object) -> object:
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(value, torch.nn.Module):
+    if not peek.is_module(value):
         raise wrong_type("the model", "a torch.nn.Module instance", value)
     return value
 

@@ -93,7 +93,7 @@ class DebugArtifacts:
 
     def add_source_code(self, source: object) -> None:
         """Add text, a function, a class, a module, an nn.Module instance or a Path."""
-        from .._capture.source import snapshot_source
+        from .._capture.added_source import snapshot_source
 
         self._add("source", snapshot_source(source))
 
@@ -103,7 +103,7 @@ class DebugArtifacts:
 
     def add_graph(self, name: str, graph: object) -> None:
         """Add a graph as it is now. A name may repeat; files are numbered in the order added."""
-        from .._capture.graphs import graph_text
+        from .._capture.graph_formats import graph_text
 
         self._add("graph", (checks.text("a graph's name", name), graph_text(graph)))
 

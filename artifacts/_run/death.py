@@ -8,6 +8,7 @@ from typing import Any
 
 from .._capture.scene import Captured, Scene
 from .._capture.stacks import parse_stacks
+from .._capture.traceback_text import frame_lines
 from .._capture.user_files import relative_name
 from .._tracing.sites import is_user_file
 from .journal import Journal
@@ -138,12 +139,5 @@ def _stacks_text(stacks: list[dict[str, Any]]) -> str:
     for stack in stacks:
         kind = "Current thread" if stack["current"] else "Thread"
         lines.append(f"{kind} {stack['thread']} (most recent call last):")
-        for frame in stack["frames"]:
-            lines.append(f'  File "{frame["file"]}", line {frame["line"]}, in {frame["function"]}')
-            if context := frame.get("context"):
-                source = dict(enumerate(context["lines"], context["first_line"]))
-                lines.append(f"    {source.get(frame['line'], '').strip()}")
-            if frame["repeated"]:
-                lines.append(f"  [Previous line repeated {frame['repeated']} more times]")
-        lines.append("")
+        lines += [*frame_lines(stack["frames"]), ""]
     return "".join(f"{line}\n" for line in lines)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import sys
 import traceback
 from collections.abc import Iterator
@@ -11,10 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from .._containment import describe
+from .._tracing.tracebacks import group_members
 from .plan import Addition, Plan
-
-# Empty before Python 3.11.
-_GROUP: Any = getattr(builtins, "BaseExceptionGroup", ())
 
 
 @dataclass
@@ -65,8 +62,7 @@ def _same_failure(exception: BaseException) -> Iterator[BaseException]:
             continue
         seen.add(id(error))
         yield error
-        if isinstance(error, _GROUP):
-            pending.extend(error.exceptions)
+        pending.extend(group_members(error))
         if error.__cause__ is not None:
             pending.append(error.__cause__)
         elif error.__context__ is not None and _passes_on(error, error.__context__):
@@ -87,8 +83,8 @@ def is_failure(exception: BaseException | None) -> bool:
     if isinstance(exception, SystemExit):
         code = exception.code
         return code != 0 if isinstance(code, int) else code is not None
-    if isinstance(exception, _GROUP):
-        return any(is_failure(child) for child in exception.exceptions)
+    if exception is not None and (members := group_members(exception)):
+        return any(map(is_failure, members))
     if isinstance(exception, getattr(sys.modules.get("bdb"), "BdbQuit", ())):
         return False
     return isinstance(exception, Exception | KeyboardInterrupt)

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import math
-from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from .heartbeat import ROWS, Heartbeat
-from .memory import Counters, MemoryRecord
-
-_HISTORY_POINTS = 1000
-_CURVES = ("step", "loss", "grad_norm")
+from .._capture.memory_limits import Counters
+from .._tracing.history import History, is_bad
+from .heartbeat import Heartbeat
+from .memory import MemoryRecord
 
 
 class StepRecord:
@@ -20,33 +17,25 @@ class StepRecord:
     def __init__(self, heartbeat: Heartbeat) -> None:
         self._heartbeat = heartbeat
         self._seen = 0
-        self._recent: deque[dict[str, Any]] = deque(maxlen=ROWS)
-        self._history: list[dict[str, Any]] = []
-        self._spacing = 1
+        self._history = History()
         self._first_bad: dict[str, Any] | None = None
 
     def catch_up(self) -> None:
         rows, self._seen = self._heartbeat.rows_since(self._seen)
         for row in rows:
-            self._recent.append(row)
+            self._history.add(row)
             self._note_if_bad(row)
-            if not self._history or row["step"] - self._history[-1]["step"] >= self._spacing:
-                self._history.append({key: row.get(key) for key in _CURVES})
-            if len(self._history) > _HISTORY_POINTS:
-                del self._history[1::2]
-                self._spacing *= 2
 
     def _note_if_bad(self, row: dict[str, Any]) -> None:
         # Only the loss: non-finite gradients are normal under a GradScaler.
-        loss = row.get("loss")
-        if self._first_bad is None and loss is not None and not math.isfinite(loss):
+        if self._first_bad is None and is_bad(row["loss"]):
             self._first_bad = {"step": row["step"], "what": "loss"}
 
     def data(self) -> dict[str, Any]:
         return {
             "completed": self._heartbeat.step,
-            "recent": list(self._recent),
-            "history": self._history,
+            "recent": list(self._history.recent),
+            "history": self._history.curve(),
             "first_bad": self._first_bad,
         }
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from .._storage.members import MAX_RANKS, Place
-from .process_group import Seat
+from .process_group import Seat, first_number
 
 _LOOPBACK = ("127.", "localhost", "::1")
 # torchrun gives these to a worker, whose children inherit them.
@@ -29,15 +29,15 @@ def find_place(pid: int, in_group: Seat | None) -> tuple[int, Place] | None:
         return None
     rank, world_size = seat
     place = Place(world_size=world_size, host=_digest(platform.node()))
-    place.local_rank = _number("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
-    place.node = _number("GROUP_RANK", "NODE_RANK", "SLURM_NODEID")
+    place.local_rank = first_number("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
+    place.node = first_number("GROUP_RANK", "NODE_RANK", "SLURM_NODEID")
     place.id = _meeting_point(place)
     if is_elastic:
         pid = _add_torchrun(place, pid)
     elif in_slurm is not None and in_slurm[0] == rank and world_size in (None, in_slurm[1]):
         step = (os.environ.get(f"SLURM_{name}") for name in ("CLUSTER_NAME", "JOB_ID", "STEP_ID"))
         place.id = place.launcher = _digest(*step)
-        place.restart = _number("SLURM_RESTART_COUNT") or 0
+        place.restart = first_number("SLURM_RESTART_COUNT") or 0
         place.world_size = in_slurm[1]
     place.started = _start_time(pid) or 0.0
     place.process = _digest(place.host, pid, place.restart)
@@ -45,8 +45,8 @@ def find_place(pid: int, in_group: Seat | None) -> tuple[int, Place] | None:
 
 
 def _seat(rank_name: str, *size_names: str) -> Seat | None:
-    rank = _number(rank_name)
-    return None if rank is None else (rank, _number(*size_names))
+    rank = first_number(rank_name)
+    return None if rank is None else (rank, first_number(*size_names))
 
 
 def _seat_in_slurm() -> Seat | None:
@@ -82,7 +82,7 @@ def _add_torchrun(place: Place, pid: int) -> int:
     run_id = os.environ["TORCHELASTIC_RUN_ID"]
     place.launcher = _digest(place.host, run_id, str(folders[2]) if has_logs else launcher)
     place.launcher_started = None if launcher is None else _start_time(launcher)
-    place.restart = _number("TORCHELASTIC_RESTART_COUNT") or 0
+    place.restart = first_number("TORCHELASTIC_RESTART_COUNT") or 0
     return pid
 
 
@@ -91,11 +91,6 @@ def _start_time(pid: int) -> float | None:
         return psutil.Process(pid).create_time()
     except (psutil.Error, OSError):
         return None
-
-
-def _number(*names: str) -> int | None:
-    values = (os.environ.get(name, "") for name in names)
-    return next((int(value) for value in values if value.isdecimal() and len(value) < 10), None)
 
 
 def _digest(*parts: object) -> str:

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 
-from .._capture.redacted import Redacted
-from .._capture.scene import Captured, Scene
+from .._capture.scene import Captured, Redacted, Scene
 from .._containment import Unavailable, contained
 from .._storage.writer import BundleWriter
 

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from ..errors import BundleError
 from .reader import BundleReader
+from .records import SourceContext
 from .shapes import WrongShape, parse
 
 T = TypeVar("T")
@@ -67,23 +68,16 @@ class Place:
 
 
 @dataclass
-class Context:
-    first_line: int = 1
-    lines: list[str] = field(default_factory=list)
-
-
-@dataclass
 class Call:
     file: str = ""
     line: int = 0
     function: str = ""
     user: bool = False
-    context: Context | None = None
+    context: SourceContext | None = None
 
     @property
     def code(self) -> str:
-        context = self.context or Context()
-        return dict(enumerate(context.lines, context.first_line)).get(self.line, "").strip()
+        return self.context.at(self.line).strip() if self.context else ""
 
 
 @dataclass

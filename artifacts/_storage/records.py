@@ -43,6 +43,9 @@ class SourceContext:
     first_line: int = 1
     lines: list[str] = field(default_factory=list)
 
+    def at(self, line: int | None) -> str:
+        return dict(enumerate(self.lines, self.first_line)).get(line or 0, "")
+
 
 @dataclass
 class Frame:

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from .internals import nothing, version_of
-from .layouts import shape_of
 
 MAX_COPIED_BYTES = 2**18
 
@@ -88,3 +87,9 @@ class Held:
             return self.values.to(self.device)
         except RuntimeError:
             return self.values
+
+
+def shape_of(tensor: Tensor) -> list[int] | None:
+    if tensor.is_nested or nn.parameter.is_lazy(tensor):
+        return None
+    return list(tensor.shape)

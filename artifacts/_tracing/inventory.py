@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from .._values import peek
 from . import trees
-from .modules import own_attributes, unwrap
+from .modules import argument_names, own_attributes
 
 MAX_ROOTS = 256
 # Models change early if at all, so the walk is repeated at calls 1, 2, 4, ... and then rarely.
@@ -153,17 +153,6 @@ def _is_state(value: Any) -> bool:
     if value is None or peek.is_a(value, Tensor, torch.Generator):
         return True
     return type(value) in (tuple, list) and 0 < len(trees.flatten(value, Tensor, 2)) <= 64
-
-
-def argument_names(module: nn.Module) -> tuple[str, ...]:
-    """The names of forward's positional parameters."""
-    forward = next(
-        vars(kind)["forward"] for kind in type(unwrap(module)).__mro__ if "forward" in vars(kind)
-    )
-    for _ in range(8):
-        forward = getattr(forward, "__wrapped__", forward)
-    code = getattr(forward, "__code__", None)
-    return () if code is None else tuple(code.co_varnames[1 : code.co_argcount])
 
 
 class Inventories:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Mapping
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from .._values import peek
@@ -22,6 +23,7 @@ _WRAPPER_PREFIXES = frozenset({"_orig_mod", "_checkpoint_wrapped_module", "_fsdp
 _COMMUNICATING = ("FSDPModule", "FullyShardedDataParallel", "DeepSpeedEngine")
 _MAX_HELD_ITEMS = 1000
 _MAX_HELD_DEPTH = 3
+_MAX_DECORATORS = 8
 
 
 def class_names(value: object) -> list[str]:
@@ -112,3 +114,23 @@ def communicates(module: nn.Module) -> str | None:
         if culprits:
             return f"the model uses {culprits[0]}, whose forward communicates with other ranks"
     return None
+
+
+def argument_names(module: nn.Module) -> tuple[str, ...]:
+    """The names of forward's positional parameters, past any decorators."""
+    forward = peek.class_attribute(type(unwrap(module)), "forward")
+    for _ in range(_MAX_DECORATORS):
+        forward = peek.attributes(forward).get("__wrapped__", forward)
+    if type(forward) is not FunctionType:
+        return ()
+    return forward.__code__.co_varnames[1 : forward.__code__.co_argcount]
+
+
+def named_arguments(
+    names: tuple[str, ...], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    positional = {
+        names[position] if position < len(names) else f"args[{position}]": value
+        for position, value in enumerate(args)
+    }
+    return {**positional, **kwargs}

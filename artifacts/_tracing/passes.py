@@ -14,12 +14,13 @@ from typing import Any
 import torch
 from torch import Tensor, is_grad_enabled, nn
 
+from .._values.names import dtype_name
 from . import internals, trees
 from .ambient import RandomState, autocast_state
-from .held import Held, Link
+from .held import Held, Link, shape_of
 from .internals import any_autocast, next_sequence_number
 from .inventory import Inventory, Saved
-from .layouts import dtype_name, shape_of
+from .modules import named_arguments
 from .sites import Site
 from .trees import ATOMS
 
@@ -58,11 +59,7 @@ class Event:
 
     def named_arguments(self) -> dict[str, Any]:
         names = self.inventory.argument_names if self.inventory else ()
-        positional = {
-            names[position] if position < len(names) else f"args[{position}]": value
-            for position, value in enumerate(self.args)
-        }
-        return positional | self.kwargs
+        return named_arguments(names, self.args, self.kwargs)
 
     def links(self) -> list[Link]:
         return trees.flatten((self.args, self.kwargs), Link)

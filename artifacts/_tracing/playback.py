@@ -12,19 +12,16 @@ from torch import Tensor, nn
 
 from .._containment import Unavailable
 from . import autograd_graph, internals, sandbox, trees
+from .blame import Blame
 from .budget import OutOfTime, time_limit
 from .health import BadStep
 from .held import Held, Link
 from .modules import all_modules, communicates, held_values, join, unwrap
-from .origins import OriginWatcher, is_mask
+from .origins import OriginWatcher
 from .passes import Event, Pass
-from .sites import is_user_file, site_of
 from .tape import Tape
 from .taping import Taper
-from .tracebacks import entries
 
-# A check such as `assert not x.isnan().any()` sits this many calls or fewer after the NaN's use.
-_CHECK_LENGTH = 8
 _GRACE_SECONDS = 1.0
 
 
@@ -105,6 +102,7 @@ class _Run:
         self._stand_ins = stand_ins
         self._taper = Taper(tape, playback.names, self._adopt)
         self._watcher = OriginWatcher(self._taper, deadline)
+        self._blame = Blame(self._taper, self._watcher)
         self._results: dict[int, list[Tensor]] = {}
         self._inputs: dict[int, Tensor] = {}
         self._prepared: set[int] = set()
@@ -125,7 +123,8 @@ class _Run:
                 if tape.error is not None:
                     break
         if tape.origin is None:
-            self._blame_what_is_left()
+            latest_first = reversed(self._results.values())
+            self._blame.what_is_left([each for found in latest_first for each in found])
 
     def _play(self, index: int, event: Event) -> None:
         target = _target(event)
@@ -148,7 +147,7 @@ class _Run:
         except Unavailable:
             raise
         except (Exception, SystemExit) as error:
-            self._note_error(error)
+            self._blame.error(error)
         else:
             self._results[index] = trees.flatten(result, Tensor)
 
@@ -242,7 +241,7 @@ class _Run:
     ) -> None:
         losses = trees.flatten(args[0] if args else kwargs.get("tensors"), Tensor)
         failed = event is self._playback.failed
-        if not failed and (self._blame(losses, "loss") or self._playback.bad is None):
+        if not failed and (self._blame.non_finite(losses, "loss") or self._playback.bad is None):
             return
         leaves = autograd_graph.leaves(losses)
         foreign = [each for each in leaves if not self._stand_ins.made(each)]
@@ -256,82 +255,12 @@ class _Run:
             self._taper.record(backward, args, kwargs)
         except RuntimeError as error:
             if "inplace" in str(error):
-                self._find_stale_save(losses)
+                self._blame.stale_save(losses)
             elif "returned nan" in str(error):
                 # Anomaly mode stops at the first NaN, before it reaches any gradient.
                 self._tape.origin, self._tape.reached = self._watcher.latest, "error"
             raise
         for leaf in filter(self._stand_ins.made, leaves):
-            if leaf.grad is not None and self._blame([leaf.grad], "gradient"):
+            if leaf.grad is not None and self._blame.non_finite([leaf.grad], "gradient"):
                 self._tape.reached_value = self._taper.value_of(leaf)
                 return
-
-    def _find_stale_save(self, losses: list[Tensor]) -> None:
-        tape = self._tape
-        stale = autograd_graph.first_stale_save(losses)
-        saver = None if stale is None else tape.call_of_node(internals.sequence_number(stale.node))
-        if stale is None or saver is None:
-            return
-        saved = saver.outputs if "result" in stale.attribute else saver.inputs
-        if stale.tensor is not None:
-            saved = [*saver.outputs, *saver.inputs]
-            key = internals.storage_key(stale.tensor)
-            saved = [each for each in saved if each.storage == key] or saved
-        # A call may overwrite what it has just saved, but a later writer is likelier.
-        for writer in (*tape.calls[saver.index + 1 :], saver):
-            written = {each.storage for each in writer.writes}
-            for value in saved:
-                if value.storage in written:
-                    tape.stale = (saver, value, writer)
-                    return
-
-    def _note_error(self, error: BaseException) -> None:
-        tape = self._tape
-        tape.failing_call, tape.failing_span = self._taper.place(error)
-        if tape.failing_call is None and "TorchScript interpreter" in str(error.args[:1]):
-            # The interpreter raises an error of its own in place of the op's.
-            unfinished = [call for call in tape.calls[-1:] if call.result is None]
-            tape.failing_call = unfinished[0] if unfinished else None
-        frames = [entry for entry in entries(error) if is_user_file(site_of(entry.tb_frame).file)]
-        tape.error_site = self._taper.default_site
-        if frames:
-            tape.error_site = site_of(frames[-1].tb_frame)._replace(line=frames[-1].tb_lineno)
-        error.__context__ = None
-        tape.error = error.with_traceback(None)
-
-    def _blame(self, tensors: list[Tensor], reached: str) -> bool:
-        for tensor in tensors:
-            origin = self._watcher.origin_of(tensor)
-            # Masked logits are fine; an infinite loss or gradient never is.
-            if origin is not None and (reached != "output" or not is_mask(origin)):
-                self._tape.origin, self._tape.reached = origin, reached
-                if reached != "gradient":
-                    self._tape.reached_value = self._taper.value_of(tensor)
-                return True
-        return False
-
-    def _blame_what_is_left(self) -> None:
-        """No backward to go by: look at what the error was about, or at the last results."""
-        tape = self._tape
-        if tape.error is None:
-            results = [each for found in reversed(self._results.values()) for each in found]
-            losses = [each for each in results if each.numel() == 1]
-            if not self._blame(losses, "loss") and not any(_is_loss(each) for each in losses):
-                self._blame(results, "output")
-            return
-        last_calls = [tape.failing_call] if tape.failing_call else tape.calls[-_CHECK_LENGTH:]
-        for value in (each for call in reversed(last_calls) for each in call.inputs):
-            if value.scan is None or value.scan.is_finite:
-                continue
-            origin = self._watcher.origin_at(value.storage)
-            if origin is None and value.tensor is not None:
-                origin = self._watcher.origin_of(value.tensor)
-                if origin is not None:
-                    origin.value = value
-            if origin is not None and not is_mask(origin):
-                tape.origin, tape.reached, tape.reached_value = origin, "error", value
-                return
-
-
-def _is_loss(tensor: Tensor) -> bool:
-    return tensor.is_floating_point() and tensor.requires_grad

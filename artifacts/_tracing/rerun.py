@@ -9,6 +9,7 @@ from torch import nn
 
 from .._containment import Unavailable
 from .inventory import Inventory
+from .listing import listing
 from .observer import Observer
 from .passes import Event, Pass
 from .playback import Playback
@@ -29,7 +30,7 @@ class Rerun:
     def listing(self) -> str:
         failed = self.last is not None and self.last.error is not None
         tape = self.last if failed or self.birth is None else self.birth
-        return "" if tape is None else tape.listing()
+        return "" if tape is None else listing(tape)
 
 
 def run_again(
@@ -134,4 +135,4 @@ def list_ops(
     seconds: float,
 ) -> str:
     """The ops of one forward call, with their shapes."""
-    return Playback(pass_of_call(model, args, kwargs), names).run(seconds).listing()
+    return listing(Playback(pass_of_call(model, args, kwargs), names).run(seconds))

@@ -51,9 +51,14 @@ def _readable(tensor: Tensor) -> Tensor | None:
         return None
     if tensor.layout is not torch.strided or tensor.dtype not in _SCANNED or not tensor.numel():
         return None
-    # An expanded view may be astronomically large, with few values of its own.
-    for dimension, stride in enumerate(tensor.stride()):
-        if stride == 0:
+    return without_repeats(tensor)
+
+
+def without_repeats(tensor: Tensor) -> Tensor:
+    """Each expanded dimension back at size 1: such a view may be astronomically large."""
+    has_strides = tensor.layout is torch.strided and not tensor.is_nested
+    for dimension, stride in enumerate(tensor.stride() if has_strides else ()):
+        if stride == 0 and tensor.size(dimension) > 1:
             tensor = tensor.narrow(dimension, 0, 1)
     return tensor
 

@@ -18,8 +18,8 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from . import internals, trees
 from .ambient import autocast_state
 from .custom_functions import following_functions
-from .layouts import shape_of
-from .scan import index_extremes, scan
+from .held import shape_of
+from .scan import index_extremes, scan, without_repeats
 from .sites import Site, is_our_file, is_user_file, site_of
 from .tape import Call, ModuleSpan, Tape, Value
 
@@ -270,7 +270,7 @@ def _with_contents(value: Value, tensor: Tensor, take: Callable[[Tensor], Tensor
             shape=shape_of(tensor),
             requires_grad=tensor.requires_grad,
             stride=_odd_stride(tensor),
-            tensor=take(_without_repeats(tensor.detach())),
+            tensor=take(without_repeats(tensor.detach())),
         )
 
 
@@ -283,14 +283,6 @@ def _odd_stride(tensor: Tensor) -> tuple[int, ...] | None:
     if nn.parameter.is_lazy(tensor) or tensor.layout is not torch.strided or tensor.is_nested:
         return None
     return None if tensor.is_contiguous() else tuple(tensor.stride())
-
-
-def _without_repeats(tensor: Tensor) -> Tensor:
-    """An expanded view with each expanded dimension back at size 1."""
-    for dimension, stride in enumerate(_odd_stride(tensor) or ()):
-        if stride == 0:
-            tensor = tensor.narrow(dimension, 0, 1)
-    return tensor
 
 
 def _moved_to_cpu(

@@ -1,8 +1,9 @@
-"""Keeps the recorder out of the user's tracebacks."""
+"""Walks errors and their tracebacks, and keeps the recorder's frames out of them."""
 
 from collections.abc import Iterator
 from types import FrameType, TracebackType
 
+from .._values import peek
 from .sites import is_our_file
 
 # Marks the stand-in frames through which the recorder calls torch; see `between.py`.
@@ -27,8 +28,7 @@ def error_chain(error: BaseException | None) -> Iterator[BaseException]:
             continue
         seen.add(id(current))
         yield current
-        members = current.exceptions if _is_group(current) else ()  # type: ignore[attr-defined]
-        waiting += [*members, current.__context__, current.__cause__]
+        waiting += [*group_members(current), current.__context__, current.__cause__]
 
 
 def entries(error: BaseException) -> list[TracebackType]:
@@ -71,5 +71,15 @@ def is_ours(frame: FrameType) -> bool:
     return is_our_file(code.co_filename) or code.co_varnames == RELAY_ARGUMENTS
 
 
-def _is_group(error: BaseException) -> bool:
-    return any(kind.__name__ == "BaseExceptionGroup" for kind in type(error).__mro__)
+def group_members(error: BaseException) -> tuple[BaseException, ...]:
+    """By the class's name, which also finds the backport for Python 3.10."""
+    is_group = "BaseExceptionGroup" in map(peek.class_name, peek.lineage(type(error)))
+    return tuple(error.exceptions) if is_group else ()  # type: ignore[attr-defined]
+
+
+def ran_out_of_memory(error: BaseException | None) -> bool:
+    """Not a refused CPU allocation, which holds no memory and is refused again at no cost."""
+    return any(
+        peek.is_a(each, MemoryError) or peek.inherits(each, "torch", "OutOfMemoryError")
+        for each in error_chain(error)
+    )

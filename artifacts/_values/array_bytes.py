@@ -4,14 +4,13 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from . import peek
+
 _CHUNK_ELEMENTS = 2**20
 
 
-def is_array(value: Any) -> bool:
-    torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
-    if torch is not None and isinstance(value, torch.Tensor):
-        return True
-    return numpy is not None and isinstance(value, numpy.ndarray | numpy.generic)
+def has_array_bytes(value: Any) -> bool:
+    return peek.is_tensor(value) or peek.is_ndarray(value) or peek.is_numpy_scalar(value)
 
 
 def element_count(array: Any) -> int:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from . import peek
+from .names import dtype_name
 
 TensorStatistics = Callable[[Any], Mapping[str, Any] | None]
 
@@ -62,7 +63,7 @@ def _layout(value: Any) -> dict[str, Any]:
     for field in ("dtype", "device"):
         if peek.class_attribute(type(value), field) is not None:
             with suppress(Exception):
-                facts[field] = str(getattr(value, field)).removeprefix("torch.")
+                facts[field] = dtype_name(getattr(value, field))
     return facts
 
 

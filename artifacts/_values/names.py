@@ -1,9 +1,12 @@
-"""Text and sizes made fit for file names and terminals."""
+"""Text, names and sizes made fit for files and terminals."""
 
 import hashlib
+import os
 import re
 
 _MAX_NAME_BYTES = 120
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _UNSAFE_IN_NAME = re.compile(r"[^\w.+@-]+")
 _WINDOWS_DEVICE = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)")
@@ -52,3 +55,29 @@ def format_size(size: int) -> str:
         if size >= scale:
             return f"{size / scale:.1f}".removesuffix(".0") + f" {unit}"
     return f"{size} B"
+
+
+def dtype_name(dtype: object) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def without_addresses(text: str) -> str:
+    """A repr without the part that differs from one process to the next."""
+    return _ADDRESS.sub("", text)
+
+
+def unique_name(name: str, taken: set[str]) -> str:
+    """Adds it to `taken`. Names that differ only in case collide on macOS and Windows."""
+    stem, suffix = os.path.splitext(name)
+    number = 1
+    while name.casefold() in taken:
+        number += 1
+        name = f"{stem}-{number}{suffix}"
+    taken.add(name.casefold())
+    return name
+
+
+def as_displayed(output: str) -> str:
+    """Output as a terminal left it: no colour codes, and each progress bar in its last state."""
+    lines = _TERMINAL_CODES.sub("", output).split("\n")
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)

@@ -22,7 +22,9 @@ from pathlib import PurePath
 from typing import Any
 
 from ..errors import ConfigError
-from .array_bytes import array_chunks, element_count, is_array
+from . import peek
+from .array_bytes import array_chunks, element_count, has_array_bytes
+from .names import dtype_name, without_addresses
 from .redaction import MARKER, is_secret_key
 
 MAX_DEPTH = 100
@@ -37,7 +39,6 @@ _ELEMENTS_PER_VALUE = 1_000
 _SEQUENCES = (list, tuple, deque, UserList)
 _TYPE_KEY = "_type_"
 _TO_DICT_LIBRARIES = ("ml_collections", "peft", "transformers")
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _ENVIRONMENT_LOOKUP = re.compile(r"\$\{\s*(?:oc\.)?env:\s*['\"]?(\w+)")
 
 
@@ -100,7 +101,7 @@ class _Converter:
     def _convert_object(self, value: Any, depth: int) -> Any:
         if _comes_from(value, "omegaconf") and isinstance(value, Iterable):
             return self.convert(_resolved(value), depth)
-        if is_array(value):
+        if has_array_bytes(value):
             self._spend(element_count(value) // _ELEMENTS_PER_VALUE)
             return self.convert(_array_form(value), depth)
         if (settings := _settings(value, is_root=depth == 0)) is not None:
@@ -132,7 +133,7 @@ class _Converter:
         attributes = _attributes(value)
         has_own_repr = any("__repr__" in vars(cls) for cls in type(value).__mro__[:-1])
         if not attributes and has_own_repr:
-            return _ADDRESS.sub("", repr(value))
+            return without_addresses(repr(value))
         before = self._values_left
         allowed = self._values_left = min(before, _MAX_OBJECT_VALUES)
         self._object_depth += 1
@@ -152,11 +153,6 @@ def _set_order(item: Any) -> tuple[int, Any]:
 
 def _comes_from(value: Any, *libraries: str) -> bool:
     return any(str(cls.__module__).partition(".")[0] in libraries for cls in type(value).__mro__)
-
-
-def _is_torch_module(value: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.nn.Module)
 
 
 def _settings(value: Any, *, is_root: bool) -> Mapping[Any, Any] | None:
@@ -214,7 +210,7 @@ def _attributes(value: Any) -> dict[str, Any]:
         names = [slots] if isinstance(slots, str) else slots
         found |= {n: getattr(value, n) for n in names if n[:2] != "__" and hasattr(value, n)}
     public = {name: item for name, item in found.items() if not name.startswith("_")}
-    if _is_torch_module(value):
+    if peek.is_module(value):
         public.pop("training", None)
         return public | dict(value.named_children())
     return public or found
@@ -249,7 +245,7 @@ def _scalar(value: Any) -> Any:
         return f"re.compile({value.pattern!r}, {value.flags})"
     is_torch_name = type(value).__module__ == "torch" and not hasattr(value, "__dict__")
     if is_torch_name or _comes_from(value, "decimal", "fractions", "ipaddress", "uuid"):
-        return _ADDRESS.sub("", str(value))
+        return without_addresses(str(value))
     return None
 
 
@@ -260,8 +256,8 @@ def _array_form(array: Any) -> Any:
     if element_count(array) <= _MAX_LISTED_ELEMENTS or str(array.dtype) == "object":
         listed = array.tolist()
         # NumPy's long double has no Python counterpart, and lists as itself.
-        return str(listed) if is_array(listed) else listed
-    kind = str(array.dtype).removeprefix("torch.")
+        return str(listed) if has_array_bytes(listed) else listed
+    kind = dtype_name(array.dtype)
     digest = hashlib.sha256()
     for chunk in array_chunks(array):
         digest.update(chunk)

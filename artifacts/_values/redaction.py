@@ -5,13 +5,13 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
 from ..errors import ArtifactsError
 from .jsonform import TOO_DEEP, WRITTEN_DEPTH
 from .redaction_assignments import Found, find_assigned_secrets
+from .redaction_homes import ends_another_path, home_patterns
 from .redaction_keys import (
     MARKER,
     STEMS,
@@ -42,7 +42,6 @@ _FIELD_NAME = re.compile(r"[a-z_]{1,16}")
 _IN_LIST = "[]"
 _LINE_EDGE = " \t\r\"',"
 _MARGIN = re.compile(r"""\A(?:\+|-(?!----[A-Z]))?\s*(?:- )?["']*""")
-_PATH_SO_FAR = re.compile(r"/[\w.-]+\Z")
 
 
 class Redactor:
@@ -50,7 +49,7 @@ class Redactor:
 
     def __init__(self, extra_patterns: Iterable[str | re.Pattern[str]] = ()) -> None:
         self._extra = compile_patterns(extra_patterns)
-        self._homes = _home_patterns()
+        self._homes = home_patterns()
         self._counts: Counter[str] = Counter()
         # Secret -> kind, in the order learned.
         self._known: dict[str, str] = {}
@@ -197,10 +196,7 @@ class Redactor:
         return MARKER + "\n" * match.group().count("\n")
 
     def _home(self, match: re.Match[str]) -> str:
-        before = match.string[max(match.start() - 80, 0) : match.start()]
-        # The end of /data/root or of data/root is not the home folder /root.
-        is_short = match.group().count("/") == 1
-        if _PATH_SO_FAR.search(before) or (is_short and re.search(r"[\w.~]\Z", before)):
+        if ends_another_path(match):
             return match.group()
         self._counts["home folder"] += 1
         return "~"
@@ -305,20 +301,3 @@ def _blank_line(line: str) -> str:
     start = len(line) - len(_MARGIN.sub("", line))
     content = line[start:].rstrip(_LINE_EDGE)
     return line[:start] + MARKER + line[start + len(content) :] if content else line
-
-
-def _home_patterns() -> list[tuple[str, re.Pattern[str]]]:
-    homes = {os.path.expanduser("~")}
-    # Batch systems and containers often point HOME away from the account's own folder.
-    with suppress(ImportError, KeyError):
-        import pwd
-
-        homes.add(pwd.getpwuid(os.getuid()).pw_dir)
-    homes = {home for home in homes if os.path.isabs(home)}
-    homes = {home.rstrip("/\\") for home in homes | set(map(os.path.realpath, homes))}
-    spellings = {home.replace("\\", slash) for home in homes for slash in ("\\", "\\\\", "/")}
-    return [
-        (home, re.compile(re.escape(home) + r"(?![\w-]|\.\w)"))
-        for home in sorted(spellings, key=len, reverse=True)
-        if len(home) > 3 and home != "/tmp"
-    ]

@@ -152,3 +152,18 @@ def looks_random(value: str) -> bool:
     return any(sum(map(str.isdigit, run)) >= 3 for run in _LONG_RUN.findall(value)) or bool(
         re.fullmatch(r"[0-9a-f]{32,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", value)
     )
+
+
+def could_be(redacted: str, text: str) -> bool:
+    """Whether the text is the redacted one, with anything in place of each marker."""
+    if MARKER not in redacted:
+        return redacted == text
+    first, *middle, last = (piece.strip("\n") for piece in redacted.split(MARKER))
+    if not text.startswith(first):
+        return False
+    position = len(first)
+    for piece in middle:
+        if (found := text.find(piece, position)) < 0:
+            return False
+        position = found + len(piece)
+    return text[position:].rstrip("\n").endswith(last)

@@ -4,39 +4,39 @@ Containers and objects are read from their storage. An object's own `repr` is us
 that it holds is small and harmless, since nothing says what a `repr` prints.
 """
 
-import gc
 import io
-import os
 import re
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
-from itertools import islice
 from pathlib import PurePath
-from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from . import peek
 from .array_summaries import TensorStatistics, is_array, summarize_array
-from .names import one_line, shorten
+from .contents import (
+    Contents,
+    container_contents,
+    has_own_repr,
+    is_environment,
+    is_harmless,
+    object_contents,
+    stored_value,
+)
+from .names import one_line, shorten, without_addresses
 from .redaction import MARKER, Redactor
 from .redaction_keys import Suspicion, holds_secret, suspicion, suspicion_of_pair
 
 Summary = dict[str, Any]
 
 MAX_TEXT = 200
-MAX_ITEMS = 12
 MAX_DEPTH = 2
 MAX_VALUES = 60
 # Text is redacted this far past the cut, so that a secret that straddles the cut is seen whole.
 REDACTION_MARGIN = 8192
-_MAX_HELD_OBJECTS = 100
 
-_SEQUENCES: dict[Any, str] = {list: "[]", tuple: "()", set: "{}", frozenset: "{}", deque: "[]"}
-_CODE = (type, ModuleType, FunctionType, BuiltinFunctionType)
 _PRINTED_ARRAY = re.compile(r"\b(tensor|array)\(.*", re.DOTALL | re.IGNORECASE)
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
 def summarize(
@@ -65,16 +65,14 @@ def clip(text: str, redactor: Redactor, limit: int = MAX_TEXT) -> str:
     return shorten(clean, limit)
 
 
-@dataclass
-class _Contents:
-    """The first few entries of a container or object, and how to print them."""
-
-    entries: list[tuple[Any, Any]]
-    length: int
-    brackets: str
-    # Between a key and its value; None where keys are only positions.
-    separator: str | None
-    sized: bool = True
+def clip_middle(text: str, redactor: Redactor, limit: int) -> str:
+    """Redact a text that is too long, and keep both its ends: the failure is at the far one."""
+    if len(text) > limit:
+        text = redactor.text(text)
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]} [... {len(text) - 2 * half:,} characters left out ...] {text[-half:]}"
 
 
 @dataclass
@@ -100,11 +98,11 @@ class _Summarizer:
             return {"text": self.redactor.hide(str(value))}
         if (known := _scalar(value) or self._by_name(value)) is not None:
             return known
-        contents = _container_contents(value)
+        contents = container_contents(value)
         if contents is None:
-            if secret is not Suspicion.CERTAIN and _has_own_repr(value) and _is_harmless(value):
+            if secret is not Suspicion.CERTAIN and has_own_repr(value) and is_harmless(value):
                 return {"text": self._repr(value)}
-            contents = _object_contents(value)
+            contents = object_contents(value)
         return self._unpack(value, contents, depth, secret)
 
     def _text(self, value: Any, secret: Suspicion) -> Summary:
@@ -130,7 +128,7 @@ class _Summarizer:
             return self._by_name(value.__func__)
         if peek.is_a(value, FunctionType, BuiltinFunctionType):
             return {"text": f"<function {value.__qualname__}>"}
-        if _is_environment(value):
+        if is_environment(value):
             return {"text": "<environment variables>"}
         if peek.is_a(value, Enum):
             return {"text": f"{peek.type_name(value)}.{peek.attributes(value).get('_name_')}"}
@@ -150,9 +148,9 @@ class _Summarizer:
             return f"<{peek.type_name(value)}: repr {problem}{detail}>"
         text = clip(text, self.redactor, 2 * MAX_TEXT)
         # The object holds no array, but its repr may still fetch one from elsewhere.
-        return " ".join(_ADDRESS.sub("", _PRINTED_ARRAY.sub(r"\1(…)", text)).split())
+        return " ".join(without_addresses(_PRINTED_ARRAY.sub(r"\1(…)", text)).split())
 
-    def _unpack(self, value: object, contents: _Contents, depth: int, secret: Suspicion) -> Summary:
+    def _unpack(self, value: object, contents: Contents, depth: int, secret: Suspicion) -> Summary:
         items: list[Summary] = []
         parts = []
         for key, entry in contents.entries if depth < MAX_DEPTH else ():
@@ -163,7 +161,7 @@ class _Summarizer:
             if items:
                 own = max(own, _suspicion_as_pair(contents, is_listed=depth > 0))
             hidden = secret if secret is Suspicion.CERTAIN else own
-            item = self.summarize(_stored_value(entry), depth + 1, hidden)
+            item = self.summarize(stored_value(entry), depth + 1, hidden)
             items.append({"name": name, **item})
             label = "" if contents.separator is None else name + contents.separator
             parts.append(label + item["text"])
@@ -188,7 +186,7 @@ class _Summarizer:
         return shorten(plain.summarize(key, MAX_DEPTH - 1, Suspicion.NONE)["text"], 60)
 
 
-def _suspicion_as_pair(contents: _Contents, *, is_listed: bool) -> Suspicion:
+def _suspicion_as_pair(contents: Contents, *, is_listed: bool) -> Suspicion:
     """Of the second entry in ("api_key", x) or Header(name="api_key", value=x)."""
     if contents.length != 2 or len(contents.entries) != 2:
         return Suspicion.NONE
@@ -196,7 +194,7 @@ def _suspicion_as_pair(contents: _Contents, *, is_listed: bool) -> Suspicion:
     is_pair = contents.separator is None or (type(field) is str and field == "value")
     if not is_pair:
         return Suspicion.NONE
-    return suspicion_of_pair(_stored_value(name), _stored_value(value), is_listed=is_listed)
+    return suspicion_of_pair(stored_value(name), stored_value(value), is_listed=is_listed)
 
 
 def _scalar(value: Any) -> Summary | None:
@@ -209,95 +207,3 @@ def _scalar(value: Any) -> Summary | None:
     if any(type(value) is plain for plain in (bool, int, float)):
         return {"text": repr(value), "value": value}
     return None
-
-
-def _is_environment(value: Any) -> bool:
-    """`os.environ` or a copy of it: only allow-listed variables belong in a bundle."""
-    if type(value) is not dict or 2 * len(value) < len(os.environ):
-        return peek.inherits(value, "os", "_Environ")
-    variables = dict(os.environ)
-    first = _first(value.items())
-    same = sum(type(k) is str and type(v) is str and variables.get(k) == v for k, v in first)
-    return 2 * same > len(first)
-
-
-def _first(entries: Iterable[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
-    try:
-        return list(islice(entries, MAX_ITEMS))
-    except RuntimeError:  # Another thread resized the container.
-        return []
-
-
-def _stored_value(value: object) -> object:
-    """OmegaConf wraps each leaf in a node. Its interpolations are left as written."""
-    if peek.inherits(value, "omegaconf", "ValueNode"):
-        return peek.attributes(value).get("_val")
-    return value
-
-
-def _container_contents(value: Any) -> _Contents | None:
-    """Read through the built-in base class, so that no override runs."""
-    if type(value) is MappingProxyType:
-        value = gc.get_referents(value)[0]
-    elif peek.inherits(value, "omegaconf", "BaseContainer"):
-        value = peek.attributes(value).get("_content")
-    elif peek.inherits(value, "collections", "UserDict", "UserList"):
-        value = peek.attributes(value).get("data")
-    if peek.is_a(value, dict):
-        return _Contents(_first(dict.items(value)), dict.__len__(value), "{}", ": ")
-    for base, brackets in _SEQUENCES.items():
-        if peek.is_a(value, base):
-            length, entries = base.__len__(value), base.__iter__(value)
-            fields = peek.class_attribute(type(value), "_fields")
-            if type(fields) is tuple and len(fields) == length:
-                return _Contents(_first(zip(fields, entries, strict=True)), length, "()", "=")
-            return _Contents(_first(enumerate(entries)), length, brackets, None)
-    return None
-
-
-def _object_contents(value: object) -> _Contents:
-    stored = peek.attributes(value)
-    if peek.is_optimizer(value):
-        groups = stored.get("param_groups")
-        first = groups[0] if type(groups) is list and groups else None
-        stored = {k: v for k, v in first.items() if k != "params"} if type(first) is dict else {}
-    elif peek.is_a(value, BaseException):
-        stored = {"args": BaseException.__dict__["args"].__get__(value), **stored}
-    public = [(name, entry) for name, entry in stored.items() if not name.startswith("_")]
-    return _Contents(public[:MAX_ITEMS], len(public), "()", "=", sized=False)
-
-
-def _has_own_repr(value: object) -> bool:
-    # A dataclass's repr says no more than its fields, which also give the items.
-    cls = type(value)
-    is_record = peek.class_attribute(cls, "__dataclass_fields__") is not None
-    return not is_record and peek.class_attribute(cls, "__repr__") is not object.__repr__
-
-
-def _is_harmless(value: object) -> bool:
-    """Whether all that the object holds is small, and free of arrays and of secrets by key."""
-    if peek.is_module(value) or peek.is_optimizer(value) or _is_raw_memory(value):
-        return False
-    seen: dict[int, object] = {}
-    pending = [value]
-    while pending:
-        held = pending.pop()
-        if id(held) in seen or peek.is_a(held, *_CODE):
-            continue
-        seen[id(held)] = held
-        contents = _container_contents(held)
-        too_large = contents is not None and contents.length > _MAX_HELD_OBJECTS
-        if too_large or len(seen) > _MAX_HELD_OBJECTS or is_array(held):
-            return False
-        stored = dict.keys(held) if peek.is_a(held, dict) else peek.attributes(held)  # type: ignore[arg-type]
-        if any(type(key) is str and suspicion(key) for key in list(stored)):
-            return False
-        pending += gc.get_referents(held)
-    return True
-
-
-def _is_raw_memory(value: object) -> bool:
-    """Buffers whose repr lists their elements."""
-    return peek.inherits(value, "torch", "TypedStorage", "UntypedStorage") or peek.inherits(
-        value, "array", "array"
-    )

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from datetime import timedelta
 from pathlib import Path
 
+from .._run.process_group import seat_in_process_group
 from .._storage.replacing import replacing
 from ..errors import ArtifactsError
 from . import _ranks
@@ -75,9 +76,11 @@ def _copy(source: Path, target: Path) -> None:
 
 
 def _agreed(number: int) -> int:
-    if group := _ranks.process_group():
+    if seat_in_process_group():
+        from torch.distributed import broadcast_object_list
+
         proposals = [number]
-        group.broadcast_object_list(proposals, src=0)
+        broadcast_object_list(proposals, src=0)
         return proposals[0]
     if _ranks.world_size() == 1:
         return number

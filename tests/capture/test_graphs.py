@@ -9,7 +9,7 @@ from torch import nn
 
 from artifacts import ArtifactsError
 from artifacts._capture import graphs
-from artifacts._capture.graphs import graph_text
+from artifacts._capture.graph_formats import graph_text
 from artifacts._capture.scene import Inputs, Options
 from artifacts._containment import Unavailable
 from artifacts._tracing import compile_internals

@@ -71,7 +71,7 @@ def test_added_statuses_and_graphs_need_no_torch():
         "from artifacts._capture import graphs, parameters, scene;"
         "from artifacts._values.redaction import Redactor;"
         "s = scene.Scene(scene.Options(), Redactor(), Path(), statuses=[('x', 'clear')]);"
-        "s.graphs.append(('g', graphs.graph_text('text')));"
+        "s.graphs.append(('g', 'text'));"
         "print(*parameters.capture(s).files, *graphs.capture(s).files, 'torch' in sys.modules)"
     )
     assert python("-c", code).stdout == "parameters.txt 1.g.graph.txt False\n"

@@ -14,7 +14,8 @@ from support.raised import caught, import_file, scene_of, script_error
 
 from artifacts import ArtifactsError
 from artifacts._capture import source
-from artifacts._capture.source import snapshot_source, source_of_files
+from artifacts._capture.added_source import snapshot_source
+from artifacts._capture.source import source_of_files
 from artifacts._capture.user_files import find_project_root, relative_name
 
 REPORT_OWN_STATE = """

@@ -24,7 +24,7 @@ from support.runs import (
     wait_until_ready,
 )
 
-from artifacts._run.command import interpreter_flags
+from artifacts._capture.interpreter import split_command
 
 SELF_PORTRAIT = """
     import atexit, os, pickle, signal, sys
@@ -154,7 +154,7 @@ def test_bad_input_gets_one_line_and_status_2(arguments, reason):
     ],
 )
 def test_interpreter_flags_end_where_the_program_begins(original, flags):
-    assert interpreter_flags(original) == flags
+    assert split_command(original).flags == flags
 
 
 @pytest.mark.parametrize("own_file", ["artifacts.py", "artifacts/__init__.py"])

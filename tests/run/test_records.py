@@ -6,9 +6,10 @@ import os
 import pytest
 from support import write
 
+from artifacts._capture.memory_limits import Counters
 from artifacts._run.heartbeat import ROWS, Heartbeat
 from artifacts._run.journal import StepRecord
-from artifacts._run.memory import Counters, MemoryRecord
+from artifacts._run.memory import MemoryRecord
 
 GIB = 2**30
 
@@ -95,4 +96,4 @@ def test_memory_that_grew_to_the_limit_is_blamed(tmp_path):
     assert not record.explain_kill()[0]
     record.add(9, GIB - 2**20)
     blamed, note = record.explain_kill()
-    assert blamed and "1023 MiB of the 1.0 GiB" in note and "256 MiB" in note
+    assert blamed and "1.1 GB of the 1.1 GB" in note and "268.4 MB" in note

@@ -21,7 +21,7 @@ def graph_trouble(scene: Scene) -> dict[str, Any] | None:
     losses = _losses(scene)
     if not losses:
         return None
-    observer = scene.recorder.observer if scene.recorder else None
+    observer = scene.observer
     record = observer.current if observer else None
     names = tensor_names(positions_around(scene.exception))
     return {

@@ -21,7 +21,7 @@ def loaders(scene: Scene) -> list[dict[str, Any]]:
     """The recorder's come first: a loader built in the `for` line is gone by now."""
     if scene.exception is None:
         return []
-    observer = scene.recorder.observer if scene.recorder else None
+    observer = scene.observer
     found: list[Any] = list(reversed(observer.loaders)) if observer else []
     if scene.options.may_run_user_code:
         live = live_instances(DataLoader)[:_MAX_LOADERS]
