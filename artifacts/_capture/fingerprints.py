@@ -7,6 +7,7 @@ from pathlib import Path
 
 from .._values.redaction_assignments import find_assigned_secrets
 from .._values.redaction_patterns import SHAPES, find_private_keys
+from .._values.redaction_yaml import find_indented_secrets
 
 LOCK_HEADER = "# Experiment lock. Check a machine against it with `artifacts verify`.\n"
 _WHOLE_FILE_BYTES = 16 * 2**20
@@ -71,6 +72,7 @@ class Fingerprinter:
 def _without_secrets(text: str, *, python: bool) -> str:
     """Unlike a Redactor's, this result does not depend on the home folder or the environment."""
     spans = [found[:2] for found in find_assigned_secrets(text, python=python)]
+    spans += (found[:2] for found in find_indented_secrets(text, python=python))
     spans += find_private_keys(text)
     spans += (found.span(shape.groups) for _, shape in SHAPES for found in shape.finditer(text))
     kept, position = [], 0

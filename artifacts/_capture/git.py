@@ -2,11 +2,13 @@
 
 import hashlib
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from .._containment import Unavailable
+from .._values.redaction import Redactor
 from .fingerprints import Fingerprinter, is_lock_file
 from .repository import Repository
 from .scene import Captured, Scene
@@ -14,6 +16,7 @@ from .scene import Captured, Scene
 MAX_PATCH_BYTES = 2**20
 UNKNOWN_CHANGES = "unknown"
 _MAX_LISTED_FILES = 200
+_LINES_UP_TO_A_KEY = 100
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ def capture(scene: Scene) -> Captured:
     repository = Repository.containing(scene.project_root)
     state = _read_state(repository)
     patch, is_cut = _patch(repository, state) if state.changed else ("", False)
+    if patch:
+        _learn_secrets(repository, state, scene.redactor)
     data = state.summary() | {
         "branch": repository.branch(),
         "remotes": repository.remotes(),
@@ -104,6 +109,13 @@ def _patch(repository: Repository, state: _State) -> tuple[str, bool]:
         # Whole files only: the rest still applies, and no secret is cut where no pattern finds it.
         text = text[: text.rfind("\ndiff --git ") + 1]
     return text, output.is_cut
+
+
+def _learn_secrets(repository: Repository, state: _State, redactor: Redactor) -> None:
+    """A changed line's key may lie further up than a patch's three lines of context."""
+    with suppress(Unavailable):
+        wide = repository.patch(state.commit, MAX_PATCH_BYTES, context=_LINES_UP_TO_A_KEY)
+        redactor.learn(wide.content.decode(errors="backslashreplace"))
 
 
 def _listed(names: list[str]) -> list[str]:

@@ -69,12 +69,13 @@ class Repository:
         )
         return [name for name in _entries(listing) if name.endswith(SOURCE_SUFFIXES)]
 
-    def patch(self, commit: str | None, max_bytes: int) -> Output:
+    def patch(self, commit: str | None, max_bytes: int, *, context: int = 3) -> Output:
         base = commit or self._line("hash-object", "-t", "tree", "--stdin") or "HEAD"
         # Unlike `git diff`, this neither refreshes the index nor heeds the user's diff settings.
         return self._required(
             *("-c", f"core.bigFileThreshold={max_bytes // 2}"),
-            *("diff-index", "--patch", "--no-ext-diff", "--no-textconv", "--no-color", base, "--"),
+            *("diff-index", f"--unified={context}", "--no-ext-diff", "--no-textconv"),
+            *("--no-color", base, "--"),
             max_bytes=max_bytes,
         )
 

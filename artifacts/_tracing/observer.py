@@ -21,7 +21,7 @@ from .inventory import Inventories, Inventory
 from .loaders import batching
 from .modules import unwrap
 from .passes import MAX_LIGHT_BYTES, Pass
-from .readings import learning_rate
+from .readings import gradients_of, learning_rate
 from .recorder import BEATS, Recorder
 from .sites import Site, user_site
 from .switch import switch
@@ -247,7 +247,7 @@ class Observer:
             loss = next(iter(trees.flatten(loss, Tensor)), None)
         self.backward_site = user_site(_getframe(3))
         # A healthy backward is never run again, so only a doubtful one goes on the record.
-        if not health.check(record, self._row, loss, self._gradients()):
+        if not health.check(record, self._row, loss, gradients_of(record, self.recorder)):
             record.add("backward", _constant(backward), args, kwargs, self.backward_site)
             if health.bad is not None and health.bad.record is record:
                 health.bad.before = self.previous
@@ -303,23 +303,6 @@ class Observer:
         if layout != self._described[0]:
             self._described = (layout, call.describe_inputs())
         return self._described[1]
-
-    def _gradients(self) -> list[Tensor]:
-        record = self.current
-        if len(record.module_calls) == 1 and not record.loose_parameters:
-            only = record.module_calls[0].inventory
-            if only is not None and (found := only.gradients()):
-                return found
-        inventories = {id(call.inventory): call.inventory for call in record.module_calls}
-        found = [grad for each in inventories.values() if each for grad in each.gradients()]
-        others = list(record.loose_parameters.values())
-        if not found:
-            groups = [group for each in self.recorder.optimizers() for group in each.param_groups]
-            others += [parameter for group in groups for parameter in group["params"]]
-        if len(inventories) < 2 and not others:
-            return found
-        found += [grad for each in others if each.is_leaf and (grad := each.grad) is not None]
-        return list({id(grad): grad for grad in found}.values())
 
     def _begin_pass(self) -> None:
         if self.health.unread:

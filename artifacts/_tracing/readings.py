@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from . import internals
+from .passes import Pass
+from .recorder import Recorder
 
 # On other devices, such as XLA, our extra ops would change what gets compiled.
 _READABLE_DEVICES = frozenset({"cpu", "cuda", "mps", "xpu"})
@@ -26,6 +28,24 @@ def readable_loss(loss: Tensor) -> Tensor | None:
     if type(loss) is not Tensor:
         loss = internals.local_values(loss.detach())
     return loss if _is_readable(loss) and loss.numel() == 1 and loss.is_floating_point() else None
+
+
+def gradients_of(record: Pass, recorder: Recorder) -> list[Tensor]:
+    """Those of the pass's models and loose parameters; if they have none, the optimizers'."""
+    if len(record.module_calls) == 1 and not record.loose_parameters:
+        only = record.module_calls[0].inventory
+        if only is not None and (found := only.gradients()):
+            return found
+    inventories = {id(call.inventory): call.inventory for call in record.module_calls}
+    found = [grad for each in inventories.values() if each for grad in each.gradients()]
+    others = list(record.loose_parameters.values())
+    if not found:
+        groups = [group for each in recorder.optimizers() for group in each.param_groups]
+        others += [parameter for group in groups for parameter in group["params"]]
+    if len(inventories) < 2 and not others:
+        return found
+    found += [grad for each in others if each.is_leaf and (grad := each.grad) is not None]
+    return list({id(grad): grad for grad in found}.values())
 
 
 def _readable_gradients(gradients: list[Tensor]) -> list[Tensor]:

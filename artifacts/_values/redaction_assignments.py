@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from .redaction_braces import nested_strings
 from .redaction_keys import (
     MARKER,
     MAX_KEY_LENGTH,
@@ -90,14 +91,26 @@ class _Key(NamedTuple):
 
 def find_assigned_secrets(text: str, *, python: bool = False) -> Iterator[Found]:
     """In order and without overlap. In `python` source, a bare word is taken for a variable."""
+    end = 0
+    for each in sorted(_values_of_keys(text, python)):
+        if each.start >= end:
+            yield each
+            end = each.end
+
+
+def _values_of_keys(text: str, python: bool) -> Iterator[Found]:
     # One byte for each character, so that positions carry over.
     lowered = text.encode("ascii", errors="replace").lower()
-    position = 0
+    position = nested_until = 0
     cleared_until = dict.fromkeys(Suspicion, 0)
     while stem := _STEM_TO_END_OF_NAME.search(lowered, position):
         position = stem.end()
         key = _key_ending_at(text, position)
         if key is None or position < cleared_until[key.level]:
+            continue
+        if position >= nested_until and (brace := _opening_brace(key, text)) is not None:
+            spans, nested_until = nested_strings(text, brace)
+            yield from (Found(*span, quoted=True) for span in spans)
             continue
         found, is_data = _value_of(key, text, python)
         if found is None:
@@ -111,6 +124,11 @@ def find_assigned_secrets(text: str, *, python: bool = False) -> Iterator[Found]
                     position = item.end
         elif found.end - found.start > _LOOK_BACK:
             cleared_until[key.level] = found.end
+
+
+def _opening_brace(key: _Key, text: str) -> int | None:
+    assignment = _ASSIGNMENT.match(text, key.end) if key.level is Suspicion.CERTAIN else None
+    return assignment.end() if assignment and text.startswith("{", assignment.end()) else None
 
 
 def _later_items(text: str, position: int) -> Iterator[Found]:

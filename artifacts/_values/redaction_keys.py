@@ -125,6 +125,12 @@ def suspicion_of_pair(name: object, value: object, *, is_listed: bool) -> Suspic
     return level
 
 
+def is_about_a_secret(name: str) -> bool:
+    """Whether a field below a secret key only describes it, as `type` and `path` do."""
+    words = _WORD.findall(name[-MAX_KEY_LENGTH:])
+    return bool(words) and words[-1].lower() in _ABOUT and not suspicion(name)
+
+
 def is_secret_key(name: str) -> bool:
     """Whether the name alone settles it. With the value at hand, `is_secret` knows better."""
     return suspicion(name) is Suspicion.CERTAIN

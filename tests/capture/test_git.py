@@ -183,3 +183,26 @@ def test_a_git_that_takes_too_long_still_gives_the_commit(monkeypatch):
     data = section.capture(scene_of()).data
     assert (data["commit"], data["diff_sha"]) == (commit, "unknown")
     assert data["note"] == "git took more than 2 s"
+
+
+def test_a_changed_secret_far_below_its_key_stays_out_of_the_patch():
+    def settings(last):
+        return "secrets:\n" + "".join(f"  s{n}: {n}\n" for n in range(9)) + f"  db: {last}\n"
+
+    nested = "\n  ".join(["service:", *settings("old-pw-4711").splitlines()])
+    make_repository(files={"settings.yaml": nested + "\n"})
+    write("settings.yaml", nested.replace("old-pw-4711", "new-pw-0815") + "\n")
+    scene = scene_of()
+    patch = scene.redactor.text(section.capture(scene).files["git.patch"])
+    assert "secrets:" not in patch and "db: " in patch
+    assert "pw-" not in patch
+
+
+@pytest.mark.parametrize("form", ["secrets:\n  db: {}\n", 'secrets: {{"db": "{}"}}\n'])
+def test_the_hash_cannot_confirm_a_guess_at_a_nested_secret(form):
+    make_repository(files={"settings.yaml": "lr: 1\n"})
+    hashes = set()
+    for guess in ("hunter2", "hunter3"):
+        write("settings.yaml", form.format(guess))
+        hashes.add(diff_sha())
+    assert len(hashes) == 1

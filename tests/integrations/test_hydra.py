@@ -64,7 +64,7 @@ def test_resolved_config_is_found_without_its_secrets(launcher, parts):
     config = bundle.data("config")["config"]
     assert (config["width"], config["hidden"]) == (8, 8)
     assert "/outputs/" in config["outputs"]
-    assert "/outputs/" not in bundle.data("environment")["cwd"]
+    assert "/outputs/" not in bundle.data("environment")["cwd"] + bundle.data("start")["cwd"]
     assert not [name for secret in SECRETS.values() for name in files_mentioning(bundle, secret)]
 
 

@@ -355,6 +355,8 @@ def test_a_bad_pattern_is_a_clear_error(pattern):
             "://a:1@",
             "password=f'{",
             "token=<",
+            "secret={",
+            'secret={"a":"b",',
         ),
     ],
 )
@@ -406,6 +408,22 @@ def test_no_secret_survives_in_any_nesting(secret, path, noise):
 def test_a_hunks_header_names_the_secret_key_above_its_lines(redactor):
     patch = "@@ -7,2 +7,2 @@ secrets:\n-  db: {}\n+  db: {}\n name: second\n"
     assert redactor.text(patch.format("one", "two")) == patch.format(MARKER, MARKER)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        'credentials = {"wandb": "@", "retries": 3}',
+        "cfg: {'secrets': {'openai': {'live': '@'}}, 'run': 'baseline'}",
+        '{"api_keys": {\n  "east": ["@", "@"],\n  "type": "rotating"\n}, "run": "baseline"}',
+        '+SECRETS = {\n+    # it\'s "new"\n+    "db": "@",\n+}\n name = {"run": "baseline"}',
+        'secrets = {"a": os.environ["A_NAME"], "b": load("b.txt", "utf-8"), "c": "@"}',
+        'secrets = {"cut off": "@',
+    ],
+)
+def test_strings_in_braces_below_a_secret_key_go_and_the_rest_stays(redactor, template):
+    redacted = redactor.text(template.replace("@", "hunter2"))
+    assert redacted == template.replace("@", MARKER) == redactor.text(redacted)
 
 
 def test_a_docstring_below_a_secret_name_stays(redactor):
