@@ -18,6 +18,7 @@ from .health import Health
 from .held import Held
 from .history import Row
 from .inventory import Inventories, Inventory
+from .joining import join
 from .loaders import batching
 from .modules import unwrap
 from .passes import MAX_LIGHT_BYTES, Pass
@@ -235,6 +236,7 @@ class Observer:
     ) -> None:
         self._stop_being_busy()
         record, health = self.current, self.health
+        is_whole = not record.carried or join(record, self.previous)
         self._row = {
             "step": self.recorder.step,
             "lr": self._row["lr"] if self._row else None,
@@ -246,8 +248,9 @@ class Observer:
         if type(loss) is not Tensor:
             loss = next(iter(trees.flatten(loss, Tensor)), None)
         self.backward_site = user_site(_getframe(3))
+        gradients = gradients_of(record, self.recorder, is_whole)
         # A healthy backward is never run again, so only a doubtful one goes on the record.
-        if not health.check(record, self._row, loss, gradients_of(record, self.recorder)):
+        if not health.check(record, self._row, loss, gradients):
             record.add("backward", _constant(backward), args, kwargs, self.backward_site)
             if health.bad is not None and health.bad.record is record:
                 health.bad.before = self.previous
@@ -279,8 +282,7 @@ class Observer:
         # Past our hook and torch's wrapper of `step`.
         self.update_site = user_site(_getframe(4))
         self.between.leave()
-        if not self.current.closed:
-            self.current.close()
+        self.current.close()
         if self._row is not None:
             self._row["lr"] = learning_rate(optimizer)
         if not self.inventories.by_id and not self.compile_callback and not switch.busy:
@@ -308,8 +310,7 @@ class Observer:
         if self.health.unread:
             self.health.read_finished()
         finished = self.current
-        if not finished.closed:
-            finished.close()
+        finished.close()
         if finished.events:
             self.previous = finished if finished.held_bytes <= MAX_LIGHT_BYTES else None
         self.current = Pass(self.recorder.step)

@@ -79,6 +79,10 @@ class Pass:
     custom_functions: Mapping[int, int] = MappingProxyType({})
     # The latest calls that took a result's values into Python, such as `item`.
     exits: Sequence[tuple[str, Site | None]] = ()
+    # The tensors that came from outside with a graph, and whether the pass took in their making.
+    carried: tuple[Held, ...] = ()
+    is_joined = False
+    _former_links: Mapping[int, Link] = MappingProxyType({})
 
     def __init__(self, step: int) -> None:
         self.step = step
@@ -160,9 +164,30 @@ class Pass:
                 self._links[id(tensor)] = Link(event, position, tensor)
 
     def close(self) -> None:
-        self.closed = True
-        self._links.clear()
-        self._held.clear()
+        if not self.closed:
+            self.closed = True
+            self._former_links, self._links = self._links, {}
+            self._held.clear()
+
+    def former_link(self, tensor: Tensor | None) -> Link | None:
+        """As `link_of`, once the pass is closed."""
+        link = self._former_links.get(id(tensor))
+        return link if link is not None and link.tensor() is tensor else None
+
+    def begin_with(self, earlier: list[Event]) -> None:
+        """Put events before this pass's own. Their links must count from the first of them."""
+        for link in {*self._links.values(), *(each for e in self.events for each in e.links())}:
+            link.event += len(earlier)
+        self.custom_functions = {
+            node: event + len(earlier) for node, event in self.custom_functions.items()
+        }
+        self.events[:0] = earlier
+        self.module_calls[:0] = [event for event in earlier if event.kind == "module"]
+        for held in trees.flatten([(event.args, event.kwargs) for event in earlier], Held):
+            self.held_bytes += held.size
+            if held.is_parameter:
+                self.loose_parameters[id(held.values)] = held.values
+        self.is_joined = True
 
     def input_layout(self) -> list[tuple[Any, ...]]:
         """Cheap to compare, so that equal batches can share one description."""
@@ -187,4 +212,6 @@ class Pass:
         self.held_bytes += held.size
         if held.is_parameter:
             self.loose_parameters[key] = value
+        elif held.graph is not None:
+            self.carried += (held,)
         return held

@@ -30,16 +30,19 @@ def readable_loss(loss: Tensor) -> Tensor | None:
     return loss if _is_readable(loss) and loss.numel() == 1 and loss.is_floating_point() else None
 
 
-def gradients_of(record: Pass, recorder: Recorder) -> list[Tensor]:
-    """Those of the pass's models and loose parameters; if they have none, the optimizers'."""
-    if len(record.module_calls) == 1 and not record.loose_parameters:
+def gradients_of(record: Pass, recorder: Recorder, is_whole: bool) -> list[Tensor]:
+    """Those of the pass's models and loose parameters.
+
+    If they have none, or backward went on beyond the pass, then the optimizers' too.
+    """
+    if is_whole and len(record.module_calls) == 1 and not record.loose_parameters:
         only = record.module_calls[0].inventory
         if only is not None and (found := only.gradients()):
             return found
     inventories = {id(call.inventory): call.inventory for call in record.module_calls}
     found = [grad for each in inventories.values() if each for grad in each.gradients()]
     others = list(record.loose_parameters.values())
-    if not found:
+    if not (found and is_whole):
         groups = [group for each in recorder.optimizers() for group in each.param_groups]
         others += [parameter for group in groups for parameter in group["params"]]
     if len(inventories) < 2 and not others:

@@ -185,3 +185,37 @@ def test_bare_parameters_without_a_module():
             optimizer.step()
     """)
     assert_cause(bundle, "nan-forward", None, "`log`", "line 9")
+
+
+GAN = """
+        class Spread(nn.Module):
+            def forward(self, h):
+                return h / h.square().sum(1, keepdim=True).sqrt().clamp_min(1e-3)
+        generator = nn.Sequential(nn.Linear(4, 6, bias=False), Spread())
+        critic = nn.Sequential(nn.Linear(6, 8), nn.Dropout(0.1), nn.Linear(8, 1))
+        first, second = (torch.optim.Adam(each.parameters()) for each in (critic, generator))
+        for round in range(6):
+            noise = torch.randn(5, 4) * (torch.arange(5) + (round != 3))[:, None]
+            critic.zero_grad()
+            {early}
+            critic(torch.randn(5, 6)).mean().neg().backward()
+            {late}
+            critic(fake.detach()).mean().backward()
+            first.step()
+            generator.zero_grad()
+            critic(fake).mean().neg().backward()
+            second.step()
+"""
+
+
+def test_a_nan_in_a_generator_s_backward_is_found_across_the_critic_s_step():
+    bundle = diagnose(GAN.format(early="", late="fake = generator(noise).tanh_()"), replay=True)
+    assert causes(bundle)[0]["id"] == "nan-backward"
+    assert "In step 7, the backward of `sqrt`" in causes(bundle)[0]["summary"]
+    assert bundle["replay"]["verdict"] == "reproduced"
+
+
+def test_a_forward_from_two_passes_back_gives_the_right_step_and_no_guess():
+    bundle = diagnose(GAN.format(early="fake = generator(noise)", late=""))
+    assert not causes(bundle)
+    assert "gradient first turned non-finite in step 7" in bundle["findings"][0]["summary"]
