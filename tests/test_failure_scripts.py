@@ -5,16 +5,23 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 from support import FIXTURES, cli, write
 from support.diagnosed import causes, text_of
 
 import artifacts
 
+# The labels are those of torch 2.13. These scripts fail otherwise on 2.6, under plain python too.
+OLD_TORCH = {"08_box_regressor.py": {"step": 8}, "17_gated_mixer.py": {"exception": "UserError"}}
+
 
 def cases(folder):
     expected = json.loads((FIXTURES / folder / "expected.json").read_text())
+    changed = OLD_TORCH if torch.__version__ < "2.7" else {}
     return [
-        pytest.param(FIXTURES / folder / name, labels, id=f"{folder}/{name}")
+        pytest.param(
+            FIXTURES / folder / name, labels | changed.get(name, {}), id=f"{folder}/{name}"
+        )
         for name, labels in expected.items()
     ]
 

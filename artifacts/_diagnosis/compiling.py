@@ -4,7 +4,7 @@ import re
 
 from . import phrases
 from .batches import size_changes
-from .facts import Facts
+from .facts import GRAPH_BREAKS, Facts
 from .finding import Finding
 from .phrases import code
 
@@ -28,14 +28,10 @@ _REASONS = (
 
 
 def find(facts: Facts) -> list[Finding]:
-    errors = [
-        each
-        for each in facts.errors
-        if each["module"].startswith(("torch._dynamo", "torch._inductor"))
-    ]
-    if not errors:
+    error = facts.compiler_error
+    if error is None:
         return []
-    message = errors[0]["message"]
+    message = error["message"]
     headline = message.strip().partition("\n")[0][:160].rstrip(".")
     clue = facts.clues.get("compile") or {}
     modules = clue.get("modules") or [None]
@@ -59,7 +55,7 @@ def find(facts: Facts) -> list[Finding]:
     ]
     where = f" in {code(modules[0])}" if modules[0] else ""
     line = f"{facts.quoted(clue['site'])}{where}" if clue else "the compiled code"
-    summary, hint = _explain(errors[0]["type"], message, line)
+    summary, hint = _explain(error["type"], message, line)
     return [Finding("compile-error", modules[0], phrases.sentence(summary), evidence, hint)]
 
 
@@ -70,7 +66,7 @@ def _explain(kind: str, message: str, line: str) -> tuple[str, str]:
             "Run with `TORCH_LOGS=recompiles` to see which value keeps changing, and pass it as a "
             "tensor or mark its size dynamic.",
         )
-    if kind in ("Unsupported", "UserError", "UncapturedHigherOrderOpError"):
+    if kind in GRAPH_BREAKS:
         # The first lines give the reason; the rest is advice and the user's own code.
         reason = "\n".join(message.strip().splitlines()[:2])
         matching = [each[1:] for each in _REASONS if re.search(each[0], reason)]

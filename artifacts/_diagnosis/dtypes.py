@@ -50,13 +50,15 @@ def _dtype(facts: Facts, operands: list[Value]) -> Finding:
     odd, wanted = _odd_dtype(facts, operands, call)
     who = facts.culprit_name(call)
     role = "a target" if call and call.is_loss and odd is not operands[0] else "an input"
-    if odd.is_weight:
+    if wanted is None:
+        summary = f"{who} got {role} of dtype {odd.dtype}, which it does not support."
+    elif odd.is_weight:
         summary = f"{code(odd.name)} is {odd.dtype}, but the tensors that it meets are {wanted}."
     elif any(each.role == "parameter" and each.dtype == wanted for each in operands):
         summary = f"{who} got {role} of dtype {odd.dtype}, and its weights are {wanted}."
     else:
         summary = f"{who} got {role} of dtype {odd.dtype} where it needs {wanted}."
-    cast = _CASTS.get(wanted, f".to(torch.{wanted})")
+    cast = _CASTS.get(wanted, f".to(torch.{wanted})") if wanted else ".to(dtype)"
     numpy = " NumPy makes float64 unless told otherwise." if odd.dtype == "float64" else ""
     module, trail = _trail(facts, odd, lambda value: value.dtype, call)
     evidence = [dtype_change(facts), *trail, f"It fails on {facts.quoted(facts.failure_site)}."]
@@ -64,8 +66,8 @@ def _dtype(facts: Facts, operands: list[Value]) -> Finding:
     return Finding("dtype-mismatch", facts.failing_module or module, summary, evidence, hint)
 
 
-def _odd_dtype(facts: Facts, operands: list[Value], call: Call | None) -> tuple[Value, str]:
-    """The operand that is out of place, and the dtype that it should have."""
+def _odd_dtype(facts: Facts, operands: list[Value], call: Call | None) -> tuple[Value, str | None]:
+    """The operand that is out of place, and the dtype that it should have, if that is known."""
     data = [each for each in operands if each.role != "parameter"] or operands
     takes_indices = call is not None and not call.is_loss and "embedding" in call.name
     if takes_indices:
@@ -80,7 +82,7 @@ def _odd_dtype(facts: Facts, operands: list[Value], call: Call | None) -> tuple[
             if each.dtype not in (usual, *autocast, "bool"):
                 return each, usual
     others = [each.dtype for each in operands if each.dtype != data[0].dtype]
-    return data[0], others[0] if others else "another dtype"
+    return data[0], others[0] if others else None
 
 
 def _device(facts: Facts, operands: list[Value]) -> Finding:

@@ -11,6 +11,7 @@ from . import phrases
 from .source_lines import SourceLines
 from .trace import Call, Json, Trace, Value
 
+GRAPH_BREAKS = ("Unsupported", "UserError", "UncapturedHigherOrderOpError")
 _OWN_CHECK = re.compile(r"\s*(assert|raise)\b")
 _MAX_MESSAGE = 20_000
 
@@ -74,7 +75,20 @@ class Facts:
         return "\n".join(error["message"][:_MAX_MESSAGE] for error in self.errors)
 
     def says(self, pattern: str) -> re.Match[str] | None:
-        return re.search(pattern, self.message)
+        # A graph break's message quotes the user's code, in which any word may stand.
+        return None if self.is_graph_break else re.search(pattern, self.message)
+
+    @cached_property
+    def compiler_error(self) -> Json | None:
+        compilers = ("torch._dynamo", "torch._inductor")
+        return next((each for each in self.errors if each["module"].startswith(compilers)), None)
+
+    @property
+    def is_graph_break(self) -> bool:
+        """Whether torch.compile refused code that is not known to fail without it."""
+        error = self.compiler_error
+        fails_anyway = self.trace is not None and self.trace.data["outcome"] == "underlying-error"
+        return error is not None and error["type"] in GRAPH_BREAKS and not fails_anyway
 
     @property
     def raised_by_torch(self) -> bool:

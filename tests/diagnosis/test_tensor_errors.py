@@ -232,3 +232,14 @@ def test_a_view_of_a_sliced_batch_fails_again():
         net(torch.rand(4, 5)[:, :2])
     """)
     assert_cause(bundle, "shape-mismatch", None, "not contiguous", "reshape")
+
+
+def test_no_dtype_is_suggested_where_none_is_known():
+    bundle = diagnose("""
+        class Histogram(nn.Linear):
+            def forward(self, x):
+                return torch.bincount(super().forward(x).flatten())
+
+        Histogram(4, 2)(torch.randn(5, 4))
+    """)
+    assert_cause(bundle, "dtype-mismatch", None, "float32, which it does not", "`.to(dtype)`")
