@@ -6,12 +6,16 @@ from numbers import Number
 from typing import Any
 
 from .._containment import Unavailable
+from .._values.abridging import abridged
 from .._values.canonical import config_hash, plain_settings
 from .._values.config_files import is_config_path, read_config_file
 from .._values.redaction import Redactor
 from .._values.yaml_form import dump_yaml
 from ..errors import ConfigError
+from .inspector import call_with_limit
 from .scene import Captured, Redacted, Scene
+
+_READ_SECONDS = 3.0
 
 
 class FileSettings(dict[Any, Any]):
@@ -40,16 +44,24 @@ def shareable_settings(config: Any, redactor: Redactor) -> Any:
     """What config.yaml holds. Hashes that we publish are taken of this, never of the original:
     given the other settings, a hash would let anybody test guesses at a secret.
     """
-    settings = plain_settings(config)
-    redactor.learn(settings)
-    return redactor.data(settings)
+    return abridged(redactor.data(plain_settings(config)))
+
+
+def settings_of(scene: Scene) -> Any:
+    """The scene's config as plain data, read once. Its own code, such as a repr, may hang."""
+    if scene.settings is None:
+        try:
+            scene.settings = call_with_limit(lambda: plain_settings(scene.config), _READ_SECONDS)
+        except TimeoutError:
+            scene.settings = plain_settings(scene.config, passive=True)
+    return scene.settings
 
 
 def capture(scene: Scene) -> Captured:
     if scene.config is None:
         raise Unavailable("no config was given or found")
     try:
-        settings = shareable_settings(scene.config, scene.redactor)
+        settings = shareable_settings(settings_of(scene), scene.redactor)
         data = {"config": settings, "hash": config_hash(settings), "source": _source(scene.config)}
     except ConfigError as error:
         raise Unavailable(str(error)) from None

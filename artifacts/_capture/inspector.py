@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from .._containment import contained
 from .._tracing.budget import OutOfTime, time_limit
@@ -13,14 +13,15 @@ from .._values.redaction import Redactor
 from .._values.summaries import Summary, summarize
 
 CALL_SECONDS = 0.5
+T = TypeVar("T")
 
 
-def call_with_limit(function: Callable[[], str], seconds: float) -> str:
+def call_with_limit(function: Callable[[], T], seconds: float) -> T:
     """Call code of the user's that may never return. Raises TimeoutError, or what it raised.
 
     It runs in a thread that can be left behind, since nothing interrupts a sleep or a lock.
     """
-    results: list[str] = []
+    results: list[T] = []
     errors: list[BaseException] = []
 
     def call() -> None:

@@ -65,6 +65,7 @@ class Scene:
     context: dict[str, Any] = field(default_factory=dict)
     # Left by earlier sections for later ones.
     results: dict[str, Any] = field(default_factory=dict)
+    settings: Any = None
     rerun: Rerun | None = None
 
     @property

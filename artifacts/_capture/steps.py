@@ -6,8 +6,6 @@ from typing import Any
 from torch import Tensor
 
 from .._containment import Unavailable
-from .._tracing import trees
-from .._tracing.held import Held
 from .._tracing.passes import Pass
 from .scene import Captured, Scene
 from .statistics import tensor_statistics
@@ -56,13 +54,12 @@ def _unused_bad_loss(record: Pass) -> float | None:
 def _describe(record: Pass | None) -> dict[str, Any] | None:
     if record is None or not record.module_calls:
         return None
-    call = record.module_calls[0]
-    held = dict(trees.leaves(call.named_arguments(), Held))
+    inputs = record.inputs()
     return {
         "step": record.step,
         "finished": record.closed,
-        "grad_enabled": call.grad_enabled,
-        "inputs": [each | _range(held[each["name"]].values) for each in call.describe_inputs()],
+        "grad_enabled": record.module_calls[0].grad_enabled,
+        "inputs": [each | _range(inputs[each["name"]]) for each in record.describe_inputs()],
     }
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .._capture import environment
+from .._capture.config import settings_of
 from .._capture.discovery import complete_scene
 from .._capture.scene import Scene
 from .._containment import contained, say
@@ -21,7 +22,6 @@ from .._report.terminal import render_notice
 from .._storage.layout import INDEX, REPORT
 from .._storage.reader import BundleReader
 from .._storage.writer import BundleWriter
-from .._values.canonical import plain_settings
 from .._values.names import printable
 from ..errors import ConfigError
 from . import peers, shelter
@@ -146,7 +146,7 @@ def learn_secrets(scene: Scene) -> None:
         scene.redactor.argv([str(argument) for argument in arguments])
     if scene.config is not None:
         with suppress(ConfigError):  # The config section gives the reason.
-            scene.redactor.learn(plain_settings(scene.config))
+            scene.redactor.learn(settings_of(scene))
 
 
 def write_sections(
@@ -187,10 +187,10 @@ def write_views(writer: BundleWriter) -> None:
     _write_stage("report", writer, lambda: _render(writer))
 
 
-def finish_bundle(writer: BundleWriter) -> None:
+def finish_bundle(writer: BundleWriter, *, complete: bool = True) -> None:
     _write_stage("findings", writer, lambda: _write_findings(writer))
-    _write_stage("report", writer, lambda: _render(writer, complete=True))
-    writer.commit(complete=True)
+    _write_stage("report", writer, lambda: _render(writer, complete=complete))
+    writer.commit(complete=complete)
 
 
 def _write_findings(writer: BundleWriter) -> None:

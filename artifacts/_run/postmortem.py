@@ -43,7 +43,8 @@ def write_postmortem(plan: Plan, journal: Journal, death: Death) -> None:
         _write_missing_sections(done, scene, writer, journal, death)
         with contained():
             peers.note_earlier_rank(writer)
-        export.finish_bundle(writer)
+        # After the replay only the report is left, so no section was lost.
+        export.finish_bundle(writer, complete=journal.unfinished is None or "replay" in done)
     except KeyboardInterrupt:
         say(printable(f"artifacts: the export was interrupted; {writer.path} is incomplete"))
         raise

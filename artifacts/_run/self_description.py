@@ -52,7 +52,8 @@ class SelfDescription:
 def _settings() -> Any:
     """The config that was given, else one among the script's globals.
 
-    Frames are left alone: reading their locals would keep those objects alive.
+    Frames are left alone: reading their locals would keep those objects alive. The run is
+    under way, so none of the config's own code runs either.
     """
     from .._capture.config_discovery import choose_config
     from .._capture.surroundings import script_globals, sightings
@@ -63,5 +64,5 @@ def _settings() -> Any:
     if config is None:
         config = choose_config(sightings([]), None, script_globals([]))
     with suppress(ConfigError):
-        return None if config is None else jsonform.encode(plain_settings(config))
+        return None if config is None else jsonform.encode(plain_settings(config, passive=True))
     return None

@@ -303,7 +303,7 @@ class Observer:
         call = record.module_calls[0]
         layout = (id(call.inventory), len(call.args), *call.kwargs, record.input_layout())
         if layout != self._described[0]:
-            self._described = (layout, call.describe_inputs())
+            self._described = (layout, record.describe_inputs())
         return self._described[1]
 
     def _begin_pass(self) -> None:

@@ -7,6 +7,7 @@ Passes and events are made at every step, so what they rarely need has a default
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 from operator import attrgetter
 from types import MappingProxyType
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, is_grad_enabled, nn
 
+from .._values import peek
 from .._values.names import dtype_name
 from . import internals, trees
 from .ambient import RandomState, autocast_state
@@ -30,6 +32,8 @@ MAX_MODULE_CALLS = 256
 MAX_HELD_BYTES = 2**28
 # Up to here, a pass is kept while the next one runs.
 MAX_LIGHT_BYTES = 2**22
+_MAX_DESCRIBED_CALLS = 8
+_MAX_DESCRIBED_INPUTS = 16
 
 _layout = attrgetter("layout")
 
@@ -63,13 +67,6 @@ class Event:
 
     def links(self) -> list[Link]:
         return trees.flatten((self.args, self.kwargs), Link)
-
-    def describe_inputs(self) -> list[dict[str, Any]]:
-        """Name, shape and dtype of each tensor that the call took from outside its pass."""
-        return [
-            {"name": name, "shape": shape_of(held.values), "dtype": dtype_name(held.values.dtype)}
-            for name, held in trees.leaves(self.named_arguments(), Held)[:16]
-        ]
 
 
 class Pass:
@@ -188,6 +185,23 @@ class Pass:
             if held.is_parameter:
                 self.loose_parameters[id(held.values)] = held.values
         self.is_joined = True
+
+    def inputs(self) -> dict[str, Tensor]:
+        """What the first call took from outside the pass, by name; then what other models took."""
+        found: dict[str, Tensor] = {}
+        for call in self.module_calls[:_MAX_DESCRIBED_CALLS]:
+            is_first_model = call.inventory is self.module_calls[0].inventory
+            if is_first_model or call.has_parameters:
+                prefix = "" if is_first_model else f"{peek.type_name(call.target())}."
+                for name, held in trees.leaves(call.named_arguments(), Held):
+                    found.setdefault(prefix + name, held.values)
+        return dict(islice(found.items(), _MAX_DESCRIBED_INPUTS))
+
+    def describe_inputs(self) -> list[dict[str, Any]]:
+        return [
+            {"name": name, "shape": shape_of(values), "dtype": dtype_name(values.dtype)}
+            for name, values in self.inputs().items()
+        ]
 
     def input_layout(self) -> list[tuple[Any, ...]]:
         """Cheap to compare, so that equal batches can share one description."""

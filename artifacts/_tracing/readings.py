@@ -55,10 +55,15 @@ def _readable_gradients(gradients: list[Tensor]) -> list[Tensor]:
     dense = [
         each
         if type(each) is Tensor and not (each.is_sparse or each.requires_grad)
-        else internals.local_values(each.detach())
+        else internals.local_values(_summed(each.detach()))
         for each in gradients
     ]
     return dense if dense and _is_readable(dense[0]) else []
+
+
+def _summed(gradient: Tensor) -> Tensor:
+    """A sparse gradient has a row for each use of an id. On a GPU, adding them up would sync."""
+    return gradient.coalesce() if gradient.is_sparse and gradient.is_cpu else gradient
 
 
 def stacked(scalars: list[Tensor]) -> Tensor:

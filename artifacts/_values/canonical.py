@@ -29,9 +29,10 @@ def config_hash(config: Any, *, ignore_keys: Iterable[str] | None = None) -> str
     return hashlib.sha256(_encoded(_settings(config, ignore_keys))).hexdigest()
 
 
-def plain_settings(config: Any) -> Any:
+def plain_settings(config: Any, *, passive: bool = False) -> Any:
     """Plain data from a config object, or from the file that a path names."""
-    return to_plain(read_config_file(os.fspath(config)) if is_config_path(config) else config)
+    settings = read_config_file(os.fspath(config)) if is_config_path(config) else config
+    return to_plain(settings, passive=passive)
 
 
 def _settings(config: Any, ignore_keys: Iterable[str] | None) -> Any:

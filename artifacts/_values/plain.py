@@ -26,6 +26,7 @@ from . import peek
 from .array_bytes import array_chunks, element_count, has_array_bytes
 from .names import dtype_name, without_addresses
 from .redaction import MARKER, is_secret_key
+from .stored_settings import calls_custom_resolver, has_own_code, stored_entries
 
 MAX_DEPTH = 100
 MAX_VALUES = 1_000_000
@@ -46,10 +47,13 @@ class _TooLarge(Exception):
     pass
 
 
-def to_plain(config: Any) -> Any:
-    """Raises ConfigError only past MAX_DEPTH or MAX_VALUES, never for an odd object."""
+def to_plain(config: Any, *, passive: bool = False) -> Any:
+    """Raises ConfigError only past MAX_DEPTH or MAX_VALUES, never for an odd object.
+
+    If `passive`, none of the user's methods is called: their objects count by what they store.
+    """
     try:
-        return _Converter().convert(config, 0)
+        return _Converter(passive).convert(config, 0)
     except (_TooLarge, RecursionError):
         raise ConfigError(
             f"the config has over {MAX_VALUES:,} values or over {MAX_DEPTH} levels"
@@ -69,7 +73,8 @@ def qualified_name(thing: Any) -> str:
 
 
 class _Converter:
-    def __init__(self) -> None:
+    def __init__(self, passive: bool) -> None:
+        self._passive = passive
         self._values_left = MAX_VALUES
         self._open: set[int] = set()
         self._object_depth = 0
@@ -87,7 +92,7 @@ class _Converter:
             return self._convert_object(value, depth)
         except (_TooLarge, RecursionError):
             raise
-        except Exception:
+        except (Exception, SystemExit):
             # The object's own code failed: a property, an iterator, a tensor on a broken device.
             return {_TYPE_KEY: qualified_name(type(value))}
         finally:
@@ -99,8 +104,10 @@ class _Converter:
         self._values_left -= values
 
     def _convert_object(self, value: Any, depth: int) -> Any:
+        if self._passive and has_own_code(type(value)):
+            return self._stored(value, depth)
         if _comes_from(value, "omegaconf") and isinstance(value, Iterable):
-            return self.convert(_resolved(value), depth)
+            return self.convert(_resolved(value, self._passive), depth)
         if has_array_bytes(value):
             self._spend(element_count(value) // _ELEMENTS_PER_VALUE)
             return self.convert(_array_form(value), depth)
@@ -113,6 +120,16 @@ class _Converter:
         if (scalar := _scalar(value)) is not None:
             return scalar
         return self._described(value, depth)
+
+    def _stored(self, value: Any, depth: int) -> Any:
+        if peek.class_attribute(type(value), "get_secret_value"):
+            return MARKER
+        if (entries := stored_entries(value)) is not None:
+            return self.convert(entries, depth)
+        attributes = _public(peek.attributes(value))
+        if depth == 0 or peek.class_attribute(type(value), "__dataclass_fields__"):
+            return self._mapping(attributes, depth)
+        return self._with_type(value, attributes, depth)
 
     def _mapping(self, settings: Mapping[Any, Any], depth: int) -> dict[Any, Any]:
         plain: dict[Any, Any] = {}
@@ -127,13 +144,17 @@ class _Converter:
 
     def _described(self, value: Any, depth: int) -> Any:
         """An object that is no container: its type and, where they are few, its attributes."""
+        attributes = _attributes(value)
+        has_repr = any("__repr__" in vars(cls) for cls in type(value).__mro__[:-1])
+        may_call_it = not (self._passive and has_own_code(type(value), "__repr__"))
+        if not attributes and has_repr and may_call_it and self._object_depth < _MAX_OBJECT_DEPTH:
+            return without_addresses(repr(value))
+        return self._with_type(value, attributes, depth)
+
+    def _with_type(self, value: Any, attributes: dict[str, Any], depth: int) -> Any:
         described = {_TYPE_KEY: qualified_name(type(value))}
         if self._object_depth >= _MAX_OBJECT_DEPTH:
             return described
-        attributes = _attributes(value)
-        has_own_repr = any("__repr__" in vars(cls) for cls in type(value).__mro__[:-1])
-        if not attributes and has_own_repr:
-            return without_addresses(repr(value))
         before = self._values_left
         allowed = self._values_left = min(before, _MAX_OBJECT_VALUES)
         self._object_depth += 1
@@ -209,11 +230,15 @@ def _attributes(value: Any) -> dict[str, Any]:
         slots = vars(cls).get("__slots__", ())
         names = [slots] if isinstance(slots, str) else slots
         found |= {n: getattr(value, n) for n in names if n[:2] != "__" and hasattr(value, n)}
-    public = {name: item for name, item in found.items() if not name.startswith("_")}
     if peek.is_module(value):
-        public.pop("training", None)
+        public = {k: v for k, v in found.items() if not k.startswith("_") and k != "training"}
         return public | dict(value.named_children())
-    return public or found
+    return _public(found)
+
+
+def _public(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Those without a leading underscore, if there are any."""
+    return {k: v for k, v in attributes.items() if not k.startswith("_")} or attributes
 
 
 def _scalar(value: Any) -> Any:
@@ -264,10 +289,12 @@ def _array_form(array: Any) -> Any:
     return f"array(shape={list(array.shape)}, dtype={kind}, sha256={digest.hexdigest()})"
 
 
-def _resolved(config: Any) -> Any:
+def _resolved(config: Any, passive: bool) -> Any:
     """An OmegaConf container's values. What is missing, broken or secret stays as written."""
     omegaconf = sys.modules["omegaconf"].OmegaConf
     written = omegaconf.to_container(config, resolve=False)
+    if passive and calls_custom_resolver(written):
+        return written
     names = [name for name in _ENVIRONMENT_LOOKUP.findall(str(written)) if is_secret_key(name)]
     secrets = [os.environ[name] for name in names if os.environ.get(name)]
 

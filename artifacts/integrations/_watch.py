@@ -67,7 +67,7 @@ class Watch:
         plain = {}
         for name, value in facts.items():
             try:
-                plain[name] = to_plain({name: value})[name]
+                plain[name] = to_plain({name: value}, passive=True)[name]
             except ConfigError as error:
                 plain[name] = f"left out: {error}"
         self._facts = {**plain, **self._facts, **plain}

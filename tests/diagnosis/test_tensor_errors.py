@@ -243,3 +243,13 @@ def test_no_dtype_is_suggested_where_none_is_known():
         Histogram(4, 2)(torch.randn(5, 4))
     """)
     assert_cause(bundle, "dtype-mismatch", None, "float32, which it does not", "`.to(dtype)`")
+
+
+def test_a_short_batch_is_noticed_in_a_model_that_is_not_called_first():
+    bundle = diagnose("""
+        maker, judge = nn.Linear(4, 8), nn.Sequential(nn.Linear(8, 1))
+        for rows in (6, 6, 6, 5):
+            fake = maker(torch.randn(6, 4))
+            (judge(torch.randn(rows, 8)) - judge(fake)).mean().backward()
+    """)
+    assert_cause(bundle, "shape-mismatch", None, "This batch has 5 rows and the 3 before had 6")

@@ -203,15 +203,14 @@ def test_the_hang_clock_stands_still_during_an_export():
 
 
 @pytest.mark.parametrize("section", ["rng_state", "git", "graphs"])
-def test_a_death_during_the_export_gets_that_bundle_finished(section):
+def test_a_death_during_the_export_gets_that_bundle_a_report_and_a_mark(section):
     write("train.py", DURING_EXPORT.format(section=section, event="signal.raise_signal(9)"))
     result = cli("run", "train.py")
     assert result.returncode == -signal.SIGKILL
     assert "ValueError: the user's error" in result.stderr
     bundle = only_bundle()
-    assert (
-        bundle.manifest["complete"] and bundle.has("index.html") and bundle.has("source/train.py")
-    )
+    assert bundle.has("index.html") and bundle.has("source/train.py")
+    assert "incomplete" in cli("list").stdout
     assert (bundle.data("failure")["type"], bundle.data("failure")["line"]) == ("ValueError", 11)
     assert "SIGKILL" in bundle.manifest["sections"]["graphs"]["reason"]
     assert not bundle.damaged_files()

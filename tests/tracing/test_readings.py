@@ -16,6 +16,9 @@ GRADIENTS = {
     "mixed dtypes": lambda: [torch.randn(9).bfloat16(), torch.randn(9).double(), torch.randn(2)],
     "complex": lambda: [torch.randn(9, dtype=torch.complex64)],
     "sparse": lambda: [torch.eye(4).to_sparse(), torch.randn(5)],
+    "sparse, with an id used twice": lambda: [
+        torch.sparse_coo_tensor([[1, 1, 2]], torch.ones(3, 4), check_invariants=True)
+    ],
     "with a graph": lambda: [torch.randn(5, requires_grad=True) * 2],
 }
 
