@@ -85,6 +85,9 @@ def _text(target: Any) -> str:
         with suppress(AttributeError, RuntimeError):
             return str(target.code)
     if peek.is_a(target, FunctionType):
+        if target.__code__.co_filename == "<string>":
+            # Python 3.13.0 would answer with the text of `python -c`, whichever string it was.
+            raise Unavailable("it was made from a string")
         return _inspected(target)
     if inspect.isroutine(target):
         raise Unavailable("it is built in")

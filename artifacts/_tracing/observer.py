@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from sys import _getframe
 from threading import get_ident
 from types import FrameType
@@ -174,7 +175,9 @@ class Observer:
         number = internals.next_sequence_number() - 1
         record = self.current
         if number not in record.custom_functions:
-            event = record.add("function", _constant(function.apply), args, {}, user_site(frame))
+            # Looked up at the re-run, which wraps `apply`.
+            apply = partial(getattr, function, "apply")
+            event = record.add("function", apply, args, {}, user_site(frame))
             event.grad_enabled = event.is_custom_function = True
             record.custom_functions = {**record.custom_functions, number: len(record.events) - 1}
         return True
