@@ -12,7 +12,10 @@ from support.diagnosed import causes, text_of
 import artifacts
 
 # The labels are those of torch 2.13. These scripts fail otherwise on 2.6, under plain python too.
-OLD_TORCH = {"08_box_regressor.py": {"step": 8}, "17_gated_mixer.py": {"exception": "UserError"}}
+OLD_TORCH = {
+    "08_box_regressor.py": {"step": 8, "facts": ["1.75", "NaN"]},
+    "17_gated_mixer.py": {"exception": "UserError"},
+}
 
 
 def cases(folder):

@@ -9,7 +9,7 @@ SCRIPT = """
             return y
 
     model = nn.Sequential(nn.Tanh(), Gate(4, 2))
-    torch.compile(model, backend="eager", fullgraph=True)(torch.randn(5, {width}))
+    torch.compile(lambda x: model(x), backend="eager", fullgraph=True)(torch.randn(5, {width}))
 """
 
 
