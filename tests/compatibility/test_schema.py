@@ -1,6 +1,7 @@
 """Real bundles fit docs/bundle.schema.json."""
 
 import json
+import random
 import zipfile
 from pathlib import Path
 
@@ -110,3 +111,15 @@ def test_a_released_bundle_still_opens_in_every_reader(sample):
     assert shown["failure"]["type"] in cli("show", sample, "--markdown").stdout
     assert cli("diff", sample, sample).returncode == 0
     assert artifacts.load(artifacts.load(sample).zip("again.zip")).to_dict()["complete"]
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.parent.name)
+def test_a_released_bundle_still_replays_and_restores_its_rng_state(sample):
+    result = cli("replay", sample)
+    assert result.returncode == 0 and "repro.py" in result.stdout + result.stderr, result.stderr
+    draws = []
+    with artifacts.rng.preserve_state():
+        for _ in range(2):
+            artifacts.rng.restore(sample)
+            draws.append(random.random())
+    assert draws[0] == draws[1]
