@@ -36,6 +36,6 @@ def test_the_user_and_the_supervisor_hear_of_the_move(tmp_path, then):
         result = cli("run", write("train.py", SCRIPT), then, env={"TMPDIR": other_disk})
         (directory,) = Path(other_disk).glob("artifacts-*")
         bundle = only_bundle(directory)
-        assert bundle.manifest["complete"]
+        assert bundle.manifest["complete"] == (then == "live") and bundle.has("index.html")
         assert result.stderr.count(f"the bundle goes to {bundle.path}") == 1
     assert os.listdir(".artifacts") == []

@@ -2,6 +2,7 @@ import json
 import re
 import string
 import time
+import timeit
 
 import pytest
 from hypothesis import given
@@ -363,9 +364,8 @@ def test_a_bad_pattern_is_a_clear_error(pattern):
 def test_hostile_text_takes_linear_time(unit):
     def seconds(length):
         text, redactor = unit * (length // len(unit)), Redactor()
-        started = time.process_time()
-        redactor.text(text)
-        return time.process_time() - started
+        # timeit holds off the garbage collector, whose pause would pass for slow matching.
+        return timeit.timeit(lambda: redactor.text(text), timer=time.process_time, number=1)
 
     # Sixteen times the text: quadratic work would take 256 times as long.
     assert seconds(160_000) < 64 * seconds(10_000) + 0.25
