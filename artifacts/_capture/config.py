@@ -40,11 +40,11 @@ def read_config(config: Any) -> Any:
     return settings
 
 
-def shareable_settings(config: Any, redactor: Redactor) -> Any:
-    """What config.yaml holds. Hashes that we publish are taken of this, never of the original:
-    given the other settings, a hash would let anybody test guesses at a secret.
+def shareable_settings(plain: Any, redactor: Redactor) -> Any:
+    """Plain settings as config.yaml holds them. Hashes that we publish are taken of this, never
+    of the original: given the other settings, a hash would let anybody test guesses at a secret.
     """
-    return abridged(redactor.data(plain_settings(config)))
+    return abridged(redactor.data(plain))
 
 
 def settings_of(scene: Scene) -> Any:

@@ -66,9 +66,10 @@ class ErrorTree:
         hidden = error.__suppress_context__ or error.__cause__ is not None
         data["cause"] = self._linked(error.__cause__, depth)
         data["context"] = None if hidden else self._linked(error.__context__, depth)
-        children = (self._linked(member, depth) for member in group_members(error)[:MAX_MEMBERS])
+        members = group_members(error)
+        children = (self._linked(member, depth) for member in members[:MAX_MEMBERS])
         data["children"] = [child for child in children if child is not None]
-        data["children_omitted"] = len(group_members(error)) - len(data["children"])
+        data["children_omitted"] = len(members) - len(data["children"])
         return data
 
     def _linked(self, error: BaseException | None, depth: int) -> dict[str, Any] | None:

@@ -21,7 +21,7 @@ from .._capture.user_files import find_project_root
 from .._containment import Unavailable
 from .._storage.layout import LOCK
 from .._storage.reader import BundleReader
-from .._values.canonical import config_hash
+from .._values.canonical import config_hash, plain_settings
 from .._values.redaction import Redactor
 from ..errors import LockError
 from . import lock_file, sources
@@ -75,7 +75,7 @@ class ExperimentLock:
             if subject is not None and ready[name] is not None:
                 raise LockError(f"pass either {name} or {name}_checksum, not both")
         if config is not None:
-            config_checksum = config_hash(shareable_settings(config, Redactor()))
+            config_checksum = config_hash(shareable_settings(plain_settings(config), Redactor()))
         root = _project_root()
         git = get_git_metadata(root)
         files = [] if git["repo_root"] else sources.source_files_under(root)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._capture.config import shareable_settings
-from .._values.canonical import canonicalize_config
+from .._values.canonical import canonicalize_config, plain_settings
 from .._values.redaction import MARKER, Redactor
 from .._values.redaction_keys import could_be
 from .._values.yaml_form import EXPONENT_NUMBER
@@ -12,11 +12,11 @@ from .._values.yaml_form import EXPONENT_NUMBER
 _ABSENT = object()
 
 
-def changed_settings(recorded: Any, config: Any) -> Iterator[tuple[str, str, str]]:
+def changed_settings(recorded: Any, plain: Any) -> Iterator[tuple[str, str, str]]:
     """Each differing setting: its dotted key, what was recorded, and what it is now."""
     redactor = Redactor()
-    expected = canonicalize_config(shareable_settings(recorded, redactor))
-    actual = canonicalize_config(shareable_settings(config, redactor))
+    expected = canonicalize_config(shareable_settings(plain_settings(recorded), redactor))
+    actual = canonicalize_config(shareable_settings(plain, redactor))
     # A key that held a secret was renamed, so only its presence can be compared.
     hidden_keys = [key for key in expected if MARKER in key and key not in actual]
     for key in sorted(expected.keys() | actual.keys()):
