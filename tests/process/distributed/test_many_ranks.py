@@ -5,7 +5,6 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from report.conftest import browser, visit  # noqa: F401
 from support import cli
 from support.ranks import shown, simulate
 
@@ -59,7 +58,7 @@ def test_the_zip_has_a_few_ranks_in_full_and_says_the_same(directory):
 
 @pytest.mark.browser
 @pytest.mark.parametrize("width", [1280, 390])
-def test_the_page_is_readable(directory, visit, width):  # noqa: F811
+def test_the_page_is_readable(directory, visit, width):
     page = visit(Path(cli("open", directory, env={"BROWSER": "true"}).stdout.strip()), width=width)
 
     assert page.locator("h1").inner_text() == f"Rank {CULPRIT} failed first"
