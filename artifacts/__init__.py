@@ -12,12 +12,12 @@ from .errors import ArtifactsError
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from . import experiment, rng
-    from ._capture.git import get_git_metadata
+    from ._collector.collector import DebugArtifacts, export, install
+    from ._host.git import get_git_metadata
     from ._lock.determinism import ReproducibilityConfig, set_seed
     from ._lock.lock import ExperimentLock
     from ._lock.signature import compute_experiment_signature, generate_attempt_id
-    from ._run.collector import DebugArtifacts, export, install
-    from ._values.canonical import canonicalize_config, config_hash
+    from ._values.config.canonical import canonicalize_config, config_hash
     from .bundle import Bundle, diff, load
 
 __all__ = [
@@ -43,17 +43,17 @@ __all__ = [
 _SUBMODULES = ("experiment", "rng")
 _HOMES = {
     "Bundle": ".bundle",
-    "DebugArtifacts": "._run.collector",
+    "DebugArtifacts": "._collector.collector",
     "ExperimentLock": "._lock.lock",
     "ReproducibilityConfig": "._lock.determinism",
-    "canonicalize_config": "._values.canonical",
+    "canonicalize_config": "._values.config.canonical",
     "compute_experiment_signature": "._lock.signature",
-    "config_hash": "._values.canonical",
+    "config_hash": "._values.config.canonical",
     "diff": ".bundle",
-    "export": "._run.collector",
+    "export": "._collector.collector",
     "generate_attempt_id": "._lock.signature",
-    "get_git_metadata": "._capture.git",
-    "install": "._run.collector",
+    "get_git_metadata": "._host.git",
+    "install": "._collector.collector",
     "load": ".bundle",
     "set_seed": "._lock.determinism",
 }

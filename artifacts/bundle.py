@@ -14,7 +14,7 @@ from ._storage.layout import DEFAULT_DIRECTORY, TENSORS
 from ._storage.locate import locate
 from ._storage.reader import BundleReader
 from ._values import jsonform
-from ._values.names import format_size, one_line
+from ._values.text import format_size, one_line
 from .errors import BundleError
 
 if TYPE_CHECKING:

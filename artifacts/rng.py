@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from . import _generators, _seeding
+from ._torch import generators, seeding
 from .errors import BundleError
 
 if TYPE_CHECKING:
@@ -26,10 +26,10 @@ def seed(base_seed: int, one_cuda_seed: bool = False) -> None:
     `base_seed + 3 + i`; with `one_cuda_seed`, all devices get `base_seed + 3`.
     Raises ValueError unless `0 <= base_seed < 2**32 - 10000`.
     """
-    base = _seeding.checked_seed(base_seed, _SEED_LIMIT)
+    base = seeding.checked_seed(base_seed, _SEED_LIMIT)
     import torch
 
-    _seeding.seed_host(base, python_seed=base, numpy_seed=base + 1, torch_seed=base + 2)
+    seeding.seed_host(base, python_seed=base, numpy_seed=base + 1, torch_seed=base + 2)
     torch.cuda.manual_seed_all(base + 3)
     if not one_cuda_seed and torch.cuda.device_count() > 1:
         # torch can hold back one seed for all devices until CUDA starts, but not one for each.
@@ -44,9 +44,9 @@ def get_state() -> dict[str, Any]:
     The keys are `random`, `numpy.random`, `torch.random`, `torch.cuda` (empty until CUDA is
     started) and one for each other accelerator that is started.
     """
-    state = {generator.key: generator.get() for generator in _generators.HOST}
-    for accelerator in _generators.ACCELERATORS:
-        if accelerator is _generators.CUDA or accelerator.is_started():
+    state = {generator.key: generator.get() for generator in generators.HOST}
+    for accelerator in generators.ACCELERATORS:
+        if accelerator is generators.CUDA or accelerator.is_started():
             state[accelerator.key] = accelerator.get()
     return state
 
@@ -57,11 +57,11 @@ def set_state(state: Mapping[str, Any], *, cpu_only: bool = False) -> None:
     `cpu_only` leaves accelerators out, for a GPU run's state on a machine without those GPUs.
     """
     if not isinstance(state, Mapping):
-        raise _generators.StateError(f"expected get_state()'s dict, not {type(state).__name__}")
-    missing = [generator.key for generator in _generators.HOST if generator.key not in state]
+        raise generators.StateError(f"expected get_state()'s dict, not {type(state).__name__}")
+    missing = [generator.key for generator in generators.HOST if generator.key not in state]
     if missing:
-        raise _generators.StateError(f"the state lacks {', '.join(missing)}")
-    _generators.set_state(state, cpu_only=cpu_only)
+        raise generators.StateError(f"the state lacks {', '.join(missing)}")
+    generators.set_state(state, cpu_only=cpu_only)
 
 
 @contextmanager
@@ -72,8 +72,8 @@ def preserve_state() -> Iterator[None]:
         yield
     finally:
         for key, value in state.items():
-            _generators.BY_KEY[key].set(value)
-        for accelerator in _generators.ACCELERATORS:
+            generators.BY_KEY[key].set(value)
+        for accelerator in generators.ACCELERATORS:
             if accelerator.is_started() and not state.get(accelerator.key):
                 accelerator.rewind()
 
@@ -86,4 +86,4 @@ def restore(bundle: Bundle | str | os.PathLike[str], *, cpu_only: bool = False) 
     data = reader.data("rng")
     if not isinstance(data, dict) or not isinstance(data.get("state"), dict):
         raise BundleError(f"{reader.path} holds no RNG state")
-    _generators.set_state(_generators.from_json(data["state"]), cpu_only=cpu_only)
+    generators.set_state(generators.from_json(data["state"]), cpu_only=cpu_only)

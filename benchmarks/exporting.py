@@ -36,7 +36,7 @@ def gpt2() -> Any:
 
 
 def statistics_cost() -> dict[str, float]:
-    from artifacts._capture.statistics import tensor_statistics
+    from artifacts._torch.statistics import tensor_statistics
 
     weights = [each.detach() for each in gpt2().parameters()]
 

@@ -55,7 +55,7 @@ def make_step(size: str) -> Callable[[], None]:
 
 def compare(size: str, rounds: int, steps: int) -> dict[str, float]:
     """Rounds with and without the recorder's hooks alternate, so that drift hits both alike."""
-    from artifacts._tracing import recorder
+    from artifacts._recorder import recorder
 
     step = make_step(size)
     active = recorder.active()

@@ -7,10 +7,10 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
-from .._capture.scene import Options
 from .._containment import say
-from .._run.command import launcher_command
-from .._run.plan import Plan
+from .._export.plan import Plan
+from .._launcher.command import launcher_command
+from .._scene.scene import Options
 from .._storage.layout import DEFAULT_DIRECTORY
 from ..errors import ArtifactsError
 

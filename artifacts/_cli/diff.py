@@ -8,7 +8,7 @@ from .._compare.bundles import compare
 from .._compare.changes import Diff
 from .._containment import say
 from .._storage.locate import locate
-from .._values.names import one_line
+from .._values.text import one_line
 from ..errors import ArtifactsError
 from .printing import emit, note_edits, say_warnings
 

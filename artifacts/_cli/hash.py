@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from .._values.canonical import config_hash
+from .._values.config.canonical import config_hash
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

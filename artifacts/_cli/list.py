@@ -8,11 +8,11 @@ from .._containment import say
 from .._report import run_text
 from .._storage.layout import DEFAULT_DIRECTORY
 from .._storage.locate import bundles_in, locate_with_run
-from .._storage.members import Member
 from .._storage.numbering import looks_like_bundle
+from .._storage.ranks.rank_bundles import RankBundle
+from .._storage.ranks.runs import Run, group_runs
 from .._storage.reader import BundleReader
-from .._storage.runs import Run, group_runs
-from .._values.names import format_size, one_line
+from .._values.text import format_size, one_line
 from ..errors import BundleError
 from .arguments import add_directory
 from .printing import emit
@@ -56,7 +56,7 @@ def _directory_rows(directory: Path) -> list[Row]:
         except BundleError as error:
             rows[int(path.name)] = [(path.name, "-", "-", str(error))]
             continue
-        if member := Member.of(reader):
+        if member := RankBundle.of(reader):
             members.append(member)
         else:
             rows.setdefault(int(path.name), []).append(_row(reader))

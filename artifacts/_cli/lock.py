@@ -4,12 +4,12 @@ import argparse
 import os
 from pathlib import Path
 
-from .._capture.fingerprints import is_lock_file
-from .._capture.user_files import find_project_root
 from .._containment import say
+from .._host.fingerprints import is_lock_file
+from .._host.user_files import find_project_root
 from .._lock.lock import ExperimentLock
 from .._lock.verification import violated_requirements
-from .._values.names import printable
+from .._values.text import printable
 from ..errors import LockError
 
 

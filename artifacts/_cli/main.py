@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from .._containment import say
-from .._values.names import one_line
+from .._values.text import one_line
 from .._version import __version__
 from ..errors import ArtifactsError
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from .._containment import say
 from .._storage.layout import INDEX
 from .._storage.locate import BUNDLE_HELP, locate_with_run
+from .._storage.ranks.runs import Run
 from .._storage.reader import BundleReader
-from .._storage.runs import Run
-from .._values.names import one_line
+from .._values.text import one_line
 from ..errors import BundleError
 from .printing import emit, say_warnings
 from .whole_run import refresh_page
@@ -50,7 +50,7 @@ def _rebuild_page(reader: BundleReader) -> Path:
 
 def _rebuild_run(whole: Run) -> Path:
     from .._report.run_page import render_run_page
-    from .._storage.run_archive import shown_in_full
+    from .._storage.ranks.run_archive import shown_in_full
 
     members = shown_in_full(whole)
     with _lasting_folder() as folder:

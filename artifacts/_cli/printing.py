@@ -4,7 +4,7 @@ import sys
 
 from .._containment import say
 from .._storage.reader import BundleReader
-from .._values.names import one_line, printable
+from .._values.text import one_line, printable
 
 
 def emit(text: str) -> None:

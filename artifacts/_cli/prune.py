@@ -7,7 +7,7 @@ from .._containment import say
 from .._storage.layout import DEFAULT_DIRECTORY
 from .._storage.numbering import looks_like_bundle
 from .._storage.pruning import prune
-from .._values.names import format_size, one_line
+from .._values.text import format_size, one_line
 from ..errors import ArtifactsError, BundleError
 from .arguments import add_directory
 from .printing import some_of

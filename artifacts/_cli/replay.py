@@ -3,16 +3,16 @@
 import argparse
 from pathlib import Path
 
-from .._capture.user_files import find_project_root
 from .._containment import Unavailable, say
+from .._host.user_files import find_project_root
 from .._lock.lock import lock_of
 from .._lock.verification import Subjects, verify
 from .._replay.checker import Checker
-from .._replay.outcomes import Failure
+from .._replay.outcomes import ErrorSignature
 from .._storage.layout import DEFAULT_DIRECTORY, MINIMAL, REPRO, TENSORS
 from .._storage.locate import locate
 from .._storage.reader import BundleReader
-from .._values.names import one_line
+from .._values.text import one_line
 from ..errors import BundleError, LockError
 from .printing import emit, say_warnings, some_of
 from .trust import refuse_edited
@@ -84,12 +84,12 @@ def _is_expected(reader: BundleReader, script: str) -> bool:
     return isinstance(expected, dict) and script in expected
 
 
-def _expected(reader: BundleReader, script: str) -> Failure | None:
+def _expected(reader: BundleReader, script: str) -> ErrorSignature | None:
     """What the script raised at the export; failing that, what the run raised."""
     record = reader.data("replay") or {}
     if _is_expected(reader, script):
-        return Failure.from_data(record["expected"][script])
-    return Failure.from_data(reader.data("failure"))
+        return ErrorSignature.from_data(record["expected"][script])
+    return ErrorSignature.from_data(reader.data("failure"))
 
 
 def _unpack(reader: BundleReader, script: str, folder: Path) -> Path:

@@ -8,16 +8,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from .._collector import arguments
 from .._containment import say
-from .._replay.rerun_command import Command, prepare
 from .._report.terminal import render_notice
-from .._run import checks
-from .._run.rerunning import Recorded, judge, rerun
-from .._storage.facts import Facts
+from .._rerun.command import Command, prepare
+from .._rerun.running import Recorded, judge, rerun
+from .._storage.bundle_data import BundleData
 from .._storage.layout import DEFAULT_DIRECTORY
 from .._storage.locate import BUNDLE_HELP, locate
 from .._storage.reader import BundleReader
-from .._values.names import one_line
+from .._values.text import one_line
 from ..errors import ArtifactsError, BundleError
 from .printing import emit, say_warnings, some_of
 from .trust import refuse_edited
@@ -64,10 +64,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.hang_timeout is not None:
-        checks.amount("--hang-timeout", args.hang_timeout)
+        arguments.amount("--hang-timeout", args.hang_timeout)
     output = None if args.output is None else _output_directory(args.output)
     reader = locate(args.bundle)
-    facts = Facts(reader)
+    facts = BundleData(reader)
     launch = _read_launch(facts)
     recorded = Recorded(facts)
     say_warnings(reader)
@@ -106,14 +106,14 @@ def run(args: argparse.Namespace) -> int:
 
 def _output_directory(name: str) -> Path:
     """Checked now, rather than after a run of hours."""
-    path = Path(os.path.abspath(os.path.expanduser(checks.directory(name))))
+    path = Path(os.path.abspath(os.path.expanduser(arguments.directory(name))))
     existing = next(each for each in (path, *path.parents) if os.path.exists(each))
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise ArtifactsError(f"cannot write to {one_line(name)}")
     return path
 
 
-def _read_launch(facts: Facts) -> _Launch:
+def _read_launch(facts: BundleData) -> _Launch:
     reader = facts.reader
     refuse_edited(reader, _RECORDS)
     launch = facts.section("environment", _Launch)

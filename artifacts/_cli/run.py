@@ -3,12 +3,12 @@
 import argparse
 import os
 
-from .._capture.scene import Options
-from .._run import checks
-from .._run.plan import Plan
-from .._run.starting import run_script
+from .._collector import arguments
+from .._export.plan import Plan
+from .._launcher.starting import run_script
+from .._scene.scene import Options
 from .._storage.layout import DEFAULT_DIRECTORY
-from .._values.names import printable
+from .._values.text import printable
 from ..errors import ArtifactsError
 
 
@@ -53,25 +53,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    options = checks.options(
+    options = arguments.options(
         graphs=not args.no_graphs,
         replay=not args.no_replay,
         always=args.always,
         sync=args.sync,
         checksums=args.checksums,
-        time_budget=checks.amount("--time-budget", args.time_budget),
-        max_tensor_mb=checks.amount("--max-tensor-mb", args.max_tensor_mb, may_be_zero=True),
+        time_budget=arguments.amount("--time-budget", args.time_budget),
+        max_tensor_mb=arguments.amount("--max-tensor-mb", args.max_tensor_mb, may_be_zero=True),
         redact=args.redact,
     )
     if args.hang_timeout is not None:
-        checks.amount("--hang-timeout", args.hang_timeout)
+        arguments.amount("--hang-timeout", args.hang_timeout)
     plan = Plan.create(args.output or DEFAULT_DIRECTORY, options)
     plan.command = _script_command(args.module, args.script)
     status = run_script(plan, args.hang_timeout)
     if os.name != "posix":
         return status
 
-    from .._run.supervisor import exit_like
+    from .._launcher.supervisor.supervisor import exit_like
 
     return exit_like(status)
 

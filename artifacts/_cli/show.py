@@ -4,8 +4,8 @@ import argparse
 import json
 
 from .._storage.locate import BUNDLE_HELP, locate_with_run
+from .._storage.ranks.runs import Run
 from .._storage.reader import BundleReader
-from .._storage.runs import Run
 from ..bundle import Bundle
 from .printing import emit, note_edits, say_warnings
 from .whole_run import refresh_page, source_of

@@ -5,7 +5,7 @@ import os
 import zipfile
 from pathlib import Path
 
-from .._capture.user_files import find_project_root, working_directory
+from .._host.user_files import find_project_root, working_directory
 from .._lock.lock import ExperimentLock, lock_of
 from .._lock.sources import fingerprints
 from .._lock.verification import Subjects, verify

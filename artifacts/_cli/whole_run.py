@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from .._containment import say
-from .._storage.run_folder import write_page
-from .._storage.runs import Run
+from .._storage.ranks.run_folder import write_page
+from .._storage.ranks.runs import Run
 from ..errors import BundleError
 
 

@@ -7,9 +7,9 @@ from .._containment import say
 from .._report.packing import pack_bundle, pack_run
 from .._storage.archive import GITHUB_LIMIT_BYTES, TENSOR_DATA, TOO_LARGE, Packed
 from .._storage.locate import BUNDLE_HELP, locate_with_run
+from .._storage.ranks.run_archive import SIMILAR
 from .._storage.reader import BundleReader
-from .._storage.run_archive import SIMILAR
-from .._values.names import format_size, one_line
+from .._values.text import format_size, one_line
 from .printing import emit, say_warnings, some_of
 from .whole_run import refresh_page, source_of
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from .._storage.facts import Facts
+from .._storage.bundle_data import BundleData
 from .._storage.reader import BundleReader
 from . import machine, settings, source
 from .changes import Change, Diff, Side
@@ -14,7 +14,7 @@ _MAX_NAMED = 8
 
 
 def compare(reader_a: BundleReader, reader_b: BundleReader) -> Diff:
-    a, b = Facts(reader_a), Facts(reader_b)
+    a, b = BundleData(reader_a), BundleData(reader_b)
     notes = list(_gaps(a, b))
     changes = _edits(a, b, notes)
     packages = machine.package_changes(a, b)
@@ -32,7 +32,7 @@ def compare(reader_a: BundleReader, reader_b: BundleReader) -> Diff:
     return Diff(_side(a), _side(b), tuple(ranked(changes, a, b)), tuple(notes))
 
 
-def _edits(a: Facts, b: Facts, notes: list[str]) -> list[Change]:
+def _edits(a: BundleData, b: BundleData, notes: list[str]) -> list[Change]:
     """What the user changed: config, code and arguments."""
     config = settings.config_changes(a, b)
     labels = [change.name for change in config if settings.is_run_label(change.name)]
@@ -46,7 +46,7 @@ def _edits(a: Facts, b: Facts, notes: list[str]) -> list[Change]:
     ]
 
 
-def _gaps(a: Facts, b: Facts) -> Iterator[str]:
+def _gaps(a: BundleData, b: BundleData) -> Iterator[str]:
     for name in _COMPARED:
         lacking = [(label, s) for label, s in (("A", a), ("B", b)) if getattr(s, name) is None]
         # Two runs without a config or a model are alike in that.
@@ -58,7 +58,7 @@ def _gaps(a: Facts, b: Facts) -> Iterator[str]:
             yield f"Not compared: {name} ({reasons[:400]})."
 
 
-def _side(facts: Facts) -> Side:
+def _side(facts: BundleData) -> Side:
     failure = facts.failure
     if failure is None:
         return Side(str(facts.reader.path), "no failure" if facts.healthy else "unknown", False)

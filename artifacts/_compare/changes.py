@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from .._values import jsonform
-from .._values.names import one_line, printable, shorten
+from .._values.text import one_line, printable, shorten
 
 _MAX_VALUE = 200
 _MAX_NAMES = 5

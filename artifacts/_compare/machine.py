@@ -7,9 +7,9 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from .._storage.facts import Facts
-from .._storage.records import Package
-from .._values.names import format_size
+from .._records.packages import Package
+from .._storage.bundle_data import BundleData
+from .._values.text import format_size
 from .changes import Change
 from .settings import has_torch
 from .values import differences
@@ -32,7 +32,7 @@ _SYNONYMS = (
 _MEMORY_TOLERANCE = 0.1
 
 
-def package_changes(a: Facts, b: Facts) -> list[Change]:
+def package_changes(a: BundleData, b: BundleData) -> list[Change]:
     if a.packages is None or b.packages is None:
         return []
     old, new = (
@@ -52,7 +52,7 @@ def _release(package: Package) -> str:
     return package.version + (f" at {commit[1][:12]}" if commit and not package.editable else "")
 
 
-def flag_changes(a: Facts, b: Facts) -> list[Change]:
+def flag_changes(a: BundleData, b: BundleData) -> list[Change]:
     # Which flags there are depends on the torch release, so only those on both sides count.
     changes = {change.name: change for change in _in_both("flags", a, b, "flags")}
     for names in _SYNONYMS:
@@ -61,7 +61,7 @@ def flag_changes(a: Facts, b: Facts) -> list[Change]:
     return list(changes.values())
 
 
-def environment_changes(a: Facts, b: Facts, shown: list[Change]) -> list[Change]:
+def environment_changes(a: BundleData, b: BundleData, shown: list[Change]) -> list[Change]:
     if a.environment is None or b.environment is None:
         return []
     old, new = _machine(a.environment), _machine(b.environment)
@@ -80,12 +80,12 @@ def environment_changes(a: Facts, b: Facts, shown: list[Change]) -> list[Change]
     return changes
 
 
-def _group(facts: Facts, key: str) -> dict[str, Any]:
+def _group(facts: BundleData, key: str) -> dict[str, Any]:
     found = (facts.environment or {}).get(key)
     return found if isinstance(found, dict) else {}
 
 
-def _in_both(section: str, a: Facts, b: Facts, key: str, name: str = "") -> list[Change]:
+def _in_both(section: str, a: BundleData, b: BundleData, key: str, name: str = "") -> list[Change]:
     found = differences(section, _group(a, key), _group(b, key), name)
     return [change for change in found if change.kind == "changed"]
 
@@ -106,7 +106,7 @@ def _machine(environment: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _memory_changes(a: Facts, b: Facts) -> Iterator[Change]:
+def _memory_changes(a: BundleData, b: BundleData) -> Iterator[Change]:
     old, new = (
         memory.get("limit") or memory.get("total")
         for memory in (_group(a, "memory"), _group(b, "memory"))
@@ -117,7 +117,7 @@ def _memory_changes(a: Facts, b: Facts) -> Iterator[Change]:
         yield Change("environment", "memory", format_size(old), format_size(new))
 
 
-def _variables(facts: Facts) -> dict[str, Any]:
+def _variables(facts: BundleData) -> dict[str, Any]:
     variables = {}
     for name, value in _group(facts, "variables").items():
         text = str(value)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from .._storage.facts import Facts
-from .._storage.records import Parameter, Parameters
+from .._records.parameters import Parameter, Parameters
+from .._storage.bundle_data import BundleData
 from .changes import ABSENT, Change
 from .values import differences
 
@@ -14,7 +14,7 @@ _PASSING = frozenset({"no-gradient", "gradient-nan", "gradient-inf", "all-zero",
 _ABOUT_OPTIMIZER = frozenset({"not-in-optimizer", "not-in-model"})
 
 
-def parameter_changes(a: Facts, b: Facts, *, structure: bool) -> Iterator[Change]:
+def parameter_changes(a: BundleData, b: BundleData, *, structure: bool) -> Iterator[Change]:
     """Tensors that changed alike make one change. `structure` adds shapes, dtypes and presence."""
     if a.parameters is None or b.parameters is None:
         return

@@ -3,9 +3,9 @@
 import re
 from dataclasses import replace
 
-from .._storage.facts import Facts
-from .._storage.records import Failure
-from .._storage.walks import all_frames, library
+from .._records.failure import Failure
+from .._records.walks import all_frames, library
+from .._storage.bundle_data import BundleData
 from .changes import Change
 from .values import mentions
 
@@ -28,7 +28,7 @@ _CLUES = (_FAILING_LINE, _NAMED, _IN_TRACEBACK, None)
 _MAX_ACCOUNT = 20_000
 
 
-def ranked(changes: list[Change], a: Facts, b: Facts) -> list[Change]:
+def ranked(changes: list[Change], a: BundleData, b: BundleData) -> list[Change]:
     failed = b if b.failure else a
     if failed.failure:
         suspects = _Suspects(failed, failed.failure, is_b=failed is b)
@@ -37,7 +37,7 @@ def ranked(changes: list[Change], a: Facts, b: Facts) -> list[Change]:
 
 
 class _Suspects:
-    def __init__(self, facts: Facts, failure: Failure, *, is_b: bool) -> None:
+    def __init__(self, facts: BundleData, failure: Failure, *, is_b: bool) -> None:
         self._failure = failure
         self._is_b = is_b
         cause = [facts.cause.summary, *facts.cause.evidence] if facts.cause else []

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from .._storage import records
-from .._storage.members import Member
-from .._storage.verdicts import grouped
+from .._records.config import Config
+from .._records.packages import Packages
+from .._storage.ranks.first_failure import grouped
+from .._storage.ranks.rank_bundles import RankBundle
 from .._values import jsonform
 
 T = TypeVar("T")
@@ -27,22 +28,22 @@ class Difference:
     values: list[tuple[str, list[int]]]
 
 
-def rank_differences(ranks: list[Member]) -> list[Difference]:
+def rank_differences(ranks: list[RankBundle]) -> list[Difference]:
     """A rank that could not capture something does not differ in it."""
     environments = {m: m.section("environment", dict[str, Any]) or {} for m in ranks}
-    facts: dict[str, dict[Member, Any]] = {
+    facts: dict[str, dict[RankBundle, Any]] = {
         "step": {m: m.place.step for m in ranks},
         "config hash": {m: (m.reader.manifest["ids"]["config_hash"] or "")[:12] for m in ranks},
     }
     for key, name in _VERSIONS.items():
         facts[name] = {m: environments[m].get(key) for m in ranks}
     found = [_difference(name, [([m], v) for m, v in facts[name].items()]) for name in facts]
-    found[2:2] = _details(ranks, "config", records.Config, _settings)
-    packages = _details(ranks, "packages", records.Packages, _versions)
+    found[2:2] = _details(ranks, "config", Config, _settings)
+    packages = _details(ranks, "packages", Packages, _versions)
     return [each for each in (*found, *packages) if len(each.values) > 1]
 
 
-def _difference(name: str, values: list[tuple[list[Member], Any]]) -> Difference:
+def _difference(name: str, values: list[tuple[list[RankBundle], Any]]) -> Difference:
     ranks: dict[str, list[int]] = defaultdict(list)
     for members, value in values:
         if value not in (None, ""):
@@ -52,7 +53,7 @@ def _difference(name: str, values: list[tuple[list[Member], Any]]) -> Difference
 
 
 def _details(
-    ranks: list[Member], section: str, kind: type[T], flatten: Callable[[T], dict[str, str]]
+    ranks: list[RankBundle], section: str, kind: type[T], flatten: Callable[[T], dict[str, str]]
 ) -> list[Difference]:
     """Files with the same hash are read once."""
     file = f"data/{section}.json"
@@ -69,12 +70,12 @@ def _details(
     ]
 
 
-def _versions(packages: records.Packages) -> dict[str, str]:
+def _versions(packages: Packages) -> dict[str, str]:
     others = (each for each in packages.packages if each.name != "torch")
     return {f"package {each.name}": each.version for each in others}
 
 
-def _settings(config: records.Config) -> dict[str, str]:
+def _settings(config: Config) -> dict[str, str]:
     return dict(_leaves(config.config, "config"))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from typing import Any
 
-from .._storage.facts import Facts
+from .._storage.bundle_data import BundleData
 from .changes import ABSENT, Change
 from .values import differences, words
 
@@ -25,14 +25,14 @@ def is_run_label(key: str) -> bool:
     return _RUN_LABEL.search("_".join(words(key))) is not None
 
 
-def config_changes(a: Facts, b: Facts) -> list[Change]:
+def config_changes(a: BundleData, b: BundleData) -> list[Change]:
     if a.config is None or b.config is None:
         return []
     found = differences("config", a.config.config, b.config.config)
     return [change for change in found if not _is_same_place(change, a, b)]
 
 
-def seed_changes(a: Facts, b: Facts) -> Iterator[Change]:
+def seed_changes(a: BundleData, b: BundleData) -> Iterator[Change]:
     first, second = (side.section("rng", dict[str, Any]) for side in (a, b))
     if first is None or second is None or not all(map(has_torch, (a, b))):
         return
@@ -45,17 +45,17 @@ def is_seed_explained(seed: Change, shown: list[Change]) -> bool:
     return any(_sets_seed(change, seed.a, seed.b) for change in shown)
 
 
-def has_torch(facts: Facts) -> bool:
+def has_torch(facts: BundleData) -> bool:
     """A run that died before it imported torch has none of torch's settings."""
     return bool((facts.environment or {}).get("flags"))
 
 
-def command(facts: Facts) -> list[str]:
+def command(facts: BundleData) -> list[str]:
     found = (facts.environment or {}).get("command")
     return [str(word) for word in found[:_MAX_ARGUMENTS]] if isinstance(found, list) else []
 
 
-def command_changes(a: Facts, b: Facts, config: list[Change]) -> Iterator[Change]:
+def command_changes(a: BundleData, b: BundleData, config: list[Change]) -> Iterator[Change]:
     """The script's arguments, less those whose effect the config shows already."""
     if not (command(a) and command(b)):
         return
@@ -81,7 +81,7 @@ def script_position(arguments: list[str]) -> int:
     return int(len(arguments) > 1 and "python" in arguments[0])
 
 
-def _arguments(facts: Facts) -> list[str]:
+def _arguments(facts: BundleData) -> list[str]:
     """Each option joined to its value, as in `--lr=0.1`."""
     arguments = command(facts)
     joined: list[str] = []
@@ -98,7 +98,7 @@ def _is_option(word: str) -> bool:
     return re.match(r"--?[A-Za-z]", word) is not None
 
 
-def _is_explained(argument: str, facts: Facts, config: list[Change]) -> bool:
+def _is_explained(argument: str, facts: BundleData, config: list[Change]) -> bool:
     name, has_value, value = argument.partition("=")
     is_named = bool(has_value) or _is_option(name)
     value = value if is_named else argument
@@ -136,13 +136,13 @@ def _sets_seed(change: Change, old: Any, new: Any) -> bool:
     return "seed" in text.lower() or (change.a, change.b) == (old, new)
 
 
-def _is_same_place(change: Change, a: Facts, b: Facts) -> bool:
+def _is_same_place(change: Change, a: BundleData, b: BundleData) -> bool:
     """Whether two paths differ only in where the project lies."""
     texts = isinstance(change.a, str) and isinstance(change.b, str)
     return texts and _relative(change.a, a) == _relative(change.b, b)
 
 
-def _relative(text: str, facts: Facts) -> str:
+def _relative(text: str, facts: BundleData) -> str:
     folder = str((facts.environment or {}).get("cwd") or "").rstrip("/\\")
     if not folder:
         return text

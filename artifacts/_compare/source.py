@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from difflib import unified_diff
 from pathlib import PurePosixPath
 
-from .._storage.facts import Facts
+from .._storage.bundle_data import BundleData
 from .changes import ABSENT, Change
 from .settings import command, script_position
 from .values import mentions
@@ -16,7 +16,7 @@ _CONTEXT = 3
 _MAX_NAMED = 8
 
 
-def source_changes(a: Facts, b: Facts, notes: list[str]) -> list[Change]:
+def source_changes(a: BundleData, b: BundleData, notes: list[str]) -> list[Change]:
     if a.source is None or b.source is None:
         return []
     old, new = _texts(a), _texts(b)
@@ -44,7 +44,7 @@ def source_changes(a: Facts, b: Facts, notes: list[str]) -> list[Change]:
     return changes
 
 
-def commit_changes(a: Facts, b: Facts) -> Iterator[Change]:
+def commit_changes(a: BundleData, b: BundleData) -> Iterator[Change]:
     if a.git and b.git and a.git.commit != b.git.commit:
         old, new = ((side.commit or "")[:12] or ABSENT for side in (a.git, b.git))
         yield Change("git", "commit", old, new)
@@ -55,7 +55,7 @@ def edited_lines(change: Change) -> list[str]:
     return [line[1:] for line in lines if line.startswith(("+", "-"))]
 
 
-def _texts(facts: Facts) -> dict[str, list[str] | None]:
+def _texts(facts: BundleData) -> dict[str, list[str] | None]:
     files = facts.source.files if facts.source else []
     return {file.path: _lines(facts.text(file.stored)) for file in files}
 
@@ -65,7 +65,7 @@ def _lines(text: str | None) -> list[str] | None:
 
 
 def _pairs(
-    a: Facts, b: Facts, old: dict[str, list[str] | None], new: dict[str, list[str] | None]
+    a: BundleData, b: BundleData, old: dict[str, list[str] | None], new: dict[str, list[str] | None]
 ) -> list[tuple[str, str]]:
     """Files of one name; then the two scripts, moved files, and notebook cells of equal text."""
     pairs = {path: path for path in old if path in new}
@@ -87,7 +87,7 @@ def _pairs(
     return list(pairs.items())
 
 
-def _script(facts: Facts, files: dict[str, list[str] | None]) -> str:
+def _script(facts: BundleData, files: dict[str, list[str] | None]) -> str:
     arguments = command(facts)
     name = "".join(arguments[script_position(arguments) :][:1]).replace("\\", "/")
     stem = PurePosixPath(name).stem if name.endswith(".py") else name.rpartition(".")[2]
@@ -105,7 +105,7 @@ def _whole_file(path: str, lines: list[str], *, is_new: bool) -> Change:
     return Change("source", path, path, ABSENT, _patch(path, path, lines, []))
 
 
-def added_source_changes(a: Facts, b: Facts) -> Iterator[Change]:
+def added_source_changes(a: BundleData, b: BundleData) -> Iterator[Change]:
     """Source that was handed over as text, and so is in no file."""
     name = "function.txt"
     before, after = _lines(a.text(name)), _lines(b.text(name))

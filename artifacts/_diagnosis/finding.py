@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from .._values.names import shorten
+from .._values.text import shorten
 
 MAX_CHARACTERS = 1190
 _MAX_SUMMARY, _MAX_HINT = 420, 300

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from .. import rng
-from .._capture.fingerprints import is_lock_file
+from .._host.fingerprints import is_lock_file
 from .._storage.layout import DEFAULT_DIRECTORY
 from .._values.array_bytes import array_chunks, has_array_bytes
-from .._values.canonical import config_hash
-from .._values.names import dtype_name
-from .._values.plain import MAX_DEPTH
+from .._values.config.canonical import config_hash
+from .._values.config.plain import MAX_DEPTH
+from .._values.text import dtype_name
 from ..errors import LockError
 
 _CHUNK_BYTES = 2**20
@@ -126,7 +126,7 @@ def _contents(value: Any) -> Any:
     torch = sys.modules.get("torch")
     if torch is not None:
         if isinstance(value, torch.nn.Module):
-            from .._tracing.modules import clean_name, unwrap
+            from .._torch.modules import clean_name, unwrap
 
             return {clean_name(name): item for name, item in unwrap(value).state_dict().items()}
         if isinstance(value, torch.utils.data.DataLoader):

@@ -6,8 +6,7 @@ import os
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .. import _seeding
-from .._capture import torch_facts
+from .._torch import seeding, torch_facts
 
 # NumPy takes no more, and a larger PYTHONHASHSEED stops every child interpreter.
 _SEED_LIMIT = 2**32
@@ -24,10 +23,10 @@ _LOCKED_FLAGS = (
 
 def set_seed(seed: int) -> None:
     """Give Python, NumPy, torch and child interpreters this seed, and make cuDNN deterministic."""
-    seed = _seeding.checked_seed(seed, _SEED_LIMIT)
+    seed = seeding.checked_seed(seed, _SEED_LIMIT)
     import torch
 
-    _seeding.seed_host(seed, python_seed=seed, numpy_seed=seed, torch_seed=seed)
+    seeding.seed_host(seed, python_seed=seed, numpy_seed=seed, torch_seed=seed)
     os.environ["PYTHONHASHSEED"] = str(seed)
     torch.backends.cudnn.deterministic = True
     torch.backends.cudnn.benchmark = False
@@ -45,7 +44,7 @@ class ReproducibilityConfig:
     warn_only: bool = False
 
     def __post_init__(self) -> None:
-        _seeding.checked_seed(self.seed, _SEED_LIMIT)
+        seeding.checked_seed(self.seed, _SEED_LIMIT)
 
     def with_seed(self, seed: int) -> ReproducibilityConfig:
         return replace(self, seed=seed)

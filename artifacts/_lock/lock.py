@@ -11,18 +11,17 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .. import _seeding
-from .._capture import torch_facts
-from .._capture.config import shareable_settings
-from .._capture.git import get_git_metadata
-from .._capture.installed import Package, installed_packages
-from .._capture.repository import Repository
-from .._capture.user_files import find_project_root
 from .._containment import Unavailable
+from .._host.git import get_git_metadata
+from .._host.installed import Package, installed_packages
+from .._host.repository import Repository
+from .._host.user_files import find_project_root
+from .._scene.config import shareable_settings
 from .._storage.layout import LOCK
 from .._storage.reader import BundleReader
-from .._values.canonical import config_hash, plain_settings
-from .._values.redaction import Redactor
+from .._torch import seeding, torch_facts
+from .._values.config.canonical import config_hash, plain_settings
+from .._values.redaction.redactor import Redactor
 from ..errors import LockError
 from . import lock_file, sources
 from .checksums import checksum
@@ -118,7 +117,7 @@ def describe_process(
         cuda_version=build.cuda,
         cudnn_version=torch_facts.cudnn_version(packages),
         gpus=[each["name"] for each in devices if each["device"].startswith("cuda")],
-        seed=_seeding.seed_in_force(),
+        seed=seeding.seed_in_force(),
         determinism=settings_in_force(),
         sources=sources.fingerprints(project_root, source_files),
         dependencies={each.key: _exact_version(each) for each in packages},

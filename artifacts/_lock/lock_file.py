@@ -6,15 +6,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .._capture.fingerprints import LOCK_HEADER
-from .._capture.installed import normalized
 from .._containment import say
+from .._host.fingerprints import LOCK_HEADER
+from .._host.installed import normalized
 from .._storage.manifest import MANIFEST, PRODUCER
 from .._storage.reader import BundleReader
 from .._storage.replacing import replacing
-from .._values.redaction import MARKER, Redactor
-from .._values.text_files import TextFile, decode_text_file, read_text_file
-from .._values.yaml_form import dump_yaml, load_yaml
+from .._values.config.text_files import TextFile, decode_text_file, read_text_file
+from .._values.config.yaml_form import dump_yaml, load_yaml
+from .._values.redaction.redactor import MARKER, Redactor
 from ..errors import BundleError, ConfigError, LockError
 
 FORMAT_VERSION = 1

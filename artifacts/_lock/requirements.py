@@ -17,8 +17,8 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from .._capture.installed import normalized
-from .._values.text_files import read_text_file
+from .._host.installed import normalized
+from .._values.config.text_files import read_text_file
 from ..errors import ConfigError
 
 MAX_FILES = 100

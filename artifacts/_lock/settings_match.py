@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from .._capture.config import shareable_settings
-from .._values.canonical import canonicalize_config, plain_settings
-from .._values.redaction import MARKER, Redactor
-from .._values.redaction_keys import could_be
-from .._values.yaml_form import EXPONENT_NUMBER
+from .._scene.config import shareable_settings
+from .._values.config.canonical import canonicalize_config, plain_settings
+from .._values.config.yaml_form import EXPONENT_NUMBER
+from .._values.redaction.keys import could_be
+from .._values.redaction.redactor import MARKER, Redactor
 
 _ABSENT = object()
 

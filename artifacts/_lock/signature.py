@@ -5,8 +5,8 @@ import string
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .._capture.git import get_git_metadata
-from .._values.canonical import config_hash
+from .._host.git import get_git_metadata
+from .._values.config.canonical import config_hash
 from ..errors import ConfigError
 
 _BASE62 = string.digits + string.ascii_uppercase + string.ascii_lowercase

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 
-from .._capture.fingerprints import Fingerprinter
-from .._capture.repository import SOURCE_SUFFIXES
+from .._host.fingerprints import Fingerprinter
+from .._host.repository import SOURCE_SUFFIXES
 
 _MAX_FILES = 2_000
 _MAX_FOLDERS = 1_000

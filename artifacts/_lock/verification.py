@@ -8,14 +8,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from .._capture import torch_facts
-from .._capture.config import shareable_settings
-from .._capture.git import UNKNOWN_CHANGES, get_git_metadata
-from .._capture.installed import installed_packages
-from .._capture.user_files import working_directory
-from .._values.canonical import config_hash, plain_settings
-from .._values.names import printable
-from .._values.redaction import MARKER, Redactor
+from .._host.git import UNKNOWN_CHANGES, get_git_metadata
+from .._host.installed import installed_packages
+from .._host.user_files import working_directory
+from .._scene.config import shareable_settings
+from .._torch import torch_facts
+from .._values.config.canonical import config_hash, plain_settings
+from .._values.redaction.redactor import MARKER, Redactor
+from .._values.text import printable
 from ..errors import LockError
 from .checksums import checksum
 from .lock import ExperimentLock, describe_process

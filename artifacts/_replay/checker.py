@@ -15,9 +15,9 @@ from pathlib import Path
 import psutil
 
 from .._containment import Unavailable
-from .._values.names import format_size
+from .._values.text import format_size
 from . import runner
-from .outcomes import Failure, Outcome
+from .outcomes import ErrorSignature, Outcome
 
 # These would make the child join the run, write the run's logs, or wait for a keyboard.
 _NOT_INHERITED = re.compile(
@@ -97,7 +97,7 @@ class Checker:
         found = json.loads(answer.read_text())
         if "died" in found:
             raise Unavailable(f"the script's process died with status {found['died']}")
-        failure = Failure.of(found["type"], found["message"]) if found else None
+        failure = ErrorSignature.of(found["type"], found["message"]) if found else None
         return Outcome(failure, found.get("line"))
 
     def close(self) -> None:

@@ -7,11 +7,11 @@ the step before, and the script overwrites the weight itself.
 import re
 from typing import NamedTuple
 
-from .._capture.scene import Scene
-from .._tracing import autograd_graph, internals, trees
-from .._tracing.held import Held
-from .._tracing.playback import Playback
-from .._tracing.tape import Tape, Value
+from .._playback.playback import Playback
+from .._playback.tape import Tape, Value
+from .._recorder.held import Held
+from .._scene.scene import Scene
+from .._torch import autograd_graph, internals, trees
 from .outcomes import message_of
 
 _VERSIONS = re.compile(r"inplace operation: .* is at version (\d+); expected version (\d+)")

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
-from .._tracing.tape import Value
+from .._playback.tape import Value
 from .goals import Goal
-from .steps import Step, ancestors, inputs_of, needed
+from .instructions import Instruction, ancestors, inputs_of, needed
 
 # How many earlier calls a minimal example takes in, in the order tried.
 _CONTEXT = (0, 2, 6, 14)
@@ -18,9 +18,9 @@ _CONTEXT_OF_BACKWARD = (3, 8, 1, 14, 0)
 class Excerpt:
     goal: Goal
     scope: str
-    steps: list[Step]
+    steps: list[Instruction]
     # The last step, if it is expected to raise.
-    failing: Step | None = None
+    failing: Instruction | None = None
     # What to run backward from, in place of the loss that the excerpt does not reach.
     roots: list[Value] = field(default_factory=list)
     # What the NaN or Inf has to reach, and whether that is the value's gradient.
@@ -48,7 +48,7 @@ def whole_step(goal: Goal) -> Excerpt:
     return Excerpt(goal, "step", steps, goal.failing, [], reached, is_gradient)
 
 
-def part(goal: Goal, scope: str, allowed: Collection[Step]) -> Excerpt:
+def part(goal: Goal, scope: str, allowed: Collection[Instruction]) -> Excerpt:
     roots = goal.roots
     steps = [step for step in goal.steps if step in allowed or step in goal.core]
     steps = needed(steps, goal.core, for_backward=bool(roots))

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from .._containment import Unavailable
-from .._tracing.tape import Call, Value
-from .steps import Data
+from .._playback.tape import Call, Value
+from .instructions import Data
 from .stock_modules import StockModule
 
 DEVICE = "DEVICE"

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 
 from .._containment import Unavailable
-from .._tracing.tape import Call, Tape, Value
+from .._playback.tape import Call, Tape, Value
 from .early_updates import EarlyUpdate
-from .steps import Step
+from .instructions import Instruction
 
 COMPILE, SCRIPT = "compile", "script"
 
@@ -18,7 +18,7 @@ class Birth:
     kind: str
     values: list[Value]
     # The step that computes the values. None if they came from outside.
-    step: Step | None = None
+    step: Instruction | None = None
     # If so, it is their gradients that turn bad, in the backward of `step`.
     in_backward: bool = False
     magnitude: float = 1.0
@@ -27,10 +27,10 @@ class Birth:
 @dataclass
 class Goal:
     tape: Tape
-    steps: list[Step]
+    steps: list[Instruction]
     # What even the shortest script needs.
-    core: list[Step] = field(default_factory=list)
-    failing: Step | None = None
+    core: list[Instruction] = field(default_factory=list)
+    failing: Instruction | None = None
     birth: Birth | None = None
     # What a script that stops short of the loss runs backward from.
     roots: list[Value] = field(default_factory=list)
@@ -44,7 +44,7 @@ class Goal:
     notes: list[str] = field(default_factory=list)
 
 
-def step_at(goal: Goal, call: Call) -> Step:
+def step_at(goal: Goal, call: Call) -> Instruction:
     """A Function that is one call on the tape has several steps; this is the last."""
     steps = [step for step in goal.steps if step.call.index == call.index]
     if not steps:

@@ -6,8 +6,8 @@ The script hands Dynamo the same construct, so the refusal is torch's own.
 import re
 from typing import Any, NamedTuple
 
+from .instructions import Instruction
 from .outcomes import is_from_dynamo, message_of
-from .steps import Step
 
 _LEAVE_THE_GRAPH = ("bool", "item", "tolist", "numpy", "int", "float")
 _NUMBER = r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?"
@@ -16,12 +16,12 @@ _EQUALITY = re.compile(rf"data-dependent expression (Eq|Ne)\([a-z]+\d+, ({_NUMBE
 
 
 class GraphBreak(NamedTuple):
-    step: Step
+    step: Instruction
     # What Python did with the step's result, `{}`. None if Dynamo refused the step itself.
     use: str | None
 
 
-def find(steps: list[Step], error: BaseException) -> GraphBreak | None:
+def find(steps: list[Instruction], error: BaseException) -> GraphBreak | None:
     stack = getattr(error, "real_stack", None) if is_from_dynamo(error) else None
     for frame in reversed(stack or ()):
         lines = {step: _line_in(step, frame) for step in steps}
@@ -37,13 +37,13 @@ def find(steps: list[Step], error: BaseException) -> GraphBreak | None:
     return None
 
 
-def _line_in(step: Step, frame: Any) -> int:
+def _line_in(step: Instruction, frame: Any) -> int:
     sites = (step.call.site, step.call.library_site)
     place = (frame.filename, frame.name)
     return next((each.line for each in sites if each and (each.file, each.function) == place), 0)
 
 
-def _use(step: Step, message: str) -> str | None:
+def _use(step: Instruction, message: str) -> str | None:
     """The tape ends where a number leaves torch. Dynamo's message tells what it was tested for."""
     if step.call.name == "bool":
         return "if {}:"

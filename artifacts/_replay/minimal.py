@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from .._capture.scene import Scene
 from .._containment import Unavailable
+from .._scene.scene import Scene
 from . import scripts
 from .excerpts import Excerpt, short_excerpts
 from .goals import Goal
-from .made_up import FILLINGS, PLAIN, made_up, rounded
 from .statements import Statements, Style
+from .synthetic import FILLINGS, PLAIN, made_up, rounded
 from .variables import Variables, outside_name
 
 MAX_LINES = 60

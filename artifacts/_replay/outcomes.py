@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from .._values.redaction_keys import could_be
+from .._values.redaction.keys import could_be
 
 NON_FINITE = "FloatingPointError"
 _NUMBER = re.compile(r"-?\d+")
@@ -29,20 +29,20 @@ def _headline(message: str) -> str:
 
 
 @dataclass(frozen=True)
-class Failure:
+class ErrorSignature:
     type: str
     message: str
 
     @classmethod
-    def of(cls, kind: str, message: str) -> "Failure":
+    def of(cls, kind: str, message: str) -> "ErrorSignature":
         return cls(kind, _headline(message))
 
     @classmethod
-    def of_error(cls, error: BaseException) -> "Failure":
+    def of_error(cls, error: BaseException) -> "ErrorSignature":
         return cls.of(type(error).__name__, message_of(error))
 
     @classmethod
-    def from_data(cls, data: Any) -> "Failure | None":
+    def from_data(cls, data: Any) -> "ErrorSignature | None":
         fields = [data.get(name) for name in ("type", "message")] if isinstance(data, dict) else []
         return (
             cls.of(*map(str, fields))
@@ -57,7 +57,7 @@ class Failure:
     def is_about_values(self) -> bool:
         return self.type == NON_FINITE
 
-    def is_like(self, other: "Failure | None", *, exact: bool) -> bool:
+    def is_like(self, other: "ErrorSignature | None", *, exact: bool) -> bool:
         """Numbers count only if `exact`. What was redacted from this one matches anything."""
         if other is None or other.type != self.type:
             return False
@@ -70,7 +70,7 @@ class Failure:
 @dataclass(frozen=True)
 class Outcome:
     # None if the script ran to its end.
-    failure: Failure | None
+    failure: ErrorSignature | None
     # The script's own line that raised.
     line: int | None = None
 

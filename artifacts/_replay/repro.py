@@ -3,19 +3,19 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from .._capture.scene import Scene
 from .._containment import Unavailable
-from .._tracing.modules import all_modules, join
-from .._tracing.playback import Playback
-from .._tracing.tape import Tape, Value
-from .._values.names import format_size
+from .._playback.playback import Playback
+from .._playback.tape import Tape, Value
+from .._scene.scene import Scene
+from .._torch.modules import all_modules, join
+from .._values.text import format_size
 from . import excerpts, scripts
-from .aiming import goal_of, run_again
+from .choose_goal import goal_of, run_again
 from .excerpts import Excerpt
 from .goals import Goal
-from .made_up import RANGED, made_up
 from .saved_tensors import WEIGHTS, SavedTensors, is_storable, size_of
 from .statements import Statements, Style
+from .synthetic import RANGED, made_up
 from .variables import Variables, outside_name
 
 _IMPORTS = [

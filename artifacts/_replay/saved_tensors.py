@@ -9,9 +9,9 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from .._containment import Unavailable
-from .._tracing.tape import Value
-from .._values.names import well_formed
-from .._values.redaction import Redactor
+from .._playback.tape import Value
+from .._values.redaction.redactor import Redactor
+from .._values.text import well_formed
 from .expressions import text
 from .scripts import stored_shape, with_layout
 from .variables import outside_name

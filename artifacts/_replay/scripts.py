@@ -4,7 +4,7 @@ import re
 
 import torch
 
-from .._tracing.tape import Value
+from .._playback.tape import Value
 from .excerpts import Excerpt
 from .expressions import DEVICE, is_accelerator
 

@@ -7,16 +7,16 @@ from typing import Any
 
 import torch
 
-from .._capture.scene import Scene
-from .._capture.user_files import relative_name
-from .._tracing import trees
-from .._tracing.sites import Site
-from .._tracing.tape import Call, Value
-from .._values.names import one_line
+from .._host.sites import Site
+from .._host.user_files import relative_name
+from .._playback.tape import Call, Value
+from .._scene.scene import Scene
+from .._torch import trees
+from .._values.text import one_line
 from .excerpts import Excerpt
 from .expressions import DEVICE, Expressions, is_accelerator, number, text
 from .goals import COMPILE, SCRIPT
-from .steps import Step
+from .instructions import Instruction
 from .variables import Variables, result_name
 
 _INDENT = "    "
@@ -91,7 +91,7 @@ class Statements:
             *_indented(writes),
         ]
 
-    def _write(self, step: Step) -> None:
+    def _write(self, step: Instruction) -> None:
         call, birth = step.call, self._birth
         is_birth = birth is not None and step is birth.step
         lines = self._restore_generator(call)
@@ -119,7 +119,7 @@ class Statements:
         self._lines += _indented(lines) if modes else lines
         self._modes, self._place = modes, place
 
-    def _statement(self, step: Step, *, may_rebind: bool) -> str:
+    def _statement(self, step: Instruction, *, may_rebind: bool) -> str:
         expression = self._expressions.of_call(step.call, may_rebind=may_rebind and not step.makes)
         if not step.makes:
             return expression
@@ -134,7 +134,7 @@ class Statements:
         parts = ", ".join(self._targets(each, named, nested=True) for each in result)
         return f"[{parts}]" if nested or len(result) < 2 else parts
 
-    def _failing(self, step: Step) -> list[str]:
+    def _failing(self, step: Instruction) -> list[str]:
         wrapper = self._style.wrapper
         statement = self._expressions.of_call(step.call, may_rebind=wrapper is None)
         if self._birth is not None:
@@ -151,7 +151,7 @@ class Statements:
         call = f"failing_call({names})"
         return [_DECORATORS[wrapper], f"def {call}:", *_indented(body), "", call]
 
-    def _function(self, step: Step) -> list[str]:
+    def _function(self, step: Instruction) -> list[str]:
         """The results were computed above with gradients off; this gives them their backward."""
         span, variables = step.function, self._variables
         assert span is not None
@@ -174,7 +174,7 @@ class Statements:
             f"{', '.join(results)} = {name}.apply({inputs})",
         ]
 
-    def _backward(self, step: Step) -> list[str]:
+    def _backward(self, step: Instruction) -> list[str]:
         assert step.function is not None
         lines = []
         for inner in step.backward:

@@ -4,9 +4,9 @@ import builtins
 import keyword
 import re
 
-from .._tracing.tape import Value
-from .._values.redaction import Redactor
-from .steps import Step
+from .._playback.tape import Value
+from .._values.redaction.redactor import Redactor
+from .instructions import Instruction
 
 _MAX_LENGTH = 60
 _SCRIPT_NAMES = (
@@ -50,7 +50,7 @@ def outside_name(value: Value) -> str:
     return value.name or value.role
 
 
-def result_name(step: Step, value: Value) -> str:
+def result_name(step: Instruction, value: Value) -> str:
     """A module's result goes by the module's name, anything else by its op's."""
     span = step.call.span
     if span is not None and span.path and span.result is value:

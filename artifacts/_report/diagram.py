@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 
-from .._storage.facts import Facts
-from .._storage.records import Models
+from .._records.model import Models
+from .._storage.bundle_data import BundleData
 from . import wording
 from .module_tree import Node, build_tree, pruned
 
@@ -53,7 +53,7 @@ class Diagram:
     narrow: list[Box]
 
 
-def model_diagrams(facts: Facts) -> list[Diagram]:
+def model_diagrams(facts: BundleData) -> list[Diagram]:
     section = facts.section("model", Models)
     named = [finding.module for finding in wording.ordered_findings(facts) if finding.module]
     marks = dict.fromkeys(named[:_MAX_SUSPECTS], "noted")

@@ -4,11 +4,15 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from .._storage import records, walks
-from .._storage.facts import Facts
+from .._records import walks
+from .._records.attachments import Attachments
+from .._records.failure import Failure
+from .._records.graphs import Graphs
+from .._records.source import SourceFile
+from .._storage.bundle_data import BundleData
 from .._storage.layout import MINIMAL
 from .._storage.reader import BundleReader
-from .._values.names import as_displayed, format_size
+from .._values.text import as_displayed, format_size
 from . import plots, wording
 from .diagram import model_diagrams
 from .listings import Listing, Listings
@@ -23,18 +27,18 @@ _OUTPUT_TAIL = 30_000
 @dataclass(frozen=True)
 class SourceView:
     anchor: str
-    file: records.SourceFile
+    file: SourceFile
     listing: Listing | None
     # The lines that the traceback passes through.
     marked: set[int]
 
 
 def render_html(reader: BundleReader) -> str:
-    facts = Facts(reader)
+    facts = BundleData(reader)
     listings = Listings(facts)
     minimal = listings.code(MINIMAL)
     sources = _sources(facts, listings)
-    graphs = facts.section("graphs", records.Graphs)
+    graphs = facts.section("graphs", Graphs)
     series = plots.metric_series(facts.metrics)
     # Everything is read before the template runs, so that `facts.unreadable` is complete in it.
     return render_page(
@@ -69,14 +73,14 @@ def render_html(reader: BundleReader) -> str:
         git=facts.git,
         patch=wording.clip_middle(facts.text("git.patch") or "", 60_000),
         output=_output(facts),
-        attachments=facts.section("attachments", records.Attachments),
+        attachments=facts.section("attachments", Attachments),
         max_rows=_MAX_ROWS,
     )
 
 
-def _sources(facts: Facts, listings: Listings) -> list[SourceView]:
+def _sources(facts: BundleData, listings: Listings) -> list[SourceView]:
     """The failing file, the others in the traceback, then the rest."""
-    failure = facts.failure or records.Failure()
+    failure = facts.failure or Failure()
     marked: dict[str, set[int]] = {}
     places = [(frame.file, frame.line) for frame in walks.all_frames(failure)]
     for path, line in [(failure.file, failure.line), *places]:
@@ -129,7 +133,7 @@ def _with_sizes(entry: Any) -> Any:
     return {k: format_size(v) if type(v) is int and v < 2**63 else v for k, v in entry.items()}
 
 
-def _output(facts: Facts) -> str:
+def _output(facts: BundleData) -> str:
     text = as_displayed(facts.text("output.log") or "").rstrip()
     if len(text) <= _OUTPUT_TAIL:
         return text

@@ -1,6 +1,6 @@
 """A bundle's summary as an HTML fragment, for a notebook's output area."""
 
-from .._storage.facts import Facts
+from .._storage.bundle_data import BundleData
 from .._storage.reader import BundleReader
 from . import wording
 from .page import render_page
@@ -11,7 +11,7 @@ _MAX_FINDINGS = 3
 
 def render_inline(reader: BundleReader) -> str:
     """No script, style sheet or link: the fragment lives in somebody else's page."""
-    facts = Facts(reader)
+    facts = BundleData(reader)
     findings = wording.ordered_findings(facts)
     return render_page(
         "inline.html",

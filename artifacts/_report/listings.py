@@ -9,8 +9,8 @@ from markupsafe import Markup, escape
 from pygments.lexers.python import PythonLexer
 from pygments.token import Comment, Keyword, Name, Number, Operator, String
 
-from .._storage.facts import Facts
-from .._storage.records import Frame
+from .._records.failure import Frame
+from .._storage.bundle_data import BundleData
 
 # Characters in one page. Pygments takes about a second for 300,000.
 _HIGHLIGHT_BUDGET = 80_000
@@ -47,7 +47,7 @@ class Listing:
 class Listings:
     """The listings of one page. Those asked for first get the colours and the room."""
 
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: BundleData) -> None:
         self._facts = facts
         self._colour_left = _HIGHLIGHT_BUDGET
         self._snippet_colour_left = _SNIPPET_BUDGET

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from .._storage.facts import Facts
+from .._records.findings import Finding
+from .._storage.bundle_data import BundleData
 from .._storage.layout import MINIMAL
+from .._storage.ranks.runs import Run
 from .._storage.reader import BundleReader
-from .._storage.records import Finding
-from .._storage.runs import Run
 from . import run_text, wording
 
 ISSUE_BODY_LIMIT = 65_536
@@ -33,7 +33,7 @@ def render_run_markdown(run: Run) -> str:
 
 
 def render_markdown(reader: BundleReader, limit: int = ISSUE_BODY_LIMIT) -> str:
-    facts = Facts(reader)
+    facts = BundleData(reader)
     scale = 1.0
     while True:
         text = "\n\n".join(block for block in _blocks(facts, scale) if block) + "\n"
@@ -43,7 +43,7 @@ def render_markdown(reader: BundleReader, limit: int = ISSUE_BODY_LIMIT) -> str:
         scale /= 2
 
 
-def _blocks(facts: Facts, scale: float) -> Iterator[str]:
+def _blocks(facts: BundleData, scale: float) -> Iterator[str]:
     """Every piece of the bundle's text is cut to a length that shrinks with `scale`."""
 
     def room(characters: int) -> int:
@@ -81,7 +81,7 @@ def _finding(finding: Finding, label: str, room: int) -> Iterator[str]:
         yield f"**Hint:** {_prose(wording.clip(finding.hint, room))}"
 
 
-def _notes(facts: Facts) -> Iterator[str]:
+def _notes(facts: BundleData) -> Iterator[str]:
     if facts.rank is not None:
         yield f"Rank {facts.rank}."
     if facts.replay:

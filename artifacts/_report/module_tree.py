@@ -7,7 +7,7 @@ from collections import deque
 from copy import copy
 from dataclasses import dataclass, field, replace
 
-from .._storage.records import Model
+from .._records.model import Model
 
 _MAX_DEPTH = 9
 _MAX_CHILDREN = 40

@@ -3,10 +3,11 @@
 import os
 from pathlib import Path
 
-from .._storage import archive, run_archive
+from .._storage import archive
 from .._storage.layout import INDEX, REPORT
+from .._storage.ranks import run_archive
+from .._storage.ranks.runs import Run
 from .._storage.reader import BundleReader
-from .._storage.runs import Run
 from .html import render_html
 from .markdown import render_markdown, render_run_markdown
 from .run_page import render_run_page

@@ -14,7 +14,7 @@ import jinja2
 from jinja2.bccache import Bucket
 from markupsafe import Markup
 
-from .._values.names import format_size
+from .._values.text import format_size
 from . import wording
 
 _TEMPLATES = Path(__file__).with_name("templates")

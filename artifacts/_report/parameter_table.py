@@ -7,7 +7,7 @@ from html import escape
 
 from markupsafe import Markup
 
-from .._storage.records import Parameter, Parameters
+from .._records.parameters import Parameter, Parameters
 from . import wording
 
 PAGE_SIZE = 200

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-from .._storage.records import Metrics, Steps
+from .._records.metrics import Metrics
+from .._records.steps import Steps
 from . import wording
 
 WIDTH, HEIGHT = 440, 210

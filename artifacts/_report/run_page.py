@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from .._compare.ranks import rank_differences
-from .._storage import walks
-from .._storage.facts import Facts
+from .._records import walks
+from .._storage.bundle_data import BundleData
 from .._storage.layout import INDEX
-from .._storage.members import Member
-from .._storage.runs import Round, Run
+from .._storage.ranks.rank_bundles import RankBundle
+from .._storage.ranks.runs import Round, Run
 from . import run_text
 from .listings import Listings
 from .page import render_page
@@ -42,12 +42,12 @@ class Cell:
 def render_run_page(run: Run, *, above: str = "../", pages: Collection[str] | None = None) -> str:
     """`above` leads from the page to the bundles' folders; `pages` are those with a report."""
 
-    def link(member: Member) -> str | None:
+    def link(member: RankBundle) -> str | None:
         has_page = member.reader.has(INDEX) if pages is None else member.name in pages
         return f"{above}{quote(member.name, safe='')}/{INDEX}" if has_page else None
 
     round_ = run.first_round
-    facts = Facts(run.first.reader)
+    facts = BundleData(run.first.reader)
     frame = walks.failing_frame(facts.failure) if facts.failure else None
     cells = _cells(round_, {member.rank: link(member) for member in round_.ranks})
     return render_page(

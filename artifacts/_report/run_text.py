@@ -9,9 +9,16 @@ from itertools import groupby
 from typing import Any
 
 from .._compare.ranks import Difference, rank_differences
-from .._storage.members import HUNG, LOST_PEER, OUT_OF_STEP, STOPPED, TIMED_OUT, Member
-from .._storage.runs import Round, Run
-from .._storage.verdicts import grouped
+from .._storage.ranks.first_failure import grouped
+from .._storage.ranks.rank_bundles import (
+    HUNG,
+    LOST_PEER,
+    OUT_OF_STEP,
+    STOPPED,
+    TIMED_OUT,
+    RankBundle,
+)
+from .._storage.ranks.runs import Round, Run
 from . import wording
 
 _SYMPTOMS = {
@@ -29,7 +36,7 @@ _SUSPECT_ROLES = {"failed": "failed first", "stopped": "stopped first", "non-fin
 class StackGroup:
     """Ranks that ended at the same place."""
 
-    members: list[Member]
+    members: list[RankBundle]
     roles: list[str]
     is_suspect: bool
 
@@ -92,7 +99,7 @@ def explanation(round_: Round) -> str:
     return ""
 
 
-def role(member: Member, round_: Round) -> str:
+def role(member: RankBundle, round_: Round) -> str:
     verdict = round_.verdict
     if member.rank in verdict.suspects:
         return _SUSPECT_ROLES.get(verdict.kind, "odd one out")
@@ -103,7 +110,7 @@ def role(member: Member, round_: Round) -> str:
     return "waiting" if verdict.kind == "alike" else "consequence"
 
 
-def outcome(member: Member) -> str:
+def outcome(member: RankBundle) -> str:
     """Without the addresses that make each peer's message different."""
     failure = member.failure
     if failure is None:
@@ -114,7 +121,7 @@ def outcome(member: Member) -> str:
     return wording.clip(f"{failure.type}: {message}" if message else failure.type, 200)
 
 
-def place_of(member: Member) -> str:
+def place_of(member: RankBundle) -> str:
     failure = member.failure
     parts = (
         [f"{wording.clip(failure.file, 200)}:{failure.line}"] if failure and failure.file else []
@@ -124,7 +131,7 @@ def place_of(member: Member) -> str:
     return ", ".join(parts)
 
 
-def consequence(member: Member) -> str:
+def consequence(member: RankBundle) -> str:
     """One sentence for a rank that is not the one to look at."""
     place = member.place
     what = _SYMPTOMS.get(place.symptom or "", f"failed too ({place.error})")

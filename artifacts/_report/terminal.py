@@ -6,14 +6,15 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from .._storage.facts import Facts
+from .._records.failure import Failure
+from .._records.findings import Finding
+from .._records.walks import failing_frame
+from .._storage.bundle_data import BundleData
 from .._storage.layout import INDEX
-from .._storage.members import Member
+from .._storage.ranks.rank_bundles import RankBundle
+from .._storage.ranks.runs import Run
 from .._storage.reader import BundleReader
-from .._storage.records import Failure, Finding
-from .._storage.runs import Run
-from .._storage.walks import failing_frame
-from .._values.names import one_line, printable
+from .._values.text import one_line, printable
 from . import run_text, wording
 
 _LABEL_WIDTH = 10
@@ -25,7 +26,7 @@ Row = tuple[str, str]
 
 def render_notice(reader: BundleReader) -> str:
     """The few lines that follow an export."""
-    member = Member.of(reader)
+    member = RankBundle.of(reader)
     if member is not None and member.place.world_size == 1:
         member = None
     if member is not None and (member.place.follows or member.place.symptom):
@@ -33,7 +34,7 @@ def render_notice(reader: BundleReader) -> str:
         return one_line(
             f"artifacts: {run_text.consequence(member)}; wrote {_short_path(reader.path)}"
         )
-    facts = Facts(reader)
+    facts = BundleData(reader)
     rows: list[Row] = []
     if facts.failure:
         rows.append(("where", wording.where(facts.failure)))
@@ -64,7 +65,7 @@ def render_run_summary(run: Run, source: Path, page: Path | None) -> str:
 
 def render_summary(reader: BundleReader) -> str:
     """What `artifacts show` prints."""
-    facts = Facts(reader)
+    facts = BundleData(reader)
     blocks = [_layout(wording.title(facts), [*_failure_rows(facts)])]
     if facts.failure and not facts.cause:
         blocks.append(one_line(f"Cause unknown. {wording.why_unknown(facts)}"))
@@ -90,7 +91,7 @@ def _layout(heading: str, rows: list[Row]) -> str:
     return "\n".join(lines)
 
 
-def _failure_rows(facts: Facts) -> Iterator[Row]:
+def _failure_rows(facts: BundleData) -> Iterator[Row]:
     yield "message", wording.message(facts)
     failure = facts.failure
     if failure:
@@ -105,7 +106,7 @@ def _failing_line(failure: Failure) -> str:
     return frame.context.at(frame.line) if frame and frame.context else ""
 
 
-def _finding(finding: Finding, facts: Facts) -> str:
+def _finding(finding: Finding, facts: BundleData) -> str:
     evidence = "\n".join(f"- {line}" for line in finding.evidence)
     return _layout(
         f"{wording.finding_label(finding, facts)} ({wording.clip(finding.id, 60)})",
@@ -113,7 +114,7 @@ def _finding(finding: Finding, facts: Facts) -> str:
     )
 
 
-def _run_rows(facts: Facts) -> Iterator[Row]:
+def _run_rows(facts: BundleData) -> Iterator[Row]:
     yield "time", facts.time or ""
     yield "rank", wording.number(facts.rank)
     environment = facts.environment or {}
@@ -139,7 +140,7 @@ def _run_rows(facts: Facts) -> Iterator[Row]:
         yield "target", f"{target.name} = {value} ({wording.bounds(target)}): {result}"
 
 
-def _bundle_rows(facts: Facts) -> Iterator[Row]:
+def _bundle_rows(facts: BundleData) -> Iterator[Row]:
     if facts.replay:
         yield "replay", wording.verdict(facts.replay)
     for status in ("failed", "skipped"):
@@ -149,7 +150,7 @@ def _bundle_rows(facts: Facts) -> Iterator[Row]:
     yield "redacted", wording.redactions(facts)
 
 
-def whereabouts(facts: Facts) -> Iterator[Row]:
+def whereabouts(facts: BundleData) -> Iterator[Row]:
     path = _short_path(facts.reader.path)
     if facts.reader.is_zip or not facts.reader.has(INDEX):
         yield "report", f"artifacts open {shlex.quote(path)}"

@@ -4,9 +4,12 @@ import json
 import math
 from typing import Any
 
-from .._storage.facts import Facts
-from .._storage.records import Failure, Finding, Replay, Target
-from .._values.names import printable, shorten
+from .._records.failure import Failure
+from .._records.findings import Finding
+from .._records.metrics import Target
+from .._records.replay import Replay
+from .._storage.bundle_data import BundleData
+from .._values.text import printable, shorten
 
 clip = shorten
 
@@ -62,7 +65,7 @@ def plain(value: Any) -> str:
     return clip(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), 2000)
 
 
-def title(facts: Facts) -> str:
+def title(facts: BundleData) -> str:
     """What failed, in a word or two."""
     failure = facts.failure
     if failure is None and facts.healthy and facts.cause:
@@ -78,7 +81,7 @@ def title(facts: Facts) -> str:
     return clip(failure.type, 200) or "Failure"
 
 
-def message(facts: Facts) -> str:
+def message(facts: BundleData) -> str:
     """What goes under the title."""
     if facts.failure:
         text = facts.failure.message.strip()
@@ -87,7 +90,7 @@ def message(facts: Facts) -> str:
     return "" if facts.healthy else facts.why_missing("failure")
 
 
-def headline(facts: Facts, limit: int = 300) -> str:
+def headline(facts: BundleData, limit: int = 300) -> str:
     detail = first_line(message(facts))
     return clip(f"{title(facts)}: {detail}" if detail else title(facts), limit)
 
@@ -116,7 +119,7 @@ def where(failure: Failure) -> str:
     return ", ".join(part for part in (place, module, step) if part)
 
 
-def why_unknown(facts: Facts) -> str:
+def why_unknown(facts: BundleData) -> str:
     """What goes with "Cause unknown"."""
     is_empty = not facts.findings and "findings" not in facts.unreadable
     if facts.findings or (is_empty and facts.reader.has("data/findings.json")):
@@ -124,13 +127,13 @@ def why_unknown(facts: Facts) -> str:
     return clip(f"There are no findings ({facts.why_missing('findings')}).", 300)
 
 
-def finding_label(finding: Finding, facts: Facts) -> str:
+def finding_label(finding: Finding, facts: BundleData) -> str:
     if finding is facts.cause:
         return "Likely cause"
     return "Possible cause" if finding.severity == "cause" else "Warning"
 
 
-def ordered_findings(facts: Facts) -> list[Finding]:
+def ordered_findings(facts: BundleData) -> list[Finding]:
     return sorted(facts.findings, key=lambda finding: finding is not facts.cause)
 
 
@@ -144,5 +147,5 @@ def bounds(target: Target) -> str:
     return ", ".join(f"{word} {number(limit, 6)}" for word, limit in limits if limit is not None)
 
 
-def redactions(facts: Facts) -> str:
+def redactions(facts: BundleData) -> str:
     return clip(", ".join(f"{item.kind} ({item.count})" for item in facts.redactions), 1000)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from .._values import jsonform
-from .._values.names import one_line, well_formed
+from .._values.text import one_line, well_formed
 from ..errors import BundleError
 from .containers import FREE_EXPANSION_BYTES
 from .layout import INDEX, LOCK, REPORT

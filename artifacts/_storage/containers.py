@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from .._values.names import format_size, one_line
+from .._values.text import format_size, one_line
 from .manifest import MANIFEST, MAX_FILES, is_inside
 
 MAX_TEXT_BYTES = 64 * 10**6

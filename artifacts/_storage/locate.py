@@ -4,13 +4,13 @@ import os
 import re
 from pathlib import Path
 
-from .._values.names import one_line
+from .._values.text import one_line
 from ..errors import BundleError
 from .layout import DEFAULT_DIRECTORY
-from .members import Member, members_among
 from .numbering import folder_name, looks_like_bundle, numbered_bundles
+from .ranks.rank_bundles import RankBundle, members_among
+from .ranks.runs import Run, run_with
 from .reader import BundleReader
-from .runs import Run, run_with
 
 BUNDLE_HELP = (
     "a bundle folder, a zip, a number, or an output directory for its newest bundle or "
@@ -34,11 +34,11 @@ def locate_with_run(target: Target = None) -> tuple[BundleReader, Run | None]:
     path = _as_path(DEFAULT_DIRECTORY if target is None else target)
     if not os.path.isdir(path) or looks_like_bundle(path):
         reader = BundleReader.open(path)
-        zipped = reader.bundles_in_zip() if Member.of(reader) and reader.folder_name else []
-        run = run_with(reader.folder_name, filter(None, map(Member.of, zipped)))
+        zipped = reader.bundles_in_zip() if RankBundle.of(reader) and reader.folder_name else []
+        run = run_with(reader.folder_name, filter(None, map(RankBundle.of, zipped)))
     else:
         reader = BundleReader.open(_newest(path))
-        beside = bundles_in(reader.path.parent) if Member.of(reader) else []
+        beside = bundles_in(reader.path.parent) if RankBundle.of(reader) else []
         run = run_with(reader.folder_name, members_among(beside))
     return (reader, None) if run is None or run.is_one_process else (run.first.reader, run)
 

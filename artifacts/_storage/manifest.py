@@ -5,7 +5,7 @@ from datetime import datetime, timezone
 from typing import Any
 
 from .._values import jsonform
-from .._values.names import one_line
+from .._values.text import one_line
 from .._version import __version__
 
 FORMAT_VERSION = 1

@@ -9,10 +9,10 @@ from . import journal
 from .containers import is_system_litter
 from .locate import bundles_in
 from .manifest import GITIGNORE, MANIFEST, PRODUCER
-from .members import Member
+from .ranks.rank_bundles import RankBundle
+from .ranks.run_folder import remove_page
+from .ranks.runs import group_runs
 from .reader import BundleReader
-from .run_folder import remove_page
-from .runs import group_runs
 
 
 @dataclass
@@ -51,7 +51,7 @@ def prune(directory: Path, keep: int) -> Pruned:
 
 def _units(readers: list[BundleReader]) -> list[list[BundleReader]]:
     """Runs and single bundles, in the order of their newest bundle."""
-    runs = group_runs(filter(None, map(Member.of, readers)))
+    runs = group_runs(filter(None, map(RankBundle.of, readers)))
     units = [[member.reader for member in run.members] for run in runs]
     in_runs = {reader for unit in units for reader in unit}
     units += [[reader] for reader in readers if reader not in in_runs]

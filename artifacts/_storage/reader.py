@@ -12,7 +12,7 @@ from typing import Any
 
 from .._containment import describe, is_strict
 from .._values import jsonform
-from .._values.names import format_size, one_line
+from .._values.text import format_size, one_line
 from ..errors import ArtifactsError, BundleError
 from . import journal
 from .containers import MAX_TEXT_BYTES, READ_ERRORS, Folder, Zip, is_system_litter

@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from .._values import jsonform
-from .._values.names import one_line, well_formed
-from .._values.redaction import Redactor
+from .._values.redaction.redactor import Redactor
+from .._values.text import one_line, well_formed
 from ..errors import BundleError
 from . import journal
 from .content import HEAD_BYTES, chunks_of, is_tensor_file, redacted_chunks, text_encoding

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from . import peek
-from .names import dtype_name
+from .text import dtype_name
 
 TensorStatistics = Callable[[Any], Mapping[str, Any] | None]
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from . import peek
 from .array_summaries import is_array
-from .redaction_keys import suspicion
+from .redaction.keys import suspicion
 
 MAX_ITEMS = 12
 _MAX_HELD_OBJECTS = 100

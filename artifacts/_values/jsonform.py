@@ -6,7 +6,7 @@ import os
 from itertools import accumulate
 from typing import Any
 
-from .names import well_formed
+from .text import well_formed
 
 MAX_DEPTH = 128
 MAX_CONTAINERS = 2_000_000

@@ -24,9 +24,9 @@ from .contents import (
     object_contents,
     stored_value,
 )
-from .names import one_line, shorten, without_addresses
-from .redaction import MARKER, Redactor
-from .redaction_keys import Suspicion, holds_secret, suspicion, suspicion_of_pair
+from .redaction.keys import Suspicion, holds_secret, suspicion, suspicion_of_pair
+from .redaction.redactor import MARKER, Redactor
+from .text import one_line, shorten, without_addresses
 
 Summary = dict[str, Any]
 

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import psutil
 
-from .._capture import environment, run_log
-from .._values.redaction import Redactor
+from .._process import run_log
+from .._sections.environment import section as environment_section
+from .._values.redaction.redactor import Redactor
 from ..errors import ArtifactsError
 from . import _ranks
 
@@ -58,7 +59,7 @@ def setup_logging(
 
 def log_env_info() -> None:
     """Log what a bundle's environment.txt holds. It does not start CUDA."""
-    text = environment.environment_text(environment.environment_facts())
+    text = environment_section.environment_text(environment_section.environment_facts())
     logger.info("%s", Redactor().text(text).rstrip())
 
 

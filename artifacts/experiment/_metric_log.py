@@ -8,8 +8,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from .._capture import run_log
-from .._values.plain import to_plain
+from .._process import run_log
+from .._values.config.plain import to_plain
 from ..errors import ArtifactsError
 from . import _ranks
 from ._logs import empty, open_log_file

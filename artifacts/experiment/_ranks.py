@@ -4,7 +4,7 @@ import os
 
 import psutil
 
-from .._run.process_group import first_number, seat_in_process_group
+from .._torch.process_group import first_number, seat_in_process_group
 
 _RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK")
 _SIZE_VARIABLES = ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE")

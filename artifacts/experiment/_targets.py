@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from .._capture import run_log
+from .._process import run_log
 from ..errors import ArtifactsError
 from ._logs import logger
 

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from datetime import timedelta
 from pathlib import Path
 
-from .._run.process_group import seat_in_process_group
 from .._storage.replacing import replacing
+from .._torch.process_group import seat_in_process_group
 from ..errors import ArtifactsError
 from . import _ranks
 from ._logs import logger

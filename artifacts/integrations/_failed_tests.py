@@ -11,11 +11,11 @@ from typing import Any
 
 import pytest
 
-from .._capture import output
-from .._run.failures import earlier_export
+from .._export.exported_failures import earlier_export
+from .._process import output
+from .._recorder import recorder
 from .._storage.layout import DEFAULT_DIRECTORY
-from .._tracing import recorder
-from .._values.names import one_line
+from .._values.text import one_line
 from ._watch import Settings, Watch
 
 # xdist sends a report's attributes from the worker to the controller.

@@ -11,16 +11,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .._capture import start
-from .._capture.run_log import Metrics
+from .._collector import nesting
+from .._collector.collector import DebugArtifacts
 from .._containment import contained, say
-from .._run import nesting
-from .._run.collector import DebugArtifacts
-from .._run.failures import earlier_export, is_failure
-from .._run.plan import choose_directory, merge_options
+from .._export.exported_failures import earlier_export, is_failure
+from .._export.plan import choose_directory, merge_options
+from .._process import start
+from .._process.run_log import Metrics
 from .._values import peek
-from .._values.plain import to_plain
-from .._values.redaction import Redactor
+from .._values.config.plain import to_plain
+from .._values.redaction.redactor import Redactor
 from ..errors import ArtifactsError, ConfigError
 
 

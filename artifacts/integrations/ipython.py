@@ -5,14 +5,14 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from .._capture import output
 from .._containment import describe, say
-from .._run.failures import is_failure
+from .._export.exported_failures import is_failure
+from .._host.tracebacks import entries
+from .._process import output
+from .._recorder import recorder
 from .._storage.layout import DEFAULT_DIRECTORY
-from .._tracing import recorder
-from .._tracing.tracebacks import entries
 from .._values import peek
-from .._values.names import printable
+from .._values.text import printable
 from ._watch import Settings, Watch, harmless
 
 __all__ = ["load_ipython_extension", "unload_ipython_extension"]

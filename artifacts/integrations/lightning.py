@@ -10,8 +10,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from .._recorder import recorder
 from .._storage.layout import DEFAULT_DIRECTORY
-from .._tracing import recorder
 from .._values import peek
 from ..errors import ArtifactsError
 from ._watch import Settings, Watch, harmless

@@ -8,9 +8,9 @@ import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from .._run.checks import wrong_type
+from .._collector.arguments import wrong_type
+from .._host.tracebacks import drop_own_frame
 from .._storage.layout import DEFAULT_DIRECTORY
-from .._tracing.tracebacks import drop_own_frame
 from .._values import peek
 from ._watch import Settings, Watch, harmless
 

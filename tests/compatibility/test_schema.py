@@ -81,7 +81,7 @@ def test_odd_tensors_fit():
 
 def test_an_incomplete_bundle_fits():
     from artifacts._storage.writer import BundleWriter
-    from artifacts._values.redaction import Redactor
+    from artifacts._values.redaction.redactor import Redactor
 
     assert not validate_bundle(BundleWriter.create("out", Redactor()).path)["complete"]
 

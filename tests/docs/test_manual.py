@@ -67,7 +67,7 @@ def test_the_command_line_page_has_every_flag(verb, capsys):
 
 def test_every_finding_is_in_the_manual():
     rules = "".join(
-        path.read_text("utf-8") for path in (PROJECT / "artifacts/_diagnosis").glob("*.py")
+        path.read_text("utf-8") for path in (PROJECT / "artifacts/_diagnosis").rglob("*.py")
     )
     ids = set(re.findall(r'Finding\(\s*"([\w-]+)"', rules))
     page = (PROJECT / "docs" / "findings.md").read_text(encoding="utf-8")

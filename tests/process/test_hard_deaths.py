@@ -110,7 +110,7 @@ def test_the_supervisor_imports_neither_torch_nor_numpy():
     write("train.py", "import os; os._exit(1)")
     imported = cli("run", "train.py", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     names = {line.rpartition("|")[2].strip() for line in imported.splitlines()}
-    assert "artifacts._run.postmortem" in names
+    assert "artifacts._launcher.supervisor.postmortem" in names
     assert not names & {"torch", "numpy"}
 
 
@@ -253,7 +253,8 @@ def test_only_a_new_failure_after_an_export_gives_a_second_bundle(ending, types)
 
 def test_an_error_that_the_script_cannot_export_is_exported_by_the_supervisor():
     write(
-        "train.py", "import sys\nsys.modules['artifacts._run.export'] = None\nraise KeyError('k')"
+        "train.py",
+        "import sys\nsys.modules['artifacts._export.stages'] = None\nraise KeyError('k')",
     )
     result = cli("run", "train.py", env={"ARTIFACTS_STRICT": ""})
     assert result.returncode == 1 and "the export failed" in result.stderr

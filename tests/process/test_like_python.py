@@ -24,7 +24,7 @@ from support.runs import (
     wait_until_ready,
 )
 
-from artifacts._capture.interpreter import split_command
+from artifacts._host.interpreter import split_command
 
 SELF_PORTRAIT = """
     import atexit, os, pickle, signal, sys

@@ -10,7 +10,7 @@ from support.runs import only_bundle
 
 SCRIPT = """
     import os, signal, sys
-    from artifacts._run import export
+    from artifacts._export import stages
 
     write_sections = export.write_sections
 

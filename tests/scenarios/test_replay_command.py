@@ -9,7 +9,7 @@ from support import FIXTURES, cli, python, write
 import artifacts
 from artifacts._cli.main import main
 from artifacts._storage.writer import BundleWriter
-from artifacts._values.redaction import Redactor
+from artifacts._values.redaction.redactor import Redactor
 
 
 @pytest.fixture(scope="module")

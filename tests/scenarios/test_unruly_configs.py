@@ -6,7 +6,7 @@ from support import cli, python, write
 from support.runs import only_bundle
 
 import artifacts
-from artifacts._values.plain import to_plain
+from artifacts._values.config.plain import to_plain
 
 RUN = """
     import dataclasses, sys, time

@@ -5,7 +5,7 @@ import socket
 import sys
 
 from artifacts._storage.writer import BundleWriter
-from artifacts._values.redaction import Redactor
+from artifacts._values.redaction.redactor import Redactor
 
 from . import FIXTURES, cli, python
 

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from artifacts._capture import rerun
-from artifacts._capture.discovery import complete_scene
-from artifacts._capture.scene import Options, Scene
 from artifacts._containment import Unavailable
-from artifacts._replay.attempt import Attempt
+from artifacts._recorder import recorder as recording
+from artifacts._replay.builder import ReplayBuilder
+from artifacts._scene.discovery.completion import complete_scene
+from artifacts._scene.scene import Options, Scene
+from artifacts._sections.playback import section as rerun_section
 from artifacts._storage.reader import BundleReader
 from artifacts._storage.writer import BundleWriter
-from artifacts._tracing import recorder as recording
-from artifacts._values.redaction import Redactor
+from artifacts._values.redaction.redactor import Redactor
 from artifacts.bundle import Bundle
 
 from . import write
@@ -89,11 +89,11 @@ def _write(error, recorder, checker, edit_scene, options):
     scene = Scene(options, Redactor(options.redact), Path.cwd(), error, recorder)
     complete_scene(scene)
     with suppress(Unavailable):
-        rerun.capture(scene)
+        rerun_section.capture(scene)
     if edit_scene is not None:
         edit_scene(scene)
     writer = BundleWriter.create("out", scene.redactor)
-    record = Attempt(scene, writer, checker).record()
+    record = ReplayBuilder(scene, writer, checker).record()
     writer.write_json("data/replay.json", record)
     writer.commit(complete=True)
     entry = error.__traceback__

@@ -2,7 +2,7 @@
 
 from artifacts._storage.reader import BundleReader
 from artifacts._storage.writer import BundleWriter
-from artifacts._values.redaction import Redactor
+from artifacts._values.redaction.redactor import Redactor
 
 TRAIN = '''\
 """Trains a small net."""

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from artifacts._capture.scene import Inputs, Options, Scene
-from artifacts._values.redaction import Redactor
+from artifacts._scene.scene import Inputs, Options, Scene
+from artifacts._values.redaction.redactor import Redactor
 
 
 def scene_of(model=None, *args, options=None, kwargs=None, **fields):

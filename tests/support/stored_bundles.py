@@ -5,7 +5,7 @@ import zipfile
 from pathlib import Path
 
 from artifacts._storage.writer import BundleWriter
-from artifacts._values.redaction import Redactor
+from artifacts._values.redaction.redactor import Redactor
 
 FAILURE = {
     "kind": "exception",

@@ -1,6 +1,6 @@
 import pytest
 
-from artifacts._tracing import recorder as recording
+from artifacts._recorder import recorder as recording
 
 
 @pytest.fixture

@@ -115,7 +115,7 @@ def test_an_error_file_that_the_script_wrote_is_kept():
 def test_late_after_a_sigterm_the_export_ends_without_the_costly_stages():
     script = """
         import os, signal, time, artifacts
-        from artifacts._run import export
+        from artifacts._export import stages
 
         export._SECONDS_AFTER_SIGTERM = 0
         prepare = export.prepare

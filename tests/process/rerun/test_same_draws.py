@@ -168,7 +168,7 @@ def test_a_block_leaves_numpy_as_it_was():
 
 def test_a_state_that_cannot_be_set_is_reported_and_the_script_still_runs():
     from artifacts._storage.writer import BundleWriter
-    from artifacts._values.redaction import Redactor
+    from artifacts._values.redaction.redactor import Redactor
 
     write("train.py", "import numpy.random\nraise KeyError")
     cli("run", "train.py")

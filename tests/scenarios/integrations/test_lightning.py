@@ -9,7 +9,7 @@ from support.runs import bundles, files_mentioning, only_bundle
 from torch import nn
 
 import artifacts
-from artifacts._tracing import recorder
+from artifacts._recorder import recorder
 from artifacts.integrations.lightning import DebugArtifactsCallback
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -7,7 +7,7 @@ import torch
 from support.runs import bundles, files_mentioning, only_bundle
 
 import artifacts
-from artifacts._tracing import recorder
+from artifacts._recorder import recorder
 from artifacts.integrations.transformers import watch
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -14,9 +14,9 @@ from support.stored_bundles import make_bundle
 
 import artifacts
 from artifacts._report.run_page import render_run_page
-from artifacts._storage.members import members_among
 from artifacts._storage.pruning import prune
-from artifacts._storage.run_folder import keep_page_current
+from artifacts._storage.ranks.rank_bundles import members_among
+from artifacts._storage.ranks.run_folder import keep_page_current
 
 PAGE = Path(".artifacts/run-0001/index.html")
 SECOND_RUN = {"launcher": "second", "launcher_started": 300.0, "started": 305.0, "time": 400.0}

@@ -76,7 +76,7 @@ def test_a_bundle_that_is_being_written_stays(capsys):
 def test_a_bundle_whose_writer_died_goes():
     script = """
 from artifacts._storage.writer import BundleWriter
-from artifacts._values.redaction import Redactor
+from artifacts._values.redaction.redactor import Redactor
 BundleWriter.create(".artifacts", Redactor(), {}).write_file("output.log", "never committed")
 """
     assert python("-c", script).returncode == 0

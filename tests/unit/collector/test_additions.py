@@ -7,7 +7,7 @@ from support.runs import files_mentioning
 
 import artifacts
 from artifacts._storage.reader import BundleReader
-from artifacts._values.config_files import read_config_file
+from artifacts._values.config.config_files import read_config_file
 
 
 def exported(debug):

@@ -20,8 +20,9 @@ import torch
 from support.runs import bundles, files_mentioning, only_bundle
 
 import artifacts
-from artifacts._capture import git, graphs
-from artifacts._tracing import recorder
+from artifacts._host import git
+from artifacts._recorder import recorder
+from artifacts._sections.graphs import section as graphs_section
 
 QUICK = {"graphs": False, "replay": False}
 
@@ -316,7 +317,7 @@ def test_the_process_is_left_as_found(during, monkeypatch):
 
 def test_the_report_is_on_disk_before_user_code_runs_again(during):
     seen = []
-    during(graphs, lambda: seen.append(bundles()[-1].has("index.html")))
+    during(graphs_section, lambda: seen.append(bundles()[-1].has("index.html")))
     for may_run in (True, False):
         artifacts.export(model=torch.nn.ReLU(), graphs=may_run, replay=False)
     assert seen == [True, False]

@@ -3,10 +3,10 @@ import json
 from support import cli, write
 
 import artifacts
-from artifacts._diagnosis.rules import diagnose
+from artifacts._diagnosis.engine import diagnose
 from artifacts._storage.reader import BundleReader
 from artifacts._storage.writer import BundleWriter
-from artifacts._values.redaction import Redactor
+from artifacts._values.redaction.redactor import Redactor
 
 
 def test_an_oom_kill_is_a_cause_with_the_memory_s_growth(tmp_path):

@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from artifacts._capture import run_log
+from artifacts._process import run_log
 from artifacts.experiment import _logs
 
 

@@ -11,7 +11,8 @@ from support import python, write
 from support.scenes import scene_of
 
 import artifacts
-from artifacts._capture import metrics, run_log
+from artifacts._process import run_log
+from artifacts._sections import metrics
 from artifacts.experiment import check_targets, log_env_info, setup_dllogger, setup_logging
 
 TIME = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d"

@@ -8,9 +8,9 @@ from support.projects import commit_all, git, make_repository
 from support.scenes import scene_of
 
 from artifacts import get_git_metadata
-from artifacts._capture import git as section
-from artifacts._capture import repository
 from artifacts._containment import Unavailable
+from artifacts._host import git as section
+from artifacts._host import repository
 
 NO_GIT = {"commit": None, "is_dirty": False, "diff_sha": None, "repo_root": None}
 

@@ -6,10 +6,10 @@ import os
 import pytest
 from support import write
 
-from artifacts._capture.memory_limits import Counters
-from artifacts._run.heartbeat import ROWS, Heartbeat
-from artifacts._run.journal import StepRecord
-from artifacts._run.memory import MemoryRecord
+from artifacts._host.memory_limits import Counters
+from artifacts._launcher.supervisor.memory import MemoryRecord
+from artifacts._launcher.supervisor.script_state import StepRecord
+from artifacts._process.heartbeat import ROWS, Heartbeat
 
 GIB = 2**30
 

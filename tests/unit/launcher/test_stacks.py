@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from support import python, write
 
-from artifacts._capture import stacks
-from artifacts._capture.stacks import parse_stacks
+from artifacts._launcher.supervisor import stacks
+from artifacts._launcher.supervisor.stacks import parse_stacks
 
 
 def dump(*frames, header="Current thread 0x01"):

@@ -10,14 +10,14 @@ import torch
 from torch import nn
 
 from artifacts._containment import Unavailable
-from artifacts._tracing.modules import module_names
-from artifacts._tracing.rerun import run_again
+from artifacts._playback.playbacks import play_back_passes
+from artifacts._torch.modules import module_names
 
 
 def rerun(recorder, model, error=None, seconds=20):
     with recorder.paused():
         names = module_names({"model": model})
-        return run_again(error, recorder.observer, None, names, {}, seconds)
+        return play_back_passes(error, recorder.observer, None, names, {}, seconds)
 
 
 class Meter:

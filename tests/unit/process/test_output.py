@@ -6,7 +6,7 @@ import pytest
 from support.runs import only_bundle
 
 import artifacts
-from artifacts._capture import output
+from artifacts._process import output
 
 
 def exported_log(text):
@@ -39,7 +39,7 @@ def test_the_streams_stay_the_same_objects_and_are_left_as_found(monkeypatch):
 
 
 def test_a_slow_export_s_progress_is_not_the_run_s_output(monkeypatch):
-    monkeypatch.setattr("artifacts._run.progress.QUIET_SECONDS", 0)
+    monkeypatch.setattr("artifacts._export.progress.QUIET_SECONDS", 0)
     with pytest.raises(KeyError), artifacts.DebugArtifacts(graphs=False, replay=False):
         print("epoch 1")
         raise KeyError

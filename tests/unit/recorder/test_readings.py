@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from artifacts._tracing.readings import learning_rate, norm_now, norm_on_device
+from artifacts._recorder.readings import learning_rate, norm_now, norm_on_device
 
 GRADIENTS = {
     "few": lambda: [torch.randn(3, 4), torch.randn(()), torch.empty(0)],

@@ -167,7 +167,7 @@ def test_memory_stays_flat(recorder, training):
 def test_hooks_wait_for_the_script_to_import_torch():
     script = """
 import sys
-from artifacts._tracing import recorder
+from artifacts._recorder import recorder
 active = recorder.acquire()
 assert "torch" not in sys.modules
 import torch

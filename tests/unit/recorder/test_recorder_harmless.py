@@ -16,8 +16,8 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from artifacts._tracing import recorder as recording
-from artifacts._tracing.tracebacks import hide_our_frames
+from artifacts._host.tracebacks import hide_our_frames
+from artifacts._recorder import recorder as recording
 
 
 class Net(nn.Module):

@@ -6,7 +6,7 @@ from support import write
 
 from artifacts._containment import Unavailable
 from artifacts._replay import checker as checking
-from artifacts._replay.outcomes import Failure
+from artifacts._replay.outcomes import ErrorSignature
 
 
 def test_the_project_cannot_be_imported(checker):
@@ -93,4 +93,7 @@ def test_out_of_time_the_verdict_is_unavailable(replay):
     ],
 )
 def test_failures_compare_by_their_first_line(message, exact, alike):
-    assert Failure.of("E", "size 3").is_like(Failure.of("E", message), exact=exact) is alike
+    assert (
+        ErrorSignature.of("E", "size 3").is_like(ErrorSignature.of("E", message), exact=exact)
+        is alike
+    )

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from artifacts._replay.expressions import text
-from artifacts._tracing import trees
+from artifacts._torch import trees
 
 NET = """
 class Net(nn.Module):
@@ -39,7 +39,7 @@ def test_calls_that_do_not_matter_are_dropped(replay):
 
 def test_a_gpu_tape_replays_on_a_cpu(replay):
     def move_to_gpu(scene):
-        tape = scene.rerun.last
+        tape = scene.playbacks.last
         for value in tape.values:
             value.device = torch.device("cuda", 1)
         for call in tape.calls:

@@ -4,13 +4,13 @@ import pytest
 from support.report_bundles import make_bundle, module
 
 from artifacts._report.diagram import model_diagrams
-from artifacts._storage.facts import Facts
+from artifacts._storage.bundle_data import BundleData
 
 
 def draw(modules, failed=None, **sections):
     model = {"name": "model", "type": "Net", "modules": [module("", "Net"), *modules]}
     reader = make_bundle(model={"models": [model]}, failure={"module": failed}, **sections)
-    return model_diagrams(Facts(reader))[0]
+    return model_diagrams(BundleData(reader))[0]
 
 
 def blocks(count):
@@ -99,4 +99,7 @@ def test_a_failure_in_a_second_model_is_marked_there():
     models = [{"name": name, "modules": [module(""), module("fc")]} for name in ("model", "critic")]
     reader = make_bundle(model={"models": models}, failure={"module": "critic.fc"})
 
-    assert [marks(each.wide) for each in model_diagrams(Facts(reader))] == [{}, {"fc": "failed"}]
+    assert [marks(each.wide) for each in model_diagrams(BundleData(reader))] == [
+        {},
+        {"fc": "failed"},
+    ]

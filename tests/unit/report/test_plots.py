@@ -4,8 +4,8 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
+from artifacts._records.steps import Step, Steps
 from artifacts._report import plots
-from artifacts._storage.records import Step, Steps
 
 
 def heights(plot):

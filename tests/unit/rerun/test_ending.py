@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from artifacts._replay.rerun_ending import Ending
+from artifacts._rerun.ending import Ending
 
 SOURCE = ("load()", "check(x)", "check(y)")
 BEFORE = Ending("exception", "ValueError", "bad row 3", "src/train.py", 2, "main", 5, None, SOURCE)

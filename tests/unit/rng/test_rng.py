@@ -8,7 +8,8 @@ from support import python
 from support.stored_bundles import make_bundle
 
 import artifacts
-from artifacts import _generators, rng
+from artifacts import rng
+from artifacts._torch import generators
 
 
 def draw():
@@ -74,10 +75,10 @@ def test_a_state_with_numpys_own_tuple_is_accepted():
 def test_a_bad_state_changes_nothing(damage):
     state = rng.get_state() | damage
     draw()
-    before = _generators.to_json(rng.get_state())
+    before = generators.to_json(rng.get_state())
     with pytest.raises(ValueError, match="state"):
         rng.set_state(state)
-    assert _generators.to_json(rng.get_state()) == before
+    assert generators.to_json(rng.get_state()) == before
 
 
 def test_a_state_that_lacks_a_generator_names_it():
@@ -106,22 +107,22 @@ def test_preserve_state_decorates_for_many_calls():
     assert preserved() == preserved() == draw()
 
 
-@pytest.mark.parametrize("generator", _generators.HOST, ids=lambda each: each.key)
+@pytest.mark.parametrize("generator", generators.HOST, ids=lambda each: each.key)
 def test_each_generator_has_a_json_form(generator):
     draw()
     text = json.dumps(generator.to_json(generator.get()), allow_nan=False)
-    expected = draw()[_generators.HOST.index(generator)]
+    expected = draw()[generators.HOST.index(generator)]
     generator.set(generator.from_json(json.loads(text)))
-    assert draw()[_generators.HOST.index(generator)] == expected
+    assert draw()[generators.HOST.index(generator)] == expected
 
 
 def test_another_numpy_bit_generator_survives_json():
     original = numpy.random.get_bit_generator()
     numpy.random.set_bit_generator(numpy.random.PCG64(1))
     try:
-        text = json.dumps(_generators.to_json(rng.get_state()))
+        text = json.dumps(generators.to_json(rng.get_state()))
         expected = draw()
-        rng.set_state(_generators.from_json(json.loads(text)))
+        rng.set_state(generators.from_json(json.loads(text)))
         assert draw() == expected
     finally:
         numpy.random.set_bit_generator(original)

@@ -4,11 +4,12 @@ from pathlib import Path
 from support import write
 from support.stored_bundles import contents
 
-from artifacts._capture.scene import Options, Scene
-from artifacts._run.sections import OBSERVING, write_section
+from artifacts._export.section_writing import write_section
+from artifacts._scene.scene import Options, Scene
+from artifacts._sections.table import OBSERVING
 from artifacts._storage.reader import BundleReader
 from artifacts._storage.writer import BundleWriter
-from artifacts._values.redaction import MARKER, Redactor
+from artifacts._values.redaction.redactor import MARKER, Redactor
 
 
 def attach(*attachments):

@@ -7,8 +7,8 @@ from support import write
 from support.scenes import scene_of
 
 import artifacts
-from artifacts._capture import config as section
 from artifacts._containment import Unavailable
+from artifacts._scene import config as section
 
 
 def export(config, **options):

@@ -9,12 +9,14 @@ from support import python, write
 from support.projects import install, make_repository
 from support.scenes import scene_of
 
-from artifacts._capture import collect_env, environment, torch_facts
-from artifacts._capture.installed import installed_packages
+from artifacts._host.installed import installed_packages
+from artifacts._sections.environment import collect_env
+from artifacts._sections.environment import section as environment_section
+from artifacts._torch import torch_facts
 
 
 def test_the_text_has_the_platform_then_python_then_collect_envs_report():
-    lines = environment.capture(scene_of()).files["environment.txt"].splitlines()
+    lines = environment_section.capture(scene_of()).files["environment.txt"].splitlines()
     assert lines[:2] == [platform.platform(), f"Python {platform.python_version()}"]
     assert f"PyTorch version: {torch.__version__}" in lines
     assert f"Is debug build: {torch.version.debug}" in lines
@@ -23,14 +25,14 @@ def test_the_text_has_the_platform_then_python_then_collect_envs_report():
 
 def test_the_process_environment_is_left_alone():
     before = dict(os.environ)
-    environment.prefetch()
-    environment.capture(scene_of())
+    environment_section.prefetch()
+    environment_section.capture(scene_of())
     assert dict(os.environ) == before
 
 
 def test_flags_and_threads_are_those_in_force(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
-    data = environment.capture(scene_of()).data
+    data = environment_section.capture(scene_of()).data
     assert data["flags"]["cudnn_benchmark"] is True
     assert data["flags"]["default_dtype"] == "float32"
     assert data["threads"]["intra_op"] == torch.get_num_threads()
@@ -39,13 +41,13 @@ def test_flags_and_threads_are_those_in_force(monkeypatch):
 def test_only_listed_variables_are_kept(monkeypatch):
     monkeypatch.setenv("NCCL_DEBUG", "INFO")
     monkeypatch.setenv("CUSTOMER", "acme")
-    variables = environment.capture(scene_of()).data["variables"]
+    variables = environment_section.capture(scene_of()).data["variables"]
     assert variables["NCCL_DEBUG"] == "INFO" and "CUSTOMER" not in variables
 
 
 def test_the_command_loses_its_secrets():
     scene = scene_of(command=["python", "train.py", "--password", "pw", "--lr", "1"])
-    assert environment.capture(scene).data["command"][2:] == [
+    assert environment_section.capture(scene).data["command"][2:] == [
         "--password",
         "[REDACTED]",
         "--lr",
@@ -64,13 +66,13 @@ def test_the_command_loses_its_secrets():
 )
 def test_the_command_starts_at_the_script_or_module(monkeypatch, typed, expected):
     monkeypatch.setattr("sys.orig_argv", typed.split())
-    assert environment.capture(scene_of()).data["command"] == expected.split()
+    assert environment_section.capture(scene_of()).data["command"] == expected.split()
 
 
 def test_a_failing_collect_env_costs_only_its_own_report(monkeypatch, tmp_path):
     write("utils/collect_env.py", "raise OSError('no lscpu')")
     monkeypatch.setattr(collect_env, "torch_folder", lambda: tmp_path)
-    text = environment.capture(scene_of()).files["environment.txt"]
+    text = environment_section.capture(scene_of()).files["environment.txt"]
     assert "collect_env failed: OSError: no lscpu" in text and "Flags:" in text
 
 
@@ -92,10 +94,10 @@ def test_the_sections_need_no_torch_numpy_pip_or_working_directory(blocked):
     code = f"""if True:
         import json, os, pathlib, sys
         sys.modules.update(dict.fromkeys({blocked}))
-        from artifacts._capture.scene import Options, Scene
-        from artifacts._run.sections import OBSERVING, write_section
+        from artifacts._scene.scene import Options, Scene
+        from artifacts._sections.table import OBSERVING, write_section
         from artifacts._storage.writer import BundleWriter
-        from artifacts._values.redaction import Redactor
+        from artifacts._values.redaction.redactor import Redactor
         scene = Scene(Options(), Redactor(), pathlib.Path({str(root)!r}), config={{"lr": 1}})
         scene.metrics.append({{"name": "loss", "value": 1.0, "step": 0}})
         writer = BundleWriter.create("out", scene.redactor)
@@ -117,7 +119,7 @@ def test_the_sections_need_no_torch_numpy_pip_or_working_directory(blocked):
 @pytest.mark.cuda
 def test_a_started_gpu_is_listed_with_its_memory():
     held = torch.zeros(2**20, device="cuda")
-    data = environment.capture(scene_of()).data
+    data = environment_section.capture(scene_of()).data
     device = data["devices"][0]
     assert device["name"] == torch.cuda.get_device_name(0)
     assert held.nbytes <= device["allocated"] <= device["reserved"] < device["total_memory"]

@@ -8,15 +8,15 @@ from support.raised import caught, import_file, scene_of, script_error
 from torch import nn
 
 import artifacts
-from artifacts._capture import failure
-from artifacts._capture.scene import Options
+from artifacts._scene.scene import Options
+from artifacts._sections.failure import section as failure_section
 from artifacts._values import jsonform
 
 needs_groups = pytest.mark.skipif(sys.version_info < (3, 11), reason="needs exception groups")
 
 
 def capture(error, **given):
-    captured = failure.capture(scene_of(error, **given))
+    captured = failure_section.capture(scene_of(error, **given))
     return captured.data, captured.files["traceback.txt"]
 
 
@@ -48,7 +48,7 @@ class Block(nn.Module):
 
 
 def test_healthy_run_has_no_failure():
-    assert failure.capture(scene_of()).data is None
+    assert failure_section.capture(scene_of()).data is None
 
 
 def test_line_is_the_innermost_of_the_users_code():
@@ -87,7 +87,7 @@ def test_exit_has_its_own_kind(argument, code):
 
 def test_users_own_exit_in_a_handler_stays_an_exit():
     error = script_error("try:\n    1 / 0\nexcept Exception:\n    raise SystemExit(1)")
-    assert failure.original_error(error) is error
+    assert failure_section.original_error(error) is error
 
 
 def test_error_behind_hydras_exit_is_found(monkeypatch):
@@ -96,7 +96,7 @@ def test_error_behind_hydras_exit_is_found(monkeypatch):
     monkeypatch.delenv("HYDRA_FULL_ERROR", raising=False)
     error = caught(run_and_report, lambda: fail_holding(1))
     assert isinstance(error, SystemExit)
-    assert isinstance(failure.original_error(error), ValueError)
+    assert isinstance(failure_section.original_error(error), ValueError)
 
 
 @pytest.mark.parametrize(

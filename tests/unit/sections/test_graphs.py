@@ -8,11 +8,11 @@ from support.scenes import scene_of
 from torch import nn
 
 from artifacts import ArtifactsError
-from artifacts._capture import graphs
-from artifacts._capture.graph_formats import graph_text
-from artifacts._capture.scene import Inputs, Options
 from artifacts._containment import Unavailable
-from artifacts._tracing import compile_internals
+from artifacts._scene.scene import Inputs, Options
+from artifacts._sections.graphs import section as graphs_section
+from artifacts._sections.graphs.graph_formats import graph_text
+from artifacts._torch import compile_internals
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 # Tests of what a tracer gives must not depend on how busy the machine is.
@@ -31,7 +31,7 @@ class Dump:
     """A captured section: `text` and `reason` by the graph's name, without "model-"."""
 
     def __init__(self, model=None, *args, options=PATIENT, **fields):
-        captured = graphs.capture(scene_of(model, *args, options=options, **fields))
+        captured = graphs_section.capture(scene_of(model, *args, options=options, **fields))
         self.files, self.entries = captured.files, captured.data["graphs"]
         named = {entry["name"].removeprefix("model-"): entry for entry in self.entries}
         self.text = {name: self.files[e["file"]] for name, e in named.items() if e["file"]}
@@ -256,7 +256,7 @@ def test_a_model_that_communicates_is_not_run():
 
 
 def test_an_overlong_dump_keeps_both_ends(monkeypatch):
-    monkeypatch.setattr(graphs, "_LONGEST_GENERATED", 80)
+    monkeypatch.setattr(graphs_section, "_LONGEST_GENERATED", 80)
     dump = Dump(nn.Sequential(*mlp(), nn.Tanh()), options=LOOK_ONLY, graphs=[("own", "x" * 999)])
     assert dump.text["modules"].startswith("model:") and dump.text["modules"].endswith("Tanh()\n")
     assert "characters left out" in dump.text["modules"]

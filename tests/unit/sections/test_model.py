@@ -3,8 +3,8 @@ import torch
 from support.scenes import scene_of
 from torch import nn
 
-from artifacts._capture import model as section
 from artifacts._containment import Unavailable
+from artifacts._sections import model as section
 
 
 def described(model):

@@ -7,7 +7,7 @@ from support import python, write
 from support.projects import git, install, make_repository
 from support.scenes import scene_of
 
-from artifacts._capture import packages
+from artifacts._sections import packages
 
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
 

@@ -8,14 +8,14 @@ from support.scenes import scene_of
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 
-from artifacts._capture import parameters
 from artifacts._containment import Unavailable
-from artifacts._tracing import recorder
+from artifacts._recorder import recorder
+from artifacts._sections.parameters import section as parameters_section
 from artifacts._values import jsonform
 
 
 def rows(model=None, **fields):
-    data = parameters.capture(scene_of(model, **fields)).data
+    data = parameters_section.capture(scene_of(model, **fields)).data
     return {row["name"]: row for row in data["parameters"]}
 
 
@@ -48,7 +48,7 @@ class Unused(nn.Module):
 def test_the_text_lists_added_statuses_and_then_every_tensor():
     model = nn.BatchNorm1d(2)
     model.weight.requires_grad_(False)
-    captured = parameters.capture(scene_of(model, statuses=[("x", "encrypted")]))
+    captured = parameters_section.capture(scene_of(model, statuses=[("x", "encrypted")]))
     assert captured.files["parameters.txt"].splitlines() == [
         "x :: encrypted",
         "weight :: frozen",
@@ -61,7 +61,7 @@ def test_the_text_lists_added_statuses_and_then_every_tensor():
 
 
 def test_an_added_status_stays_on_one_line():
-    captured = parameters.capture(scene_of(statuses=[("a\nb", "c\x1b[2J")]))
+    captured = parameters_section.capture(scene_of(statuses=[("a\nb", "c\x1b[2J")]))
     assert captured.files["parameters.txt"].rstrip("\n").isprintable()
 
 
@@ -69,7 +69,7 @@ def test_added_statuses_and_graphs_need_no_torch():
     code = (
         "import sys; from pathlib import Path;"
         "from artifacts._capture import graphs, parameters, scene;"
-        "from artifacts._values.redaction import Redactor;"
+        "from artifacts._values.redaction.redactor import Redactor;"
         "s = scene.Scene(scene.Options(), Redactor(), Path(), statuses=[('x', 'clear')]);"
         "s.graphs.append(('g', 'text'));"
         "print(*parameters.capture(s).files, *graphs.capture(s).files, 'torch' in sys.modules)"
@@ -79,7 +79,7 @@ def test_added_statuses_and_graphs_need_no_torch():
 
 def test_an_empty_scene_is_skipped():
     with pytest.raises(Unavailable, match="no model"):
-        parameters.capture(scene_of())
+        parameters_section.capture(scene_of())
 
 
 def test_non_finite_values_and_gradients_are_marked_and_counted():
@@ -184,7 +184,7 @@ def test_a_parameter_that_only_the_optimizer_has_is_listed_and_counted():
     model = layers("body", "head")
     optimizer = sgd(model)
     model["head"] = nn.Linear(2, 3, bias=False)
-    data = parameters.capture(scene_of(model, optimizers=[optimizer])).data
+    data = parameters_section.capture(scene_of(model, optimizers=[optimizer])).data
     stray = data["parameters"][-1]
     assert stray["name"] == "optimizer.param_groups.0.params.1"
     assert (stray["shape"], stray["status"]) == ([2, 2], ["trainable", "not-in-model"])
@@ -198,7 +198,7 @@ def test_group_settings_are_plain_data():
         {"params": model.a.parameters(), "lr": torch.tensor(0.5), "schedule": object()},
         {"params": model.b.parameters(), "weight_decay": np.float32(0.25)},
     ]
-    data = parameters.capture(scene_of(model, optimizers=[torch.optim.AdamW(groups)])).data
+    data = parameters_section.capture(scene_of(model, optimizers=[torch.optim.AdamW(groups)])).data
     first, second = (group["settings"] for group in data["optimizers"][0]["groups"])
     assert (first["lr"], first["betas"], first["schedule"]) == (0.5, [0.9, 0.999], "<object>")
     assert second["weight_decay"] == 0.25

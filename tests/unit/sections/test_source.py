@@ -13,17 +13,17 @@ from support import python, write
 from support.raised import caught, import_file, scene_of, script_error
 
 from artifacts import ArtifactsError
-from artifacts._capture import source
-from artifacts._capture.added_source import snapshot_source
-from artifacts._capture.source import source_of_files
-from artifacts._capture.user_files import find_project_root, relative_name
+from artifacts._host.user_files import find_project_root, relative_name
+from artifacts._sections.source import section as source_section
+from artifacts._sections.source.added_source import snapshot_source
+from artifacts._sections.source.section import source_of_files
 
 REPORT_OWN_STATE = """
 import json, os, pathlib
-from artifacts._capture import source
-from artifacts._capture.scene import Options, Scene
-from artifacts._capture.user_files import find_project_root
-from artifacts._values.redaction import Redactor
+from artifacts._sections.source import section as source_section
+from artifacts._scene.scene import Options, Scene
+from artifacts._host.user_files import find_project_root
+from artifacts._values.redaction.redactor import Redactor
 {}
 print(json.dumps(source.capture(Scene(Options(), Redactor(), find_project_root())).data["files"]))
 """
@@ -67,18 +67,20 @@ def cell(monkeypatch):
 def test_imported_files_are_stored_by_relative_path_and_libraries_are_not(monkeypatch):
     import_file(write("pkg/layers.py", "WIDTH = 3\n"), monkeypatch)
     write("pkg/unused.py", "")
-    captured = source.capture(scene_of())
+    captured = source_section.capture(scene_of())
     assert captured.files["source/pkg/layers.py"] == "WIDTH = 3\n"
     assert not [path for path in listed(captured) if "unused" in path or "site-packages" in path]
 
 
 def test_script_is_found_through_the_traceback():
-    assert source.capture(scene_of(script_error("1 / 0"))).files["source/train.py"] == "1 / 0"
+    assert (
+        source_section.capture(scene_of(script_error("1 / 0"))).files["source/train.py"] == "1 / 0"
+    )
 
 
 def test_file_with_a_syntax_error_is_stored(monkeypatch):
     error = caught(import_file, write("broken.py", "def f(:\n"), monkeypatch)
-    assert source.capture(scene_of(error)).files["source/broken.py"] == "def f(:\n"
+    assert source_section.capture(scene_of(error)).files["source/broken.py"] == "def f(:\n"
 
 
 def test_files_outside_the_project_get_distinct_safe_names(tmp_path):
@@ -108,7 +110,7 @@ def test_source_that_cannot_be_had_has_a_reason(tmp_path):
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_FILES", 2), ("MAX_TOTAL_BYTES", 10)])
 def test_files_past_a_limit_are_listed_with_the_reason(tmp_path, monkeypatch, limit, value):
-    monkeypatch.setattr(source, limit, value)
+    monkeypatch.setattr(source_section, limit, value)
     captured = source_of_files([write(f"m{i}.py", "x = 1\n") for i in range(3)], tmp_path)
     assert list(captured.files) == ["source/m0.py", "source/m1.py"]
     assert "already holds" in listed(captured)["m2.py"]["reason"]
@@ -139,7 +141,7 @@ def test_module_from_a_zip_is_stored(tmp_path, monkeypatch):
         archive.writestr("zipped_layers.py", "WIDTH = 3\n")
     monkeypatch.syspath_prepend(tmp_path / "code.zip")
     importlib.import_module("zipped_layers")
-    captured = source.capture(scene_of())
+    captured = source_section.capture(scene_of())
     del sys.modules["zipped_layers"]
     linecache.cache.pop(str(tmp_path / "code.zip/zipped_layers.py"), None)
     assert stored_text(captured, "code.zip/zipped_layers.py") == "WIDTH = 3\n"
@@ -148,7 +150,7 @@ def test_module_from_a_zip_is_stored(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["<ipython-input-3-1a2b>", "/nowhere/ipykernel_77/123.py"])
 def test_notebook_cell_is_stored(cell, name):
     cell(name, "rate = 0.1\n")
-    captured = source.capture(scene_of())
+    captured = source_section.capture(scene_of())
     assert listed(captured)[name]["stored"].startswith("source/_cells/")
     assert stored_text(captured, name) == "rate = 0.1\n"
 
@@ -164,7 +166,9 @@ def test_edit_since_import_is_flagged(monkeypatch, caches, edit, changed):
     import_file(path, monkeypatch)
     if edit:
         write(path, edit)
-    assert listed(source.capture(scene_of()))["edited.py"]["changed_since_import"] is changed
+    assert (
+        listed(source_section.capture(scene_of()))["edited.py"]["changed_since_import"] is changed
+    )
 
 
 def test_edited_constant_is_flagged_by_the_bytecode_cache(monkeypatch):
@@ -172,7 +176,7 @@ def test_edited_constant_is_flagged_by_the_bytecode_cache(monkeypatch):
     path = write("edited.py", "RATE = 0.1\n")
     import_file(path, monkeypatch)
     write(path, "RATE = 0.001\n")
-    assert listed(source.capture(scene_of()))["edited.py"]["changed_since_import"]
+    assert listed(source_section.capture(scene_of()))["edited.py"]["changed_since_import"]
 
 
 @pytest.mark.parametrize(
@@ -227,7 +231,7 @@ def test_each_kind_of_source_can_be_added(added, start):
 
 @pytest.mark.parametrize("added", [len, dict, sys, Path("gone.py"), eval("lambda: 0")])
 def test_added_source_that_cannot_be_had_is_marked(added):
-    captured = source.capture(scene_of(sources=[snapshot_source(added)]))
+    captured = source_section.capture(scene_of(sources=[snapshot_source(added)]))
     assert "source unavailable" in captured.files["function.txt"]
     assert [entry["available"] for entry in captured.data["added"]] == [False]
 
@@ -248,6 +252,10 @@ def test_class_defined_in_a_notebook_has_source(cell):
 def test_function_file_holds_what_was_added_else_the_models_class():
     models = {"model": Tiny()}
     added = [snapshot_source("first"), snapshot_source("second")]
-    assert source.capture(scene_of(models=models)).files["function.txt"].startswith("class Tiny")
-    captured = source.capture(scene_of(models=models, sources=added))
+    assert (
+        source_section.capture(scene_of(models=models))
+        .files["function.txt"]
+        .startswith("class Tiny")
+    )
+    captured = source_section.capture(scene_of(models=models, sources=added))
     assert captured.files["function.txt"] == "first\n\n\nsecond"

@@ -13,9 +13,10 @@ from support import python, write
 from support.scenes import scene_of
 from torch import nn
 
-from artifacts._capture import graph_dumps, graphs, tracers
-from artifacts._capture.scene import Inputs, Options
-from artifacts._tracing.budget import OutOfTime
+from artifacts._host.budget import OutOfTime
+from artifacts._scene.scene import Inputs, Options
+from artifacts._sections.graphs import graph_dumps, tracers
+from artifacts._sections.graphs import section as graphs_section
 
 PATIENT = Options(time_budget=600)
 
@@ -100,7 +101,7 @@ def reasons(captured):
 def test_tracing_changes_nothing_and_prints_nothing(capfd, caplog, recwarn):
     model, x = trained(Messy()), torch.ones(3, 4)
     before = state_of(model, x)
-    found = reasons(graphs.capture(scene_of(model, x, options=PATIENT)))
+    found = reasons(graphs_section.capture(scene_of(model, x, options=PATIENT)))
     assert state_of(model, x) == before
     assert (found["ops"], found["torchscript"]) == (None, None)
     assert (*capfd.readouterr(), caplog.text, len(recwarn)) == ("", "", "", 0)
@@ -147,7 +148,7 @@ def test_one_budget_bounds_all_tracers_of_all_models():
     inputs = dict.fromkeys(models, Inputs((torch.ones(3, 4),)))
     scene = scene_of(models=models, example_inputs=inputs, options=Options(time_budget=1))
     started = time.monotonic()
-    captured = graphs.capture(scene)
+    captured = graphs_section.capture(scene)
     assert time.monotonic() - started < 15
     assert "time budget of 1 s was used up" in reasons(captured)["fx"]
     assert sum(entry["kind"] == "modules" for entry in captured.data["graphs"]) == 30
@@ -164,7 +165,7 @@ def test_the_user_s_compiled_model_does_not_recompile():
     inner = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
     model, x = torch.compile(inner, backend=backend, fullgraph=True), torch.ones(3, 4)
     model(x)
-    found = reasons(graphs.capture(scene_of(model, x, options=PATIENT)))
+    found = reasons(graphs_section.capture(scene_of(model, x, options=PATIENT)))
     with torch.compiler.set_stance("fail_on_recompile"):
         model(x)
     torch.compile(lambda x: x + 1, backend=backend)(x)
@@ -177,9 +178,9 @@ def test_loading_the_tracers_keeps_the_environment_and_torch_s_logging():
         "first.py",
         """
         import logging, os, sys, pathlib, torch
-        from artifacts._capture import graphs
-        from artifacts._capture.scene import Inputs, Options, Scene
-        from artifacts._values.redaction import Redactor
+        from artifacts._sections.graphs import section as graphs_section
+        from artifacts._scene.scene import Inputs, Options, Scene
+        from artifacts._values.redaction.redactor import Redactor
 
         def state():
             loggers = map(logging.getLogger, ["", "torch", "torch._dynamo", "torch.export"])

@@ -12,7 +12,7 @@ from support.stored_bundles import make_bundle, start_bundle
 import artifacts
 from artifacts._storage.archive import TOO_LARGE, pack
 from artifacts._storage.reader import BundleReader
-from artifacts._values.names import safe_file_name
+from artifacts._values.text import safe_file_name
 from artifacts.errors import BundleError
 
 TENSORS = "replay/tensors.safetensors"

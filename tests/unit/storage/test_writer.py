@@ -12,14 +12,14 @@ from support.stored_bundles import contents, make_bundle, start_bundle
 from artifacts._storage.content import CHUNK_BYTES
 from artifacts._storage.reader import BundleReader
 from artifacts._storage.writer import BundleWriter
-from artifacts._values.redaction import MARKER, Redactor
+from artifacts._values.redaction.redactor import MARKER, Redactor
 from artifacts.errors import BundleError
 
 TOKEN = "ghp_" + "a1B2" * 9
 PRELUDE = """
 import os, sys
 from artifacts._storage.writer import BundleWriter
-from artifacts._values.redaction import Redactor
+from artifacts._values.redaction.redactor import Redactor
 """
 needs_full_device = pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
 

@@ -10,8 +10,8 @@ from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from artifacts._capture import statistics
-from artifacts._capture.statistics import CHUNK, tensor_statistics
+from artifacts._torch import statistics
+from artifacts._torch.statistics import CHUNK, tensor_statistics
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 NAN, INF = math.nan, math.inf

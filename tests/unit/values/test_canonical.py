@@ -20,7 +20,7 @@ from omegaconf import OmegaConf
 from support import python
 
 from artifacts import ArtifactsError, canonicalize_config, config_hash
-from artifacts._values.plain import to_plain
+from artifacts._values.config.plain import to_plain
 
 SETTINGS = {"lr": 0.001, "layers": [{"width": 8}, {"width": 4}], "name": "ü", "amp": None}
 GOLDEN = [

@@ -8,8 +8,8 @@ from support import python
 
 from artifacts import config_hash
 from artifacts._cli.main import main
-from artifacts._values.config_files import read_config_file
-from artifacts._values.yaml_form import dump_yaml
+from artifacts._values.config.config_files import read_config_file
+from artifacts._values.config.yaml_form import dump_yaml
 from artifacts.errors import ConfigError
 
 SETTINGS = {"lr": 0.001, "name": "café // #1", "a": {"n": 2}, "b": {"n": 2, "on": "2024-01-02"}}

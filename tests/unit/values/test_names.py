@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from artifacts._values.names import printable, safe_file_name
+from artifacts._values.text import printable, safe_file_name
 
 
 @given(st.text(st.characters(), max_size=300))

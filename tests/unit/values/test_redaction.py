@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from artifacts import ArtifactsError
-from artifacts._values.redaction import MARKER, Redactor, is_secret_key
+from artifacts._values.redaction.redactor import MARKER, Redactor, is_secret_key
 
 # Put together here, so that no scanner takes this file for a leak.
 TOKENS = {

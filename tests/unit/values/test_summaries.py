@@ -12,9 +12,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from artifacts._capture.statistics import tensor_statistics
+from artifacts._torch.statistics import tensor_statistics
 from artifacts._values import jsonform
-from artifacts._values.redaction import MARKER, Redactor
+from artifacts._values.redaction.redactor import MARKER, Redactor
 from artifacts._values.summaries import MAX_TEXT, clip, summarize
 
 SECRET = "correct-horse-battery"

@@ -7,14 +7,14 @@ from support.ranks import simulate, simulate_crash
 from support.stored_bundles import edit_manifest, make_bundle
 
 import artifacts
-from artifacts._run import peers
-from artifacts._run.symptoms import symptom_of_death, symptom_of_error
+from artifacts._export.ranks import peers
+from artifacts._export.ranks.symptoms import symptom_of_death, symptom_of_error
 from artifacts._storage.locate import locate_with_run
-from artifacts._storage.members import members_among
 from artifacts._storage.numbering import numbered_bundles
-from artifacts._storage.runs import group_runs
+from artifacts._storage.ranks.rank_bundles import members_among
+from artifacts._storage.ranks.runs import group_runs
 from artifacts._storage.writer import BundleWriter
-from artifacts._values.redaction import Redactor
+from artifacts._values.redaction.redactor import Redactor
 
 OTHER_NODE = {"node": 1, "host": "b", "launcher": "second"}
 CLOSED = "[gloo/transport/tcp/pair.cc:553] Connection closed by peer [127.0.0.1]:2690"

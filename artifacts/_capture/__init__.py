@@ -1,1 +1,0 @@
-"""Sections: each turns live objects into plain data."""

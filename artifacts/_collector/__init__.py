@@ -1,0 +1,1 @@
+"""`DebugArtifacts` and `install`: what to collect, and when to export."""

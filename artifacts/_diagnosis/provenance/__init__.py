@@ -1,0 +1,1 @@
+"""Where a value came from: its op, line, setting or batch."""

@@ -1,0 +1,1 @@
+"""Writes one bundle, stage by stage."""

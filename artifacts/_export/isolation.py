@@ -1,0 +1,166 @@
+"""Keeps an export and the user's process from disturbing each other."""
+
+from __future__ import annotations
+
+import mmap
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from .._containment import environment_preserved
+from .._torch import generators
+from .shown_warnings import warnings_muted
+
+_STACK_ROOM = 1000
+_FRAMES_TO_LEAVE = 30
+_RESERVE_BYTES = 64 * 2**20
+_SIGACTION_BYTES = 512  # More than any platform's `struct sigaction`.
+_LAST_ERROR_NAMES = ("last_type", "last_value", "last_traceback", "last_exc")
+# Not `wait`: a training loop passes through that for every batch from a worker.
+_WAITING_FUNCTIONS = {"join", "_wait_for_tstate_lock", "_shutdown"}
+
+_reserve: mmap.mmap | None = None
+# When each SIGTERM came that has not been delivered yet.
+_deferred: list[float] = []
+
+
+def reserve_memory() -> None:
+    """Hold address space for an export after a MemoryError. Untouched, it takes no RAM."""
+    global _reserve
+    if _reserve is None:
+        with suppress(OSError):
+            _reserve = mmap.mmap(-1, _RESERVE_BYTES, access=mmap.ACCESS_COPY)
+
+
+def require_stack_room(frames: int = _FRAMES_TO_LEAVE) -> None:
+    """Raise a runaway recursion's error before a block opens that could not be closed again."""
+    if frames:
+        require_stack_room(frames - 1)
+
+
+def in_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def main_thread_is_busy() -> bool:
+    """Whether the main thread goes on, maybe training, while this one exports."""
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    if in_main_thread() or frame is None:
+        return False
+    in_threading = frame.f_globals is vars(threading)
+    return not (in_threading and frame.f_code.co_name in _WAITING_FUNCTIONS)
+
+
+@contextmanager
+def room_to_work() -> Iterator[None]:
+    global _reserve
+    _reserve = None
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + _STACK_ROOM)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+@contextmanager
+def process_preserved(exception: BaseException | None) -> Iterator[None]:
+    with ExitStack() as stack:
+        if exception is not None:
+            stack.callback(_exception_restorer(exception))
+        # Putting shared state back would undo what a running main thread did meanwhile.
+        if not main_thread_is_busy():
+            stack.enter_context(environment_preserved())
+            stack.callback(last_error_restorer())
+            stack.enter_context(warnings_muted())
+            stack.enter_context(_rng_preserved())
+        yield
+
+
+@contextmanager
+def _rng_preserved() -> Iterator[None]:
+    """After a device-side assert the state can be neither read nor set; the export goes on."""
+    state = {}
+    with suppress(RuntimeError):
+        for key, generator in generators.BY_KEY.items():
+            if generator.is_started():
+                state[key] = generator.get()
+    try:
+        yield
+    finally:
+        with suppress(RuntimeError):
+            for key, value in state.items():
+                generators.BY_KEY[key].set(value)
+
+
+def last_error_restorer() -> Callable[[], None]:
+    saved = {name: getattr(sys, name) for name in _LAST_ERROR_NAMES if hasattr(sys, name)}
+
+    def restore() -> None:
+        for name in _LAST_ERROR_NAMES:
+            vars(sys).pop(name, None)
+        vars(sys).update(saved)
+
+    return restore
+
+
+def _exception_restorer(exception: BaseException) -> Callable[[], None]:
+    """A re-run step may raise the very same exception object again, which rewrites it."""
+    slots = ("__traceback__", "__context__", "__cause__", "__suppress_context__")
+    saved = {slot: getattr(exception, slot) for slot in slots}
+    notes = vars(exception).get("__notes__")
+    note_count = len(notes) if isinstance(notes, list) else 0
+
+    def restore() -> None:
+        for slot, value in saved.items():
+            vars(BaseException)[slot].__set__(exception, value)
+        if notes is None:
+            vars(exception).pop("__notes__", None)
+        elif isinstance(notes, list):
+            del notes[note_count:]
+
+    return restore
+
+
+@contextmanager
+def sigterm_deferred(unshown: BaseException | None) -> Iterator[None]:
+    """Deliver SIGTERM afterwards. If that ends the process, `unshown` is printed first."""
+    previous = signal.getsignal(signal.SIGTERM)
+    if not in_main_thread() or previous is None or previous == signal.SIG_IGN:
+        yield
+        return
+    restore_native_handler = _native_handler_restorer(signal.SIGTERM)
+    signal.signal(signal.SIGTERM, lambda _number, _frame: _deferred.append(time.monotonic()))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+        restore_native_handler()
+        if _deferred:
+            _deferred.clear()
+            if unshown is not None and previous == signal.SIG_DFL:
+                with suppress(OSError, ValueError):
+                    traceback.print_exception(unshown)
+            signal.raise_signal(signal.SIGTERM)
+
+
+def seconds_since_sigterm() -> float | None:
+    return time.monotonic() - _deferred[0] if _deferred else None
+
+
+def _native_handler_restorer(number: int) -> Callable[[], object]:
+    """`signal.getsignal` does not see handlers set from C, such as faulthandler's."""
+    try:
+        import ctypes
+
+        sigaction = ctypes.CDLL(None).sigaction
+    except (ImportError, OSError, TypeError, AttributeError):  # No ctypes, or no POSIX.
+        return lambda: None
+    action = ctypes.create_string_buffer(_SIGACTION_BYTES)
+    if sigaction(number, None, action) != 0:
+        return lambda: None
+    return lambda: sigaction(number, action, None)

@@ -1,0 +1,114 @@
+"""What one collector asks for, and how nested collectors add up to one scene."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal
+
+from .._host.hydra_job import launch_directory
+from .._scene.scene import Options, Scene
+from .._storage.layout import DEFAULT_DIRECTORY
+
+Kind = Literal[
+    "attachment", "config", "dataset", "graph", "metric", "model", "optimizer", "source", "status"
+]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Addition:
+    """One checked `add_*` call. Compared by identity, since values may be tensors."""
+
+    kind: Kind
+    value: Any
+
+
+@dataclass(eq=False)
+class Plan:
+    directory: Path
+    # False for the default directory, which gives way to one that an outer collector chose.
+    directory_is_chosen: bool
+    options: Options
+    additions: list[Addition] = field(default_factory=list)
+    context: dict[str, Any] = field(default_factory=dict)
+    command: list[str] | None = None
+    reported_non_finite: bool = False
+
+    @classmethod
+    def create(cls, directory: str | os.PathLike[str], options: Options) -> Plan:
+        is_chosen = directory != DEFAULT_DIRECTORY
+        start = "" if is_chosen else launch_directory() or ""
+        return cls(_absolute(os.path.join(start, directory)), is_chosen, options)
+
+    def absorb(self, later: Plan) -> None:
+        self.directory = choose_directory([later, self])
+        self.directory_is_chosen |= later.directory_is_chosen
+        self.options = merge_options([later, self])
+        names = {item.value[0] for item in later.additions if item.kind == "model"}
+        kept = [a for a in self.additions if a.kind != "model" or a.value[0] not in names]
+        self.additions = [*kept, *later.additions]
+
+
+def _absolute(directory: str | os.PathLike[str]) -> Path:
+    path = Path(os.path.expanduser(directory))
+    try:
+        return Path(os.path.abspath(path))
+    except OSError:  # The working directory was deleted.
+        return Path(tempfile.gettempdir(), path)
+
+
+def choose_directory(plans: Sequence[Plan]) -> Path:
+    """Here and below, `plans` go from the innermost to the outermost."""
+    return next((plan for plan in plans if plan.directory_is_chosen), plans[-1]).directory
+
+
+def merge_options(plans: Sequence[Plan]) -> Options:
+    """The innermost value that is not the default wins; patterns to redact add up."""
+    merged: dict[str, Any] = {}
+    for option in fields(Options):
+        values = (getattr(plan.options, option.name) for plan in plans)
+        merged[option.name] = next((v for v in values if v != option.default), option.default)
+    merged["redact"] = tuple(dict.fromkeys(p for plan in plans for p in plan.options.redact))
+    return Options(**merged)
+
+
+def fill_scene(scene: Scene, plans: Sequence[Plan]) -> None:
+    for plan in plans:
+        for addition in plan.additions:
+            if addition.kind == "model":
+                _add_model(scene, *addition.value)
+    lists: dict[Kind, list[Any]] = {
+        "attachment": scene.attachments,
+        "graph": scene.graphs,
+        "metric": scene.metrics,
+        "source": scene.sources,
+        "status": scene.statuses,
+    }
+    for plan in reversed(plans):
+        scene.command = plan.command or scene.command
+        scene.context.update(plan.context)
+        for addition in list(plan.additions):
+            kind, value = addition.kind, addition.value
+            if kind in lists:
+                lists[kind].append(value)
+            elif kind == "config":
+                scene.config = value
+            elif kind == "dataset":
+                scene.dataset = value
+            elif kind == "optimizer" and not any(value is known for known in scene.optimizers):
+                scene.optimizers.append(value)
+
+
+def _add_model(scene: Scene, wanted_name: str, model: Any, inputs: Any) -> None:
+    name = next((name for name, known in scene.models.items() if known is model), None)
+    if name is None:
+        name, number = wanted_name, 1
+        while name in scene.models:
+            number += 1
+            name = f"{wanted_name}_{number}"
+        scene.models[name] = model
+    if inputs is not None:
+        scene.example_inputs.setdefault(name, inputs)

@@ -1,0 +1,1 @@
+"""What a rank learns from the others, and leaves for them."""

@@ -1,0 +1,98 @@
+"""Which rank of which run this process is. Asks no other rank, and never imports torch."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import platform
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from ..._storage.ranks.rank_bundles import MAX_RANKS, RankInfo
+from ..._torch.process_group import Seat, first_number
+
+_LOOPBACK = ("127.", "localhost", "::1")
+# torchrun gives these to a worker, whose children inherit them.
+_WORKER_VARIABLES = ("TORCHELASTIC_RUN_ID", "TORCHELASTIC_ERROR_FILE", "LOCAL_RANK")
+
+
+def find_place(pid: int, in_group: Seat | None) -> tuple[int, RankInfo] | None:
+    """`pid` stands for this rank: its supervisor if it has one. None outside a distributed run."""
+    is_elastic = "TORCHELASTIC_RUN_ID" in os.environ
+    given, in_slurm = _seat("RANK", "WORLD_SIZE"), _seat_in_slurm()
+    in_mpi = _seat("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")
+    in_group = in_group if in_group and in_group[1] != 1 else None
+    seat = given if is_elastic and given else in_group or given or in_mpi or in_slurm
+    if seat is None or seat[0] >= MAX_RANKS:
+        return None
+    rank, world_size = seat
+    place = RankInfo(world_size=world_size, host=_digest(platform.node()))
+    place.local_rank = first_number("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
+    place.node = first_number("GROUP_RANK", "NODE_RANK", "SLURM_NODEID")
+    place.id = _meeting_point(place)
+    if is_elastic:
+        pid = _add_torchrun(place, pid)
+    elif in_slurm is not None and in_slurm[0] == rank and world_size in (None, in_slurm[1]):
+        step = (os.environ.get(f"SLURM_{name}") for name in ("CLUSTER_NAME", "JOB_ID", "STEP_ID"))
+        place.id = place.launcher = _digest(*step)
+        place.restart = first_number("SLURM_RESTART_COUNT") or 0
+        place.world_size = in_slurm[1]
+    place.started = _start_time(pid) or 0.0
+    place.process = _digest(place.host, pid, place.restart)
+    return rank, place
+
+
+def _seat(rank_name: str, *size_names: str) -> Seat | None:
+    rank = first_number(rank_name)
+    return None if rank is None else (rank, first_number(*size_names))
+
+
+def _seat_in_slurm() -> Seat | None:
+    """A batch script has a rank of 0 and the job's number of tasks, though it runs alone."""
+    if "SLURM_JOB_NODELIST" in os.environ and "SLURM_STEP_ID" not in os.environ:
+        return None
+    seat = _seat("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS")
+    return None if seat == (0, 1) else seat
+
+
+def _meeting_point(place: RankInfo) -> str:
+    names = ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE")
+    address, *rest = (os.environ.get(name, "") for name in names)
+    machine = place.host if address.startswith(_LOOPBACK) else None
+    return _digest(address, *rest, machine, place.world_size)
+
+
+def _add_torchrun(place: RankInfo, pid: int) -> int:
+    """Returns the process that torchrun started, which may be a shell above us."""
+    launcher = None
+    ours = [os.environ.get(name) for name in _WORKER_VARIABLES]
+    with suppress(psutil.Error, OSError):
+        for parent in psutil.Process(pid).parents():
+            launcher, variables = parent.pid, {}
+            with suppress(psutil.AccessDenied):
+                variables = parent.environ()
+            if [variables.get(name) for name in _WORKER_VARIABLES] != ours:
+                break
+            pid = parent.pid
+    # LOGS/RUN_RANDOM/attempt_N/RANK/error.json names the launcher even after it has gone.
+    folders = Path(os.environ.get("TORCHELASTIC_ERROR_FILE", "")).parents
+    has_logs = len(folders) > 2 and folders[1].name.startswith("attempt_")
+    run_id = os.environ["TORCHELASTIC_RUN_ID"]
+    place.launcher = _digest(place.host, run_id, str(folders[2]) if has_logs else launcher)
+    place.launcher_started = None if launcher is None else _start_time(launcher)
+    place.restart = first_number("TORCHELASTIC_RESTART_COUNT") or 0
+    return pid
+
+
+def _start_time(pid: int) -> float | None:
+    try:
+        return psutil.Process(pid).create_time()
+    except (psutil.Error, OSError):
+        return None
+
+
+def _digest(*parts: object) -> str:
+    """A bundle may be made public, so it names no machine."""
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:12]

@@ -1,0 +1,167 @@
+"""Turns open collectors and a failure into a scene, and that into a new or amended bundle."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from .._containment import contained, describe, is_strict, say
+from .._host.user_files import find_project_root
+from .._process import link
+from .._recorder import recorder
+from .._scene.scene import Scene
+from .._sections.failure.section import original_error
+from .._storage.writer import BundleWriter
+from .._torch.process_group import seat_in_process_group
+from .._values.redaction.redactor import Redactor
+from .._values.text import printable
+from . import exported_failures, isolation, stages
+from .plan import Kind, Plan, choose_directory, fill_scene, merge_options
+from .ranks import peers
+from .ranks.symptoms import symptom_of_error
+
+_SECTIONS_FED: dict[Kind, tuple[str, ...]] = {
+    "attachment": ("attachments",),
+    "config": ("config", "lock"),
+    "dataset": ("config", "lock"),
+    "graph": ("graphs",),
+    "metric": ("metrics",),
+    "model": ("model", "parameters", "graphs"),
+    "optimizer": ("parameters",),
+    "source": ("source",),
+    "status": ("parameters",),
+}
+
+
+def export_once(
+    plans: list[Plan], exception: BaseException | None, *, requested: bool, when: float
+) -> Path:
+    """A failure that has a bundle keeps it, unless the user asks for one somewhere else."""
+    _flush_output()
+    directory = choose_directory(plans)
+    if exception is not None:
+        earlier = exported_failures.earlier_export(exception)
+        if earlier and earlier.process == os.getpid() and earlier.path.is_dir():
+            elsewhere = plans[0].directory_is_chosen and directory != earlier.directory
+            if not (requested and elsewhere):
+                _amend(earlier, plans, exception)
+                return earlier.path
+    scene = _build_scene(plans, exception)
+    writer = stages.begin_bundle(directory, scene, _identity(scene, when))
+    exported = None
+    if exception is not None:
+        exported = exported_failures.Exported(writer.path, directory, os.getpid(), plans, set())
+        exported.additions.update(addition for plan in plans for addition in plan.additions)
+        exported_failures.remember(exception, exported)
+        exported_failures.remember(scene.exception or exception, exported)
+    with _writing(scene, writer, exported):
+        stages.write_bundle(scene, writer)
+        stages.announce(writer)
+    return writer.path
+
+
+def _identity(scene: Scene, when: float) -> dict[str, Any]:
+    error = scene.exception
+    with contained():
+        return peers.identity(
+            link.standing_process(),
+            seat_in_process_group(),
+            time=when,
+            step=None if scene.recorder is None else scene.recorder.step,
+            bad_loss_step=_bad_loss_step(scene),
+            mid_step=_is_mid_step(scene),
+            error=None if error is None else type(error).__name__,
+            symptom=None if error is None else symptom_of_error(error),
+        )
+    return {}
+
+
+def _is_mid_step(scene: Scene) -> bool:
+    if (observer := scene.observer) is None:
+        return False
+    return observer.current.step == observer.recorder.step and bool(observer.current.module_calls)
+
+
+def _bad_loss_step(scene: Scene) -> int | None:
+    bad = scene.observer.health.bad if scene.observer else None
+    return bad.record.step if bad is not None and bad.what == "loss" else None
+
+
+def _amend(
+    earlier: exported_failures.Exported, plans: list[Plan], exception: BaseException
+) -> None:
+    new = {addition for plan in plans for addition in plan.additions} - earlier.additions
+    if not new:
+        return
+    earlier.additions |= new
+    earlier.plans = list(dict.fromkeys([*earlier.plans, *plans]))
+    scene = _build_scene(earlier.plans, exception)
+    writer = BundleWriter.resume(earlier.path, scene.redactor)
+    with _writing(scene, writer, earlier):
+        stages.amend_bundle(scene, writer, {s for item in new for s in _SECTIONS_FED[item.kind]})
+
+
+def _build_scene(plans: list[Plan], exception: BaseException | None) -> Scene:
+    options = merge_options(plans)
+    # After Ctrl-C the user wants the prompt back, and a model in use cannot be borrowed.
+    if isinstance(exception, KeyboardInterrupt) or isolation.main_thread_is_busy():
+        options = replace(options, graphs=False, replay=False)
+    scene = Scene(
+        options=options,
+        redactor=Redactor(options.redact),
+        project_root=find_project_root(),
+        exception=None if exception is None else original_error(exception),
+        recorder=recorder.active(),
+    )
+    fill_scene(scene, plans)
+    return scene
+
+
+@contextmanager
+def _writing(
+    scene: Scene, writer: BundleWriter, exported: exported_failures.Exported | None
+) -> Iterator[None]:
+    """Whatever stops the export, what is on disk stays, and the user hears where."""
+    failed, gave_up = scene.exception is not None, False
+
+    def note_path() -> None:
+        if exported is not None:
+            exported.path = writer.path
+        # The supervisor stops its hang clock, and finishes this bundle if we cannot.
+        link.tell(
+            event="exporting",
+            path=str(writer.path),
+            error=exported_failures.outline(scene.exception),
+        )
+
+    def note_move() -> None:
+        stages.say_fallback(writer)
+        note_path()
+
+    writer.on_move = note_move
+    note_path()
+    try:
+        with nullcontext() if scene.recorder is None else scene.recorder.paused():
+            yield
+    except BaseException as error:
+        interrupted = isinstance(error, KeyboardInterrupt)
+        gave_up = not interrupted and not is_strict()
+        reason = "was interrupted" if interrupted else f"stopped ({describe(error)})"
+        with contained():
+            writer.commit()
+        say(printable(f"artifacts: the export {reason}; {writer.path} is incomplete"))
+        if not gave_up:
+            raise
+    finally:
+        link.report_export(failed=failed, gave_up=gave_up)
+
+
+def _flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError, OSError, ValueError, RuntimeError):
+            stream.flush()

@@ -1,0 +1,238 @@
+"""Writes one bundle, in stages that each leave something that opens."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Collection, Iterable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from .._containment import contained, say
+from .._diagnosis.engine import diagnose
+from .._diagnosis.rules.ranks.distributed import with_other_ranks
+from .._process.rerun_watch import redirected_output
+from .._replay import checker
+from .._report.terminal import render_notice
+from .._scene.config import settings_of
+from .._scene.discovery.completion import complete_scene
+from .._scene.scene import Scene
+from .._sections import replay
+from .._sections.environment import section as environment_section
+from .._sections.table import OBSERVING, RUNNING, Section
+from .._storage.layout import INDEX, REPORT
+from .._storage.reader import BundleReader
+from .._storage.writer import BundleWriter
+from .._values.text import printable
+from ..errors import ConfigError
+from . import isolation
+from .progress import Progress
+from .ranks import peers
+from .ranks.error_file import write_error_file
+from .section_writing import record_outcome, write_section
+
+REPLAY_IS_OFF = ("skipped", "replay is turned off")
+_ACTIVITIES = {"rerun": "running the failed step again", "graphs": "tracing the model"}
+_IDS = ("attempt", "signature", "config_hash")
+# torchrun, SLURM and Kubernetes send SIGKILL 30 s after SIGTERM; the rest is for the report.
+_SECONDS_AFTER_SIGTERM = 24.0
+_LEAST_BUDGET_SECONDS = 2.0
+
+
+def begin_bundle(directory: Path, scene: Scene, identity: dict[str, Any]) -> BundleWriter:
+    writer = BundleWriter.create(directory, scene.redactor, identity)
+    if writer.fell_back:
+        say_fallback(writer)
+    return writer
+
+
+def say_fallback(writer: BundleWriter) -> None:
+    say(printable(f"artifacts: {writer.fell_back}; the bundle goes to {writer.path}"))
+
+
+def write_bundle(scene: Scene, writer: BundleWriter) -> None:
+    with Progress() as progress, ExitStack() as stack:
+        stack.callback(checker.discard)
+        with contained():
+            environment_section.prefetch()
+        with contained():
+            if not _is_follower(writer, progress):
+                replay.prefetch(scene)
+        prepare(scene, writer)
+        write_sections(OBSERVING, scene, writer, progress)
+        held_back = None
+        with contained():
+            held_back = _settle_with_other_ranks(writer, progress)
+        if not held_back and scene.options.may_run_user_code and "torch" in sys.modules:
+            # The user's code may take the process down with it.
+            write_views(writer)
+        _write_running_sections(scene, writer, progress, held_back)
+        _write_replay(scene, writer, progress, held_back)
+        progress.now("writing the report")
+        finish_bundle(writer)
+
+
+def _is_follower(writer: BundleWriter, progress: Progress) -> bool:
+    """A first look, which spares most ranks the replay's child process."""
+    member = peers.own_member(writer)
+    if member is not None and member.place.symptom is None:
+        member = peers.note_earlier_rank(writer)
+    if is_follower := peers.why_not_run_again(member) is not None:
+        progress.mute()
+    return is_follower
+
+
+def _settle_with_other_ranks(writer: BundleWriter, progress: Progress) -> str | None:
+    """Returns why this rank runs none of the user's code again, if that is left to another."""
+    member = peers.note_earlier_rank(writer)
+    if member is not None:
+        write_error_file(member)  # Now, in case the rest is cut short.
+    if reason := peers.why_not_run_again(member):
+        progress.mute()
+        checker.discard()
+    return reason
+
+
+def _fit_before_sigkill(scene: Scene) -> str | None:
+    """After a SIGTERM, shorten the next stage's time budget, or say why it must not start."""
+    elapsed = isolation.seconds_since_sigterm()
+    if elapsed is None:
+        return None
+    budget = (_SECONDS_AFTER_SIGTERM - elapsed) / 2
+    if budget < _LEAST_BUDGET_SECONDS:
+        return "the process was told to stop, and SIGKILL was near"
+    scene.options = replace(scene.options, time_budget=min(scene.options.time_budget, budget))
+    return None
+
+
+def _write_running_sections(
+    scene: Scene, writer: BundleWriter, progress: Progress, held_back: str | None
+) -> None:
+    for section in RUNNING:
+        reason = held_back or _fit_before_sigkill(scene)
+        if reason is None:
+            write_sections([section], scene, writer, progress)
+        elif section.name == "graphs":  # Added graphs and the module tree need no tracer.
+            untraced = replace(scene, options=replace(scene.options, graphs=False))
+            write_sections([section], untraced, writer, progress)
+        else:
+            writer.record_section(section.name, "skipped", reason)
+
+
+def amend_bundle(scene: Scene, writer: BundleWriter, names: Collection[str]) -> None:
+    """Capture some sections again, for what was added after a failure's bundle was written."""
+    with Progress() as progress:
+        prepare(scene, writer)
+        if "graphs" in names:  # Their numbers shift.
+            for name in BundleReader.open(writer.path).manifest["files"]:
+                if name.endswith(".graph.txt") and "/" not in name:
+                    writer.remove(name)
+        if peers.why_not_run_again(peers.own_member(writer)):
+            scene.options = replace(scene.options, graphs=False)
+        chosen = [section for section in (*OBSERVING, *RUNNING) if section.name in names]
+        write_sections(chosen, scene, writer, progress)
+        finish_bundle(writer)
+
+
+def prepare(scene: Scene, writer: BundleWriter) -> None:
+    """Find what was not given, and learn the secrets before the first section is written."""
+    with contained(_record_failure(writer, "discovery")):
+        complete_scene(scene)
+    with contained(_record_failure(writer, "redaction")):
+        learn_secrets(scene)
+
+
+def learn_secrets(scene: Scene) -> None:
+    for arguments in (scene.command or [], sys.argv):
+        scene.redactor.argv([str(argument) for argument in arguments])
+    if scene.config is not None:
+        with suppress(ConfigError):  # The config section gives the reason.
+            scene.redactor.learn(settings_of(scene))
+
+
+def write_sections(
+    sections: Iterable[Section], scene: Scene, writer: BundleWriter, progress: Progress
+) -> None:
+    for section in sections:
+        is_running = section.name in _ACTIVITIES and scene.options.may_run_user_code
+        progress.now(_ACTIVITIES[section.name] if is_running else "collecting")
+        write_section(section, scene, writer)
+        commit_sections(scene, writer)
+
+
+def commit_sections(scene: Scene, writer: BundleWriter) -> None:
+    with contained():
+        if lock := scene.results.get("lock"):
+            writer.update(ids={name: lock.get(name) for name in _IDS})
+        writer.commit()
+
+
+def _write_replay(
+    scene: Scene, writer: BundleWriter, progress: Progress, held_back: str | None
+) -> None:
+    if not scene.options.replay:
+        writer.record_section("replay", *REPLAY_IS_OFF)
+        return
+    if reason := held_back or _fit_before_sigkill(scene):
+        writer.record_section("replay", "skipped", reason)
+        return
+    if scene.exception is not None:
+        write_views(writer)
+    progress.now("writing and checking the replay")
+    _write_stage("replay", writer, lambda: replay.write_replay(scene, writer))
+
+
+def write_views(writer: BundleWriter) -> None:
+    """Diagnose and render what is on disk so far."""
+    _write_stage("findings", writer, lambda: _write_findings(writer))
+    _write_stage("report", writer, lambda: _render(writer))
+
+
+def finish_bundle(writer: BundleWriter, *, complete: bool = True) -> None:
+    _write_stage("findings", writer, lambda: _write_findings(writer))
+    _write_stage("report", writer, lambda: _render(writer, complete=complete))
+    writer.commit(complete=complete)
+
+
+def _write_findings(writer: BundleWriter) -> None:
+    writer.commit()
+    reader = BundleReader.open(writer.path)
+    writer.write_json("data/findings.json", with_other_ranks(diagnose(reader), reader))
+
+
+def _render(writer: BundleWriter, *, complete: bool = False) -> None:
+    from .._report.html import render_html
+    from .._report.markdown import render_markdown
+
+    writer.record_section("report", "ok")  # So that an earlier try's status is not shown.
+    writer.commit()
+    reader = BundleReader.open(writer.path)
+    # The last views describe the bundle as it will be once they are in it.
+    reader.manifest["complete"] = complete
+    writer.write_rendered(REPORT, render_markdown(reader))
+    writer.write_rendered(INDEX, render_html(reader))
+
+
+def _write_stage(name: str, writer: BundleWriter, write: Callable[[], object]) -> None:
+    record_outcome(name, write, writer)
+    with contained():
+        writer.commit()
+
+
+def _record_failure(writer: BundleWriter, name: str) -> Callable[[str], None]:
+    return lambda reason: writer.record_section(name, "failed", reason, 0.0)
+
+
+def announce(writer: BundleWriter) -> None:
+    """Tell the user, and in a distributed run the run's page and torchrun too."""
+    if redirected_output() is not None:
+        return  # A rerun's bundle is about to be deleted.
+    path = writer.path
+    with contained(lambda _reason: say(printable(f"artifacts: wrote {path}"))):
+        say(render_notice(BundleReader.open(path)).rstrip("\n"))
+    with contained():
+        if member := peers.own_member(writer):
+            write_error_file(member)
+            if run := peers.update_run_page(member):
+                write_error_file(member, run)

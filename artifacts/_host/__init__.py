@@ -1,0 +1,1 @@
+"""Git, packages, the interpreter and the user's files. Nothing here imports torch."""

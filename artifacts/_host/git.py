@@ -1,0 +1,76 @@
+"""The commit that the run started from, and what was not committed."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .._containment import Unavailable
+from .fingerprints import Fingerprinter, is_lock_file
+from .repository import Repository
+
+UNKNOWN_CHANGES = "unknown"
+
+
+@dataclass(frozen=True)
+class CheckoutState:
+    commit: str | None
+    changed: list[str]
+    untracked: list[str]
+    diff_sha: str | None
+    note: str | None = None
+
+    def summary(self) -> dict[str, Any]:
+        is_dirty = self.diff_sha is not None
+        return {"commit": self.commit, "is_dirty": is_dirty, "diff_sha": self.diff_sha}
+
+
+def get_git_metadata(repo_root: str | os.PathLike[str] | None = None) -> dict[str, Any]:
+    """`commit`, `is_dirty`, `diff_sha` and `repo_root` of the checkout around a folder.
+
+    The default is the working directory. Without git or a checkout, `is_dirty` is False and the
+    rest are None. `diff_sha` covers changes to tracked files and untracked source files.
+    """
+    try:
+        repository = Repository.containing("." if repo_root is None else repo_root)
+        return read_state(repository).summary() | {"repo_root": str(repository.root)}
+    except Unavailable:
+        return {"commit": None, "is_dirty": False, "diff_sha": None, "repo_root": None}
+
+
+def read_state(repository: Repository) -> CheckoutState:
+    commit = repository.commit()
+    try:
+        changed, untracked = repository.changed_files(), repository.untracked_source()
+    except Unavailable as reason:
+        # Too large to look through in time, or a filter is missing. The commit is still of use.
+        return CheckoutState(commit, [], [], UNKNOWN_CHANGES, str(reason))
+    # A lock file cannot describe a checkout that writing it has changed.
+    changed = [name for name in changed if not is_lock_file(repository.root / name)]
+    names = sorted({*changed, *untracked})
+    diff_sha = _diff_sha(repository.root, names) if names else None
+    return CheckoutState(commit, changed, untracked, diff_sha)
+
+
+def _diff_sha(root: Path, names: list[str]) -> str:
+    """A hash of the files' content: the text of a diff varies with git's version and settings."""
+    fingerprinter = Fingerprinter()
+    digest = hashlib.sha256()
+    for name in names:
+        path = root / name
+        if os.path.exists(path / ".git") and not os.path.islink(path):
+            submodule = get_git_metadata(path) if _is_own_checkout(path) else {}
+            content = f"{submodule.get('commit')} {submodule.get('diff_sha')}"
+        else:
+            content = fingerprinter.of(path) or "deleted"
+        digest.update(b"%b\0%b\0" % (os.fsencode(name), content.encode()))
+    return digest.hexdigest()
+
+
+def _is_own_checkout(path: Path) -> bool:
+    """With a broken .git inside, git answers for the checkout around it."""
+    try:
+        return Repository.containing(path).root == path
+    except Unavailable:
+        return False

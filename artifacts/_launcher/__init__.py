@@ -1,0 +1,1 @@
+"""`artifacts run`: starts the script as `python` would, under a supervisor."""

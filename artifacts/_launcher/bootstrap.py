@@ -1,0 +1,51 @@
+"""The file that `artifacts run` starts: `python bootstrap.py SETTINGS (SCRIPT | -m MODULE) ...`.
+
+It gives sys.path the shape that plain `python` would, and only then decides on our package's
+name: a project with an `artifacts` module of its own keeps it.
+"""
+
+import os
+import sys
+
+_SPARE_NAME = "_torch_debug_artifacts"
+
+
+def _script_directory(command: list[str]) -> str:
+    if command[0] == "-m":
+        return os.getcwd()
+    return os.path.dirname(os.path.realpath(command[0]))
+
+
+def _load_package(search_first: list[str]) -> str:
+    from importlib.machinery import PathFinder
+    from importlib.util import module_from_spec, spec_from_file_location
+
+    folder = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    init = os.path.join(folder, "__init__.py")
+    found = PathFinder.find_spec("artifacts", [*search_first, *sys.path])
+    origin = None if found is None else found.origin
+    is_theirs = origin is not None and os.path.realpath(origin) != os.path.realpath(init)
+    name = _SPARE_NAME if is_theirs else "artifacts"
+    if name not in sys.modules:
+        spec = spec_from_file_location(name, init, submodule_search_locations=[folder])
+        assert spec is not None and spec.loader is not None
+        sys.modules[name] = module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    return name
+
+
+def _main() -> None:
+    settings, *command = sys.argv[1:]
+    first_path = []
+    if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
+        del sys.path[0]  # This folder.
+        first_path = [_script_directory(command)]
+
+    from importlib import import_module
+
+    launcher = import_module("._launcher.launcher", _load_package(first_path))
+    launcher.launch(settings, command, first_path)
+
+
+if __name__ == "__main__":
+    _main()

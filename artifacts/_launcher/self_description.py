@@ -1,0 +1,68 @@
+"""What a bundle needs and only the living script can tell, in case it dies without a word."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import suppress
+from typing import Any
+
+from .._collector import nesting
+from .._export.plan import merge_options
+from .._export.shown_warnings import warnings_muted
+from .._host.sites import is_user_file
+from .._host.user_files import main_script, module_file
+from .._torch.process_group import seat_in_process_group
+from .._values import jsonform
+from ..errors import ConfigError
+
+
+class SelfDescription:
+    def __init__(self) -> None:
+        self._modules_seen: set[str] = set()
+
+    def news(self, *, training: bool) -> dict[str, Any]:
+        """Before `training` starts, only what costs no further imports."""
+        plans = nesting.open_plans()
+        facts: dict[str, Any] = {
+            "files": self._new_user_files(),
+            "script": main_script(),
+            "variables": dict(os.environ),
+            "redact": merge_options(plans).redact,
+        }
+        if training:
+            from .._torch import torch_facts
+
+            facts["seat"] = seat_in_process_group()
+            # Reading the flags changes the warning filters, in the middle of the user's run.
+            with warnings_muted():
+                facts["torch"] = {"flags": torch_facts.flags(), "threads": torch_facts.threads()}
+            facts["config"] = _settings()
+        return facts
+
+    def _new_user_files(self) -> list[str]:
+        modules = {
+            name: sys.modules.get(name) for name in sys.modules.copy().keys() - self._modules_seen
+        }
+        self._modules_seen.update(modules.keys() - {"__main__"})
+        files = filter(None, map(module_file, modules.values()))
+        return [file for file in files if is_user_file(file) and os.path.exists(file)]
+
+
+def _settings() -> Any:
+    """The config that was given, else one among the script's globals.
+
+    Frames are left alone: reading their locals would keep those objects alive. The run is
+    under way, so none of the config's own code runs either.
+    """
+    from .._scene.discovery.configs import choose_config
+    from .._scene.visible_values import script_globals, sightings
+    from .._values.config.canonical import plain_settings
+
+    additions = (item for plan in nesting.open_plans() for item in reversed(plan.additions))
+    config = next((item.value for item in additions if item.kind == "config"), None)
+    if config is None:
+        config = choose_config(sightings([]), None, script_globals([]))
+    with suppress(ConfigError):
+        return None if config is None else jsonform.encode(plain_settings(config, passive=True))
+    return None

@@ -1,0 +1,60 @@
+"""The script's memory over time, and whether it points to the kernel's out-of-memory killer."""
+
+from __future__ import annotations
+
+from collections import deque
+from contextlib import suppress
+
+import psutil
+
+from ..._host.memory_limits import Counters
+from ..._values.text import format_size
+
+_POINTS = 200
+_NEARLY_FULL = 0.9
+
+
+class MemoryRecord:
+    def __init__(self, counters: Counters) -> None:
+        self._counters = counters
+        self._kills_before = (counters.kills_in_cgroup(), counters.kills_on_machine())
+        self.points: deque[dict[str, int]] = deque(maxlen=_POINTS)
+
+    def sample(self, process: psutil.Process, step: int | None) -> None:
+        with suppress(psutil.Error):
+            self.add(step or 0, process.memory_info().rss)
+
+    def add(self, step: int, rss: int) -> None:
+        """Keeps the highest value of each step."""
+        if not rss:  # The process is ending.
+            return
+        if self.points and self.points[-1]["step"] == step:
+            rss = max(rss, self.points.pop()["rss"])
+        self.points.append({"step": step, "rss": rss})
+
+    def explain_kill(self) -> tuple[bool, str]:
+        """For a SIGKILL: whether the OOM killer is the likely sender, and why we think so."""
+        limit = self._counters.limit()
+        # Memory drains while a killed process ends, so the very last sample may be too low.
+        used = self.points[-1]["rss"] if self.points else 0
+        usage = f"It was using {format_size(used)} of the {format_size(limit)} that it could have."
+        if len(self.points) > 1 and used > 1.5 * self.points[0]["rss"]:
+            first = self.points[0]
+            usage += f" At step {first['step']} it was {format_size(first['rss'])}."
+        in_cgroup, on_machine = self._kills_before
+        if _rose(in_cgroup, self._counters.kills_in_cgroup()):
+            sign = "its cgroup counted an OOM kill during the run"
+        elif in_cgroup is None and _rose(on_machine, self._counters.kills_on_machine()):
+            sign = "the machine counted an OOM kill during the run"
+        elif used >= _NEARLY_FULL * limit:
+            sign = "its memory was nearly full"
+        else:
+            return (
+                False,
+                f"Nothing shows who sent the signal; a lack of memory is unlikely. {usage}",
+            )
+        return True, f"The kernel's out-of-memory (OOM) killer probably ended it: {sign}. {usage}"
+
+
+def _rose(before: int | None, after: int | None) -> bool:
+    return before is not None and after is not None and after > before

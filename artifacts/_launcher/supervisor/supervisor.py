@@ -1,0 +1,231 @@
+"""Watches the script from outside, and writes its bundle when it cannot. POSIX only.
+
+This process never imports torch.
+"""
+
+from __future__ import annotations
+
+import os
+import resource
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import psutil
+
+from ..._containment import contained, say
+from ..._export.plan import Plan
+from ..._process.channel import Channel
+from ..._process.heartbeat import Heartbeat, anonymous_file
+from ..._process.link import DUMP_SIGNAL
+from ..command import launcher_command
+from . import child_processes
+from .forwarding import Forwarder
+from .relay import Relay
+from .script_state import ScriptState, StepRecord
+
+_TICK_SECONDS = 0.1
+# A longer gap between two ticks means that the whole job was suspended, as by Ctrl-Z.
+_LONGEST_TICK_SECONDS = 1.0
+_DUMP_SECONDS = 3.0
+_SECONDS_TO_OBEY_SIGTERM = 5.0
+_SECONDS_BETWEEN_CENSUSES = 5.0
+_MOST_STACK_BYTES = 2**21
+_FLUSH_FAILED = 120  # Python's status when stdout is a closed pipe at exit.
+
+
+class Supervisor:
+    def __init__(self, plan: Plan, hang_timeout: float | None) -> None:
+        self._plan = plan
+        self._hang_timeout = hang_timeout
+        _fill_closed_streams()
+        heartbeat = Heartbeat.create()
+        self._journal = ScriptState(heartbeat, StepRecord(heartbeat))
+        self._stacks = anonymous_file()
+        self._relay = Relay()
+        self._forwarder = Forwarder(on_resize=self._relay.copy_window_size)
+        # What a shell started before it became us, as with `exec`, is not the script's.
+        self._strangers = child_processes.descendants(os.getpid())
+        child_processes.adopt_orphans()
+        self._channel, self._script = self._start()
+        self._process = psutil.Process(self._script.pid)
+        self._forwarder.start_witness(self._script.pid, plan.command or [])
+        self._relay.start()
+        self._descendants: list[psutil.Process] = []
+        self._hang_stacks = ""
+        self._woke = time.time()
+        self._end_time: float | None = None
+
+    def _start(self) -> tuple[Channel, subprocess.Popen[bytes]]:
+        ours, theirs = socket.socketpair()
+        descriptors = {
+            "heartbeat": self._journal.heartbeat.descriptor,
+            "stacks": self._stacks,
+            "channel": theirs.fileno(),
+        }
+        for descriptor in descriptors.values():
+            os.set_inheritable(descriptor, True)
+        link = {**descriptors, "count_imports": self._hang_timeout is not None}
+        stdout, stderr = self._relay.sinks
+        with theirs:
+            # Descriptors that we were given, as by `--data <(zcat data.gz)`, are the script's.
+            script = subprocess.Popen(
+                launcher_command(self._plan, link), stdout=stdout, stderr=stderr, close_fds=False
+            )
+        return Channel(ours.detach()), script
+
+    def run(self) -> int:
+        """Returns the script's status; minus the signal's number if it died of one."""
+        self._watch()
+        status = self._script.wait()
+        with suppress(KeyboardInterrupt):
+            self._forwarder.script_ended()
+            self._read_messages()
+            self._journal.forget_old_export()
+            self._journal.steps.catch_up()
+            exited_abruptly = status > 0 and not self._journal.has_ended
+            if status < 0 or exited_abruptly or self._journal.is_hung:
+                child_processes.end_all(self._descendants, spared=self._strangers)
+            self._relay.finish()
+            if self._needs_bundle(status):
+                with contained(lambda reason: say(f"artifacts: the export failed: {reason}")):
+                    self._write_bundle(status)
+        return status
+
+    def _watch(self) -> None:
+        idle_seconds, progress = 0.0, None
+        last_tick = last_census = time.monotonic()
+        while self._wait_a_tick():
+            now = time.monotonic()
+            elapsed, last_tick = min(now - last_tick, _LONGEST_TICK_SECONDS), now
+            # Without adoption, only children that were seen in time can be found later.
+            if sys.platform != "linux" and now - last_census > _SECONDS_BETWEEN_CENSUSES:
+                self._descendants, last_census = child_processes.descendants(self._script.pid), now
+            previous, progress = (
+                progress,
+                (self._journal.heartbeat.progress, self._relay.bytes_read),
+            )
+            idle_seconds = idle_seconds + elapsed if progress == previous else 0.0
+            if self._is_excused():
+                idle_seconds = 0.0
+            if self._hang_timeout is not None and idle_seconds >= self._hang_timeout:
+                self._end_time = time.time() - idle_seconds
+                self._stop_hung_script()
+                return
+
+    def _is_excused(self) -> bool:
+        journal = self._journal
+        return not journal.has_started or journal.is_exporting or self._relay.is_held_up
+
+    def _wait_a_tick(self) -> bool:
+        """Serve the script for a moment. Returns whether it is still running."""
+        sources = [self._forwarder.wakeup]
+        if not self._channel.is_closed:
+            sources.append(self._channel.connection.fileno())
+        select.select(sources, [], [], _TICK_SECONDS)
+        self._woke = time.time()
+        self._forwarder.pass_on(self._script.pid)
+        self._read_messages()
+        with contained():
+            self._journal.steps.catch_up()
+            self._journal.memory.sample(self._process, self._journal.heartbeat.step)
+        self._collect_ended_children()
+        return self._script.returncode is None
+
+    def _collect_ended_children(self) -> None:
+        """The script, and the orphans that we adopted, which would pile up as zombies."""
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self._script.pid:
+                    self._script.returncode = os.waitstatus_to_exitcode(ended[1])
+                    self._end_time = self._end_time or self._woke
+
+    def _read_messages(self) -> None:
+        while (message := self._channel.receive(wait=False)) is not None:
+            if message["event"] != "output":
+                self._journal.read(message)
+                continue
+            output, truncated = self._relay.read_tail()
+            with suppress(OSError):
+                self._channel.send(output=output.decode("latin-1"), truncated=truncated)
+
+    def _stop_hung_script(self) -> None:
+        say(f"artifacts: no progress for {self._hang_timeout:g} s; stopping the script")
+        self._descendants = child_processes.descendants(self._script.pid)
+        self._journal.is_hung = True
+        self._hang_stacks = self._dump_stacks()
+        self._script.terminate()
+        patience = _SECONDS_TO_OBEY_SIGTERM
+        while patience > 0 and self._script.returncode is None:
+            started = time.monotonic()
+            self._wait_a_tick()
+            if not self._journal.is_exporting:
+                patience -= time.monotonic() - started
+        self._script.kill()
+
+    def _dump_stacks(self) -> str:
+        if DUMP_SIGNAL is None:
+            return ""
+        self._script.send_signal(DUMP_SIGNAL)
+        deadline = time.monotonic() + _DUMP_SECONDS
+        dump, previous = "", None
+        while (not dump or dump != previous) and time.monotonic() < deadline:
+            time.sleep(_TICK_SECONDS)
+            previous, dump = dump, self._read_stacks()
+        return dump
+
+    def _read_stacks(self) -> str:
+        start = max(0, os.fstat(self._stacks).st_size - _MOST_STACK_BYTES)
+        return os.pread(self._stacks, _MOST_STACK_BYTES, start).decode("utf-8", "replace")
+
+    def _needs_bundle(self, status: int) -> bool:
+        journal = self._journal
+        if journal.unfinished is not None:
+            return True
+        if not journal.has_started or journal.is_settled:
+            return False
+        if journal.is_hung:
+            return True
+        if status == 0:
+            return self._plan.options.always and not journal.has_ended
+        if status == -signal.SIGPIPE or (status == _FLUSH_FAILED and journal.has_ended):
+            return False
+        was_told_to = status > 0 or -status in (signal.SIGTERM, signal.SIGINT)
+        return not (was_told_to and journal.has_just_exported_failure)
+
+    def _write_bundle(self, status: int) -> None:
+        # Late, since a healthy run never needs the sections, the storage or the views.
+        from .death import Death
+        from .postmortem import write_postmortem
+
+        death = Death(
+            status=status,
+            hang_seconds=self._hang_timeout if self._journal.is_hung else None,
+            stacks=self._hang_stacks or self._read_stacks(),
+            output=self._relay.read_tail(),
+            time=self._end_time or time.time(),
+        )
+        write_postmortem(self._plan, self._journal, death)
+
+
+def _fill_closed_streams() -> None:
+    """After `>&-`, our own descriptors would take the numbers of the standard streams."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+
+
+def exit_like(status: int) -> int:
+    """Die of the signal that the script died of, so that shells and schedulers see the same."""
+    if status >= 0:
+        return status
+    # A core dump of ours could replace the script's.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(OSError):  # SIGKILL has no handler to reset.
+        signal.signal(-status, signal.SIG_DFL)
+    os.kill(os.getpid(), -status)
+    return 128 - status  # The first process of a container is immune.

@@ -1,0 +1,1 @@
+"""Runs a recorded pass again in the sandbox, and makes a tape of it."""

@@ -1,0 +1,68 @@
+"""A tape as text."""
+
+from typing import Any
+
+import torch
+
+from .._values.text import dtype_name
+from .tape import Call, Tape, Value
+
+
+def listing(tape: Tape) -> str:
+    """The calls as text, grouped by module, down to the one that failed."""
+    lines = [f"# {note}" for note in tape.notes]
+    heading = None
+    for call in tape.calls:
+        where = _heading(call)
+        if where != heading:
+            lines += ["", where]
+            heading = where
+        lines.append(_line(call) + ("    # <- failed" if call is tape.failing_call else ""))
+    if tape.error is not None:
+        lines += ["", f"# {type(tape.error).__name__}: {str(tape.error).strip()[:2000]}"]
+    if tape.out_of_time:
+        lines += ["", "# stopped here: the time budget ran out"]
+    return "\n".join(lines).lstrip("\n") + "\n"
+
+
+def _heading(call: Call) -> str:
+    if call.span is None:
+        return "# outside the model"
+    return f"# {call.span.path or type(call.span.module).__name__}" + (
+        f" ({type(call.span.module).__name__})" if call.span.path else ""
+    )
+
+
+def _line(call: Call) -> str:
+    arguments = [show(each) for each in call.args]
+    arguments += [f"{name}={show(each)}" for name, each in call.kwargs.items()]
+    text = f"{call.name}({', '.join(arguments)})"
+    made = [each for each in call.outputs if each.maker is call]
+    if not made:
+        return text
+    results = ", ".join(f"%{each.index}: {_type(each)}" for each in made[:8])
+    flags = {"NaN" if each.scan.nan else "Inf" for each in made if each.scan and each.scan.first}
+    return f"{results} = {text}" + (f"    # has {' and '.join(sorted(flags))}" if flags else "")
+
+
+def _type(value: Value) -> str:
+    return f"{dtype_name(value.dtype)}{value.shape or []}"
+
+
+def show(argument: Any, depth: int = 2) -> str:
+    """An argument in a few characters. Long lists of numbers may be data, and stay out."""
+    if isinstance(argument, Value):
+        if argument.maker is not None:
+            return f"%{argument.index}"
+        return f"{argument.name or argument.variable or argument.role}: {_type(argument)}"
+    if isinstance(argument, (tuple, list)):
+        if not depth or len(argument) > 8:
+            return f"<{len(argument)} items>"
+        return "[" + ", ".join(show(each, depth - 1) for each in argument) + "]"
+    if isinstance(argument, slice):
+        parts = (argument.start, argument.stop, *([argument.step] if argument.step else []))
+        return ":".join("" if part is None else show(part, 0) for part in parts)
+    if isinstance(argument, str):
+        return repr(argument) if len(argument) <= 80 else "<text>"
+    plain = (bool, int, float, complex, type(None), type(...), torch.dtype, torch.device)
+    return repr(argument) if isinstance(argument, plain) else f"<{type(argument).__name__}>"

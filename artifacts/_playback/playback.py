@@ -1,0 +1,267 @@
+"""Runs a recorded pass again in the sandbox, and puts it on a tape."""
+
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .._containment import Unavailable
+from .._host.budget import OutOfTime, time_limit
+from .._recorder.health import BadStep
+from .._recorder.held import Held, Link
+from .._recorder.passes import Event, Pass
+from .._torch import autograd_graph, internals, trees
+from .._torch.modules import all_modules, communicates, held_values, join, unwrap
+from . import sandbox
+from .blame import Blame
+from .origins import OriginWatcher
+from .tape import Tape
+from .taping import Taper
+
+_GRACE_SECONDS = 1.0
+
+
+@dataclass
+class Playback:
+    record: Pass
+    # id(module) -> path, and id(tensor) -> the script's name for it.
+    names: dict[int, str]
+    variables: Mapping[int, str] = field(default_factory=dict)
+    bad: BadStep | None = None
+    # The event that the user's error came from, if any.
+    failed: Event | None = None
+    on_cpu: bool = False
+
+    def run(self, seconds: float, keep: range = range(0)) -> Tape:
+        """`keep` is a stretch of calls whose inputs from earlier calls are kept on the tape."""
+        events = self._events()
+        modules = [_target(event) for event in events.values() if event.kind == "module"]
+        for module in modules:
+            if reason := communicates(module):
+                raise Unavailable(reason)
+        tape = Tape(self.record.step, self.on_cpu, keep)
+        weights = self.bad.weights if self.bad is not None and self.bad.weights else {}
+        stand_ins = sandbox.StandIns(on_cpu=self.on_cpu, weights=weights)
+        with sandbox.borrowed(modules, stand_ins), sandbox.protect_weights():
+            try:
+                # The run stops itself at an op. The limit strikes anywhere, so it comes second.
+                with time_limit(max(seconds, 0) + _GRACE_SECONDS):
+                    _Run(self, tape, stand_ins, time.monotonic() + seconds).play(events)
+            except OutOfTime:
+                tape.out_of_time = True
+        return tape
+
+    def modules(self) -> list[nn.Module]:
+        """The pass's living modules; a function between them may use their parameters."""
+        found = (call.target() for call in self.record.module_calls)
+        return [unwrap(module) for module in found if module is not None]
+
+    def _events(self) -> dict[int, Event]:
+        """The events that the last one depends on or feeds, by their place in the pass."""
+        events = self.record.events
+        if self.failed is not None:
+            events = events[: events.index(self.failed) + 1]
+        group = list(range(len(events)))
+
+        def find(index: int) -> int:
+            while group[index] != index:
+                group[index] = index = group[group[index]]
+            return index
+
+        for index, event in enumerate(events):
+            for link in event.links():
+                group[find(link.event)] = find(index)
+        wanted = {find(len(events) - 1)}
+        if self.failed is None and self.record.module_calls:
+            models = [call for call in self.record.module_calls if call.has_parameters]
+            wanted.add(find(events.index((models or self.record.module_calls)[-1])))
+        return {
+            index: event
+            for index, event in enumerate(events)
+            if find(index) in wanted and (event.raised is None or event is self.failed)
+        }
+
+
+def _target(event: Event) -> Any:
+    target = event.target()
+    if target is None:
+        raise Unavailable("the model of the last step no longer exists")
+    return unwrap(target) if event.kind == "module" else target
+
+
+class _Run:
+    def __init__(
+        self, playback: Playback, tape: Tape, stand_ins: sandbox.StandIns, deadline: float
+    ) -> None:
+        self._playback = playback
+        self._tape = tape
+        self._stand_ins = stand_ins
+        self._taper = Taper(tape, playback.names, self._adopt)
+        self._watcher = OriginWatcher(self._taper, deadline)
+        self._blame = Blame(self._taper, self._watcher)
+        self._results: dict[int, list[Tensor]] = {}
+        self._inputs: dict[int, Tensor] = {}
+        self._prepared: set[int] = set()
+        self._labelled: set[int] = set()
+
+    def play(self, events: dict[int, Event]) -> None:
+        tape, bad = self._tape, self._playback.bad
+        self._taper.outermost_frame = sys._getframe()
+        tape.first_sequence = internals.next_sequence_number()
+        for module in self._playback.modules():
+            self._adopt(module)
+        for module, training in bad.training if bad is not None else ():
+            if self._stand_ins.is_borrowed(module):
+                module.training = training
+        with self._taper.following_modules():
+            for index, event in events.items():
+                self._play(index, event)
+                if tape.error is not None:
+                    break
+        if tape.origin is None:
+            latest_first = reversed(self._results.values())
+            self._blame.what_is_left([each for found in latest_first for each in found])
+
+    def _play(self, index: int, event: Event) -> None:
+        target = _target(event)
+        if event.kind == "module":
+            self._prepare(target, event)
+        args, kwargs = self._arguments(event)
+        self._taper.default_site = event.site
+        if event.random_state is not None:
+            event.random_state.restore(on_cpu=self._playback.on_cpu)
+        try:
+            with self._modes_of(event), self._watcher:
+                if event.kind == "backward":
+                    self._backward(target, args, kwargs, event)
+                    return
+                if event.is_custom_function:
+                    result = self._taper.record(target, args, kwargs)
+                else:
+                    with self._taper:
+                        result = target(*args, **kwargs)
+        except Unavailable:
+            raise
+        except (Exception, SystemExit) as error:
+            self._blame.error(error)
+        else:
+            self._results[index] = trees.flatten(result, Tensor)
+
+    @contextmanager
+    def _modes_of(self, event: Event) -> Iterator[None]:
+        autocast = dict(event.autocast)
+        with ExitStack() as modes:
+            modes.enter_context(torch.set_grad_enabled(event.grad_enabled))
+            for device in {"cpu", *autocast, *(["cuda"] if torch.cuda.is_initialized() else [])}:
+                dtype = autocast.get(device)
+                modes.enter_context(
+                    torch.autocast(device, dtype, enabled=dtype is not None, cache_enabled=False)
+                )
+            yield
+
+    def _prepare(self, module: nn.Module, event: Event) -> None:
+        """Put back the buffers, attributes and mode that the first call to this module met."""
+        if id(module) in self._prepared:
+            return
+        self._prepared.add(id(module))
+        if module.training != event.training:
+            module.train(event.training)
+        for owner, name, saved, _ in event.state:
+            part = owner()
+            if part is not None and self._stand_ins.is_borrowed(part):
+                table = part._buffers if name in part._buffers else vars(part)
+                table[name] = self._stand_ins(saved)
+        self._label(module)
+
+    def _adopt(self, root: nn.Module) -> None:
+        """Borrow and name a module's tensors, also when it turns up only during the run."""
+        if id(root) not in self._labelled:
+            self._stand_ins.borrow(root)
+            self._label(root)
+
+    def _label(self, root: nn.Module) -> None:
+        for path, module in all_modules(root):
+            self._labelled.add(id(module))
+            prefix = self._playback.names.get(id(module), join(type(root).__name__, path))
+            for role, tensors in (
+                ("parameter", module.named_parameters(recurse=False)),
+                ("buffer", module.named_buffers(recurse=False)),
+                ("attribute", held_values(module)),
+            ):
+                for name, tensor in tensors:
+                    if isinstance(tensor, Tensor):
+                        self._taper.label(tensor, role=role, name=join(prefix, name))
+
+    def _arguments(self, event: Event) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        named = trees.leaves(event.named_arguments(), Held) if event.has_parameters else []
+        names = {id(held): name for name, held in reversed(named)}
+
+        def resolve(each: Link | Held) -> Tensor:
+            if isinstance(each, Held):
+                return self._input(each, names.get(id(each)))
+            results = self._results.get(each.event, [])
+            if each.position >= len(results):
+                raise Unavailable("the step took another course when it ran again")
+            return results[each.position]
+
+        def fresh(value: Any) -> Any:
+            is_opaque = trees.children(value) is None and not isinstance(value, (Link, Held))
+            return (
+                self._stand_ins(value) if is_opaque else trees.replace(value, (Link, Held), resolve)
+            )
+
+        return tuple(map(fresh, event.args)), {k: fresh(v) for k, v in event.kwargs.items()}
+
+    def _input(self, held: Held, name: str | None) -> Tensor:
+        if id(held) in self._inputs:
+            return self._inputs[id(held)]
+        variable = self._playback.variables.get(id(held.source()))
+        if held.was_overwritten:
+            self._tape.notes.append(f"{name or 'an input'} was overwritten after the step began")
+        tensor: Tensor = self._stand_ins(held.values)
+        if isinstance(held.values, nn.Parameter):
+            self._taper.label(tensor, role="parameter", name=variable)
+        else:
+            if not self._playback.on_cpu:
+                tensor = tensor.to(held.device)
+            if held.requires_grad:
+                tensor.requires_grad_()
+                # Only a leaf refuses writes in place.
+                tensor = tensor if held.graph is None else tensor.clone()
+            self._taper.label(tensor, role="input", name=name, variable=variable, graph=held.graph)
+        self._inputs[id(held)] = tensor
+        return tensor
+
+    def _backward(
+        self, backward: Any, args: tuple[Any, ...], kwargs: dict[str, Any], event: Event
+    ) -> None:
+        losses = trees.flatten(args[0] if args else kwargs.get("tensors"), Tensor)
+        failed = event is self._playback.failed
+        if not failed and (self._blame.non_finite(losses, "loss") or self._playback.bad is None):
+            return
+        leaves = autograd_graph.leaves(losses)
+        foreign = [each for each in leaves if not self._stand_ins.made(each)]
+        if any(each.grad is not None or isinstance(each, nn.Parameter) for each in foreign):
+            # The step reaches live weights by a closure or a global; their gradients must stay.
+            ours = [each for each in leaves if self._stand_ins.made(each)]
+            if not ours:
+                raise Unavailable("the step's backward would write to live gradients")
+            args, kwargs = args[:2], {**kwargs, "inputs": ours}
+        try:
+            self._taper.record(backward, args, kwargs)
+        except RuntimeError as error:
+            if "inplace" in str(error):
+                self._blame.stale_save(losses)
+            elif "returned nan" in str(error):
+                # Anomaly mode stops at the first NaN, before it reaches any gradient.
+                self._tape.origin, self._tape.reached = self._watcher.latest, "error"
+            raise
+        for leaf in filter(self._stand_ins.made, leaves):
+            if leaf.grad is not None and self._blame.non_finite([leaf.grad], "gradient"):
+                self._tape.reached_value = self._taper.value_of(leaf)
+                return

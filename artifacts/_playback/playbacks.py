@@ -1,0 +1,138 @@
+"""Decides which recorded passes to run again after a failure, and runs them."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import nn
+
+from .._containment import Unavailable
+from .._host.sites import Site
+from .._host.tracebacks import error_chain
+from .._recorder.inventory import Inventory
+from .._recorder.observer import Observer
+from .._recorder.passes import Event, Pass
+from .listing import listing
+from .playback import Playback
+from .tape import Tape
+
+
+@dataclass
+class Playbacks:
+    # The pass in which the error was raised, else the last one.
+    last: Tape | None = None
+    # The pass in which the loss or a gradient first turned non-finite.
+    birth: Tape | None = None
+    # Each tape's way to run again: `playbacks[tape].run(seconds)`.
+    playbacks: dict[Tape, Playback] = field(default_factory=dict)
+
+    def listing(self) -> str:
+        failed = self.last is not None and self.last.error is not None
+        tape = self.last if failed or self.birth is None else self.birth
+        return "" if tape is None else listing(tape)
+
+
+def play_back_passes(
+    error: BaseException | None,
+    observer: Observer | None,
+    fallback: Pass | None,
+    names: dict[int, str],
+    variables: Mapping[int, str],
+    seconds: float,
+) -> Playbacks:
+    """`fallback` is a pass pieced together without the recorder, for when that saw none."""
+    deadline = time.monotonic() + seconds
+    playbacks: dict[Tape, Playback] = {}
+
+    def play(record: Pass, **options: Any) -> Tape:
+        playback = Playback(record, names, variables, **options)
+        tape = playback.run(deadline - time.monotonic())
+        playbacks[tape] = playback
+        return tape
+
+    latest = [] if observer is None else [observer.current, observer.previous]
+    passes = [record for record in latest if record is not None and record.events]
+    if is_device_assert(error):
+        return Playbacks(_on_the_cpu(passes, play), None, playbacks)
+    record, failed = _last_pass(error, passes, fallback)
+    bad = None if observer is None else observer.health.bad
+    rerun = Playbacks(playbacks=playbacks)
+    if bad is not None and bad.record.has_forward:
+        rerun.birth = play(bad.record, bad=bad)
+        if bad.weights is None:
+            rerun.birth.notes.append(f"the weights from before the update are gone: {bad.reason}")
+    if record is not None and (failed is not None or rerun.birth is None):
+        rerun.last = play(record, failed=failed)
+        if observer is not None and record.step != observer.recorder.step and record in passes:
+            rerun.last.notes.append("the step had finished, so it ran with the updated weights")
+    if not playbacks:
+        raise Unavailable("no call to a model was recorded or found in the traceback")
+    return rerun
+
+
+def is_device_assert(error: BaseException | None) -> bool:
+    return any(
+        isinstance(each, RuntimeError) and "device-side assert" in str(each.args[:1])
+        for each in error_chain(error)
+    )
+
+
+def _on_the_cpu(passes: list[Pass], play: Any) -> Tape:
+    """The GPU reports late, so the culprit may be in the pass before."""
+    if not passes:
+        raise Unavailable("after a device-side assert, only the recorder's copies can be read")
+    tapes: list[Tape] = []
+    for record in passes:
+        # A GPU reports the error at some later call, which on the CPU has none to report.
+        for event in record.events:
+            event.raised = None
+        tapes.append(play(record, on_cpu=True))
+        tapes[-1].notes.append("run on the CPU, with zeros for what only the GPU held")
+        if tapes[-1].error is not None:
+            return tapes[-1]
+    return tapes[0]
+
+
+def _last_pass(
+    error: BaseException | None, passes: list[Pass], fallback: Pass | None
+) -> tuple[Pass | None, Event | None]:
+    raised = {(id(each), type(each)) for each in error_chain(error)}
+    for record in (*passes[:1], fallback):
+        for event in reversed(record.events) if record is not None else ():
+            if event.raised in raised:
+                return record, event
+    recorded = [record for record in passes if record.has_forward]
+    return (recorded[0] if recorded else fallback), None
+
+
+def pass_of_call(
+    target: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    site: Site | None = None,
+    error: BaseException | None = None,
+) -> Pass:
+    """A pass of one call to a module or function, from the state as it is now."""
+    record = Pass(0)
+    is_module = isinstance(target, nn.Module)
+    event = record.add("module" if is_module else "function", lambda: target, args, kwargs, site)
+    event.grad_enabled = True
+    if error is not None:
+        event.raised = (id(error), type(error))
+    if is_module:
+        event.inventory, event.training = Inventory(target, lambda _: None), target.training
+        event.inventory.note_call(target)
+        record.module_calls.append(event)
+    return record
+
+
+def list_ops(
+    model: nn.Module,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    names: dict[int, str],
+    seconds: float,
+) -> str:
+    """The ops of one forward call, with their shapes."""
+    return listing(Playback(pass_of_call(model, args, kwargs), names).run(seconds))

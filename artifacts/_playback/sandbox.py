@@ -1,0 +1,260 @@
+"""Lets the user's modules run again without a trace.
+
+The module objects stay, so hooks, closures and bound methods work as they did; only each module's
+`__dict__` is swapped for a stand-in, and swapped back. No weights are copied unless written.
+"""
+
+import copy
+import io
+import logging
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from .. import rng
+from .._containment import Unavailable, environment_preserved
+from .._host.sites import is_user_file
+from .._torch import internals, trees
+from .._torch.modules import all_modules
+
+MAX_CLONED_BYTES = 4 * 2**20
+_COLLECTIVE_NAMESPACES = ("c10d", "_c10d_functional", "c10d_functional", "_dtensor")
+
+
+class StandIns:
+    """Makes stand-ins for live values; the same value always gets the same one."""
+
+    def __init__(self, *, on_cpu: bool = False, weights: Mapping[int, Tensor] = {}) -> None:
+        self.on_cpu = on_cpu
+        self.undo = ExitStack()
+        self._borrowed: set[int] = set()
+        self._tensors: set[int] = set()
+        self._weights = weights
+        self._made: dict[int, tuple[Any, Any]] = {}
+
+    def __call__(self, value: Any, depth: int = trees.MAX_DEPTH) -> Any:
+        if id(value) not in self._made:
+            self._made[id(value)] = (value, self._make(value, depth))
+        return self._made[id(value)][1]
+
+    def made(self, tensor: Tensor) -> bool:
+        return id(tensor) in self._tensors
+
+    def is_borrowed(self, module: nn.Module) -> bool:
+        return id(module) in self._borrowed
+
+    def borrow(self, root: nn.Module) -> None:
+        """Give a module and its parts stand-in state, until `borrowed` ends."""
+        for _, module in all_modules(root):
+            if not self.is_borrowed(module):
+                self._borrowed.add(id(module))
+                _swap(module, self, self.undo.callback)
+
+    def _make(self, value: Any, depth: int) -> Any:
+        if isinstance(value, Tensor):
+            tensor = self._tensor(value)
+            self._tensors.add(id(tensor))
+            return tensor
+        if isinstance(value, nn.Module) or not depth:
+            return value
+        if (pairs := trees.children(value)) is not None:
+            return trees.rebuild(value, {key: self(item, depth - 1) for key, item in pairs})
+        if isinstance(value, torch.Generator):
+            return torch.Generator(value.device).set_state(value.get_state())
+        if isinstance(value, (np.random.Generator, np.random.RandomState)):
+            return copy.deepcopy(value)
+        if isinstance(value, np.ndarray):
+            return value.copy() if value.nbytes <= MAX_CLONED_BYTES else value
+        if isinstance(value, (list, dict, set, deque)) or type(value).__name__ == "Random":
+            return copy.copy(value)
+        return self._holder(value, depth) if _is_plain_holder(value) else value
+
+    def _holder(self, value: Any, depth: int) -> Any:
+        twin = object.__new__(type(value))
+        self._made[id(value)] = (value, twin)
+        vars(twin).update({name: self(item, depth - 1) for name, item in vars(value).items()})
+        return twin
+
+    def _tensor(self, tensor: Tensor) -> Tensor:
+        if nn.parameter.is_lazy(tensor):
+            kind: Any = type(tensor)
+            blank: Tensor = kind(tensor.requires_grad, tensor.device, tensor.dtype)
+            return blank
+        # Unlike detach(), `.data` has its own version counter.
+        values = self._weights.get(id(tensor), tensor).data
+        is_parameter = isinstance(tensor, nn.Parameter)
+        if self.on_cpu:
+            values = readable_on_cpu(values)
+        elif values.device != tensor.device:
+            values = values.to(tensor.device)
+        if values.is_inference() or (not is_parameter and _is_worth_cloning(values)):
+            values = values.clone()
+        if is_parameter and type(values) is Tensor:
+            twin = nn.Parameter(values, requires_grad=tensor.requires_grad)
+            vars(twin).update(vars(tensor))
+            return twin
+        return values.requires_grad_(True) if tensor.requires_grad else values
+
+
+def readable_on_cpu(tensor: Tensor) -> Tensor:
+    """The tensor on the CPU; zeros of its shape if its device no longer answers."""
+    try:
+        return tensor.cpu()
+    except RuntimeError:
+        return torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
+
+
+def _is_worth_cloning(tensor: Tensor) -> bool:
+    """The rest share memory, under `protect_weights`. A slice's clone would have other strides."""
+    is_small = tensor.numel() * tensor.element_size() <= MAX_CLONED_BYTES
+    return is_small and (tensor.layout is not torch.strided or tensor.is_contiguous())
+
+
+def _keep_gradients(*_: Any, **__: Any) -> None:
+    pass
+
+
+def _refuse_update(*_: Any) -> None:
+    raise Unavailable("running the step again would change the optimizer's state")
+
+
+def _is_plain_holder(value: Any) -> bool:
+    """An object that forward may update, such as a cache or a meter, and that is safe to twin."""
+    kind: Any = type(value)
+    if kind.__new__ is not object.__new__ or hasattr(kind, "__del__") or callable(value):
+        return False
+    if not hasattr(value, "__dict__") or any(vars(base).get("__slots__") for base in kind.__mro__):
+        return False
+    code = getattr(kind.__init__, "__code__", None)
+    if code is not None and is_user_file(code.co_filename):
+        return True
+    return "Cache" in kind.__name__ or bool(trees.flatten(vars(value), Tensor, 2))
+
+
+_active: list[StandIns] = []
+
+
+def stand_in(value: Any) -> Any:
+    """A copy of inputs that the user's code may write to."""
+    return (_active[-1] if _active else StandIns())(value)
+
+
+@contextmanager
+def borrowed(
+    models: Iterable[nn.Module] | Mapping[str, nn.Module], stand_ins: StandIns | None = None
+) -> Iterator[StandIns]:
+    """Inside, the models hold stand-ins and nothing prints. After, all is as it was."""
+    stand_ins = stand_ins or StandIns()
+    roots = models.values() if isinstance(models, Mapping) else models
+    with stand_ins.undo as undo:
+        undo.enter_context(rng.preserve_state())
+        undo.enter_context(_muted())
+        undo.enter_context(register_optimizer_step_pre_hook(_refuse_update))
+        undo.enter_context(torch.inference_mode(False))
+        undo.enter_context(torch.enable_grad())
+        undo.enter_context(internals.eager_only())
+        for owner in (nn.Module, torch.optim.Optimizer):
+            # A whole training step may be what runs again, and these reach the live gradients.
+            undo.callback(setattr, owner, "zero_grad", owner.zero_grad)
+            owner.zero_grad = _keep_gradients  # type: ignore[method-assign]
+        undo.enter_context(environment_preserved())
+        for root in roots:
+            stand_ins.borrow(root)
+        _active.append(stand_ins)
+        undo.callback(_active.pop)
+        yield stand_ins
+
+
+def _swap(module: nn.Module, stand_ins: StandIns, later: Callable[..., object]) -> None:
+    if isinstance(module, torch.jit.ScriptModule):
+        # Its state lives in C++, behind setattr.
+        for name, tensor in [
+            *module.named_parameters(recurse=False),
+            *module.named_buffers(recurse=False),
+        ]:
+            later(setattr, module, name, tensor)
+            setattr(module, name, stand_ins(tensor))
+        return
+    original = vars(module)
+    swapped = {}
+    for name, value in original.items():
+        if "_hooks" in name and isinstance(value, dict):
+            # Handles point at these very dicts, so they stay and get their contents back.
+            later(_refill, value, dict(value))
+            swapped[name] = value
+        else:
+            swapped[name] = stand_ins(value)
+    # A lazy module changes class on its first call.
+    later(object.__setattr__, module, "__class__", type(module))
+    later(object.__setattr__, module, "__dict__", original)
+    object.__setattr__(module, "__dict__", swapped)
+
+
+def _refill(hooks: dict[Any, Any], contents: dict[Any, Any]) -> None:
+    hooks.clear()
+    hooks.update(contents)
+
+
+@contextmanager
+def _muted() -> Iterator[None]:
+    level = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):  # noqa: SIM117
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                yield
+    finally:
+        logging.disable(level)
+
+
+class _WeightGuard(internals.DispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self._new_storages: set[int | None] = {None}
+        self.backups: list[tuple[Tensor, Tensor]] = []
+        self.refused: str | None = None
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if getattr(func, "namespace", None) in _COLLECTIVE_NAMESPACES:
+            self.refused = f"the step communicates with other ranks ({internals.op_name(func)})"
+            raise Unavailable(self.refused)
+        with internals.without_function_modes():
+            written = internals.written_arguments(func, args, kwargs)
+            for tensor in written if not _only_reshapes(func) else ():
+                if internals.storage_key(tensor) not in self._new_storages and not tensor.is_meta:
+                    self.backups.append((tensor.detach(), tensor.clone()))
+        result = func(*args, **kwargs)
+        if not written and not getattr(func, "is_view", False):
+            with internals.without_function_modes():
+                old = set(map(internals.storage_key, trees.flatten(args, Tensor)))
+                made = set(map(internals.storage_key, trees.flatten(result, Tensor)))
+            self._new_storages |= made - old
+        return result
+
+
+def _only_reshapes(op: Any) -> bool:
+    return torch.Tag.inplace_view in getattr(op, "tags", ())
+
+
+@contextmanager
+def protect_weights() -> Iterator[None]:
+    """Inside `borrowed`: undo writes to memory that was there before, and refuse collectives."""
+    guard = _WeightGuard()
+    try:
+        with guard:
+            yield
+    finally:
+        with torch.inference_mode(), internals.without_function_modes():
+            for tensor, before in reversed(guard.backups):
+                tensor.data.copy_(before)
+    if guard.refused is not None:
+        raise Unavailable(guard.refused)

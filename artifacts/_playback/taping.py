@@ -1,0 +1,301 @@
+"""Writes a Tape while the user's code runs again."""
+
+import copy
+import dataclasses
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from .._host.sites import Site, is_our_file, is_user_file, site_of
+from .._recorder.ambient import autocast_state
+from .._recorder.held import shape_of
+from .._torch import internals, trees
+from .custom_functions import following_functions
+from .scan import index_extremes, scan, without_repeats
+from .tape import Call, ModuleSpan, Tape, Value
+
+_TORCH_DIRECTORY = os.path.dirname(torch.__file__) + os.sep
+_MAX_COPIED_BYTES = 4 * 2**20
+_OPERATORS = {"__getitem__": "index", "__setitem__": "assign"}
+
+
+class Taper(internals.FunctionMode):
+    def __init__(self, tape: Tape, names: dict[int, str], adopt: Callable[[nn.Module], None]):
+        super().__init__()
+        self.tape = tape
+        # id(tensor) -> (the tensor, Value fields), for tensors from outside the step.
+        self.labels: dict[int, tuple[Tensor, dict[str, Any]]] = {}
+        self.default_site: Site | None = None
+        self.outermost_frame: FrameType | None = None
+        self.running: Call | None = None
+        self._names = names
+        self._adopt = adopt
+        self._span: ModuleSpan | None = None
+        self._known: dict[int, tuple[weakref.ref[Tensor], Value]] = {}
+        # While these are held, a freed storage's key cannot come back as another's.
+        self._storages: dict[int, StorageWeakRef] = {}
+        self._outside: dict[int | None, Value] = {}
+        self._raised: list[tuple[BaseException, Call | None, ModuleSpan | None]] = []
+
+    def label(self, tensor: Tensor, **fields: Any) -> None:
+        self.labels.setdefault(id(tensor), (tensor, fields))
+
+    def storage_of(self, tensor: Tensor) -> int | None:
+        key = internals.storage_key(tensor)
+        if key is not None and key not in self._storages:
+            self._storages[key] = StorageWeakRef(tensor.untyped_storage())
+        return key
+
+    def outside_value_at(self, storage: int | None) -> Value | None:
+        return self._outside.get(storage)
+
+    def value_of(self, tensor: Tensor, maker: Call | None = None) -> Value:
+        known = self._known.get(id(tensor))
+        if known is not None and known[0]() is tensor:
+            return known[1]
+        with internals.without_function_modes():
+            value = Value(
+                len(self.tape.values),
+                shape_of(tensor),
+                tensor.dtype,
+                tensor.device,
+                tensor.requires_grad,
+                None if nn.parameter.is_lazy(tensor) else self.storage_of(tensor),
+                None if maker is not None and "empty" in maker.name else scan(tensor),
+                maker,
+            )
+            value.stride = _odd_stride(tensor)
+            if maker is None:
+                self._describe_outsider(value, tensor)
+        self.tape.values.append(value)
+        self._known[id(tensor)] = (weakref.ref(tensor), value)
+        return value
+
+    def _describe_outsider(self, value: Value, tensor: Tensor) -> None:
+        value.role = "constant"
+        vars(value).update(self.labels.get(id(tensor), (None, {}))[1])
+        self._outside.setdefault(value.storage, value)
+        if nn.parameter.is_lazy(tensor):
+            return
+        is_small = tensor.numel() * tensor.element_size() <= _MAX_COPIED_BYTES
+        value.tensor = (
+            tensor.data.clone() if is_small and value.role != "parameter" else tensor.data
+        )
+
+    def keep(self, arguments: Any) -> None:
+        """If the next call is in `tape.keep`, copy the earlier results among its arguments."""
+        tape = self.tape
+        if len(tape.calls) not in tape.keep:
+            return
+        for tensor in trees.flatten(arguments, Tensor):
+            value = self.value_of(tensor)
+            if value.maker and value.maker.index < tape.keep.start and value not in tape.kept:
+                tape.kept[value] = _with_contents(value, tensor, Tensor.clone)
+
+    def aside(self, calls: list[Call]) -> "Taper":
+        """A taper that knows the same values, and puts its calls in a list of their own."""
+        other = copy.copy(self)
+        other.tape = Tape(self.tape.step, self.tape.on_cpu, calls=calls, values=self.tape.values)
+        other.running, other._raised = None, []
+        return other
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if self.running is not None:
+            return func(*args, **kwargs)
+        if self.tape.on_cpu:
+            func, args, kwargs = _moved_to_cpu(func, args, kwargs)
+        if getattr(func, "__name__", None) == "__get__":
+            # Most are sizes and flags, which are not worth a line.
+            result = func(*args, **kwargs)
+            if not isinstance(result, Tensor):
+                return result
+        return self.record(func, args, kwargs)
+
+    def record(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Make the call and put it on the tape. Function modes must be off."""
+        tensors = trees.flatten((args, kwargs), Tensor)
+        site, library_site = self.sites(sys._getframe())
+        call = Call(
+            len(self.tape.calls),
+            func,
+            function_name(func),
+            trees.replace(args, Tensor, self.value_of),
+            trees.replace(kwargs, Tensor, self.value_of),
+            self._span,
+            site,
+            library_site,
+            torch.is_grad_enabled(),
+            autocast_state(),
+            sequence_end=sys.maxsize,
+            inference_mode=torch.is_inference_mode_enabled(),
+        )
+        self.keep(tensors)
+        self.tape.calls.append(call)
+        before = _state_of(torch.default_generator)
+        for generator in trees.flatten((args, kwargs), torch.Generator)[:1]:
+            call.generator_state = _state_of(generator)
+        versions = [_version(each) for each in tensors]
+        self.running = call
+        try:
+            result = func(*args, **kwargs)
+        except Exception as error:
+            self._raised.append((error, call, self._span))
+            self.tape.failing_inputs = {
+                value: _with_contents(value, each, Tensor.detach)
+                for each in tensors
+                if (value := self.value_of(each)).maker is not None
+            }
+            self.tape.extremes = {
+                self.value_of(each).index: index_extremes(each) for each in tensors[:16]
+            }
+            raise
+        finally:
+            self.running = None
+            call.sequence_end = internals.next_sequence_number()
+            if (after := _state_of(torch.default_generator)) != before:
+                call.draw = (before, after)
+        call.writes = [
+            self.value_of(each)
+            for each, version in zip(tensors, versions, strict=True)
+            if _version(each) != version
+        ]
+        if trees.flatten(result, Tensor):
+            call.result = trees.replace(result, Tensor, lambda each: self.value_of(each, call))
+        elif not call.writes and call.name not in _KEPT_WITHOUT_TENSORS:
+            self.tape.calls.pop()
+        return result
+
+    def sites(self, frame: FrameType | None) -> tuple[Site | None, Site | None]:
+        library_site = None
+        while frame is not None and frame is not self.outermost_frame:
+            filename = frame.f_code.co_filename
+            if is_user_file(filename):
+                return site_of(frame), library_site
+            is_torch = filename.startswith(_TORCH_DIRECTORY) or is_our_file(filename)
+            if library_site is None and not is_torch and "-packages" in filename:
+                library_site = site_of(frame)
+            frame = frame.f_back
+        return self.default_site, library_site
+
+    def place(self, error: BaseException) -> tuple[Call | None, ModuleSpan | None]:
+        """The call and module in which an error began."""
+        for raised, call, span in self._raised:
+            if raised is error or raised is error.__cause__:
+                return call, span
+        return None, None
+
+    @contextmanager
+    def following_modules(self) -> Iterator[None]:
+        original = nn.Module.__call__
+        thread = threading.get_ident()
+
+        def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            if threading.get_ident() != thread or self.running is not None:
+                return original(module, *args, **kwargs)
+            span = self._open_span(module, args, kwargs)
+            try:
+                result = original(module, *args, **kwargs)
+                span.result = trees.replace(result, Tensor, self.value_of)
+            except Exception as error:
+                self._raised.append((error, None, span))
+                raise
+            finally:
+                self._span = span.parent
+                span.end = len(self.tape.calls)
+            return result
+
+        module_class: Any = nn.Module
+        module_class.__call__ = call
+        try:
+            with following_functions(self):
+                yield
+        finally:
+            module_class.__call__ = original
+
+    def _open_span(
+        self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> ModuleSpan:
+        with internals.without_function_modes():
+            self._adopt(module)
+        self.keep((args, kwargs))
+        self._span = ModuleSpan(
+            module,
+            self._names.get(id(module)),
+            self._span,
+            len(self.tape.calls),
+            trees.replace(args, Tensor, self.value_of),
+            trees.replace(kwargs, Tensor, self.value_of),
+        )
+        self.tape.spans.append(self._span)
+        return self._span
+
+
+# These carry values out of the graph, or run it.
+_KEPT_WITHOUT_TENSORS = frozenset(
+    {"backward", "item", "numpy", "tolist", "bool", "float", "int", "data", "requires_grad"}
+)
+
+
+def function_name(func: Any) -> str:
+    name: str = getattr(func, "__name__", type(func).__name__)
+    if name in ("__get__", "__set__"):
+        return str(func.__self__.__name__)
+    if hasattr(func, "overloadpacket"):
+        return internals.op_name(func)
+    if name == "apply" and isinstance(getattr(func, "__self__", None), type):
+        return f"{func.__self__.__name__}.apply"
+    return _OPERATORS.get(name) or (name[2:-2] if name.startswith("__") else name)
+
+
+def _version(tensor: Tensor) -> int | None:
+    return None if nn.parameter.is_lazy(tensor) else internals.version_of(tensor)
+
+
+def _with_contents(value: Value, tensor: Tensor, take: Callable[[Tensor], Tensor]) -> Value:
+    with internals.without_function_modes(), internals.without_dispatch_modes():
+        return dataclasses.replace(
+            value,
+            shape=shape_of(tensor),
+            requires_grad=tensor.requires_grad,
+            stride=_odd_stride(tensor),
+            tensor=take(without_repeats(tensor.detach())),
+        )
+
+
+def _state_of(generator: torch.Generator) -> bytes:
+    with internals.without_function_modes(), internals.without_dispatch_modes():
+        return generator.get_state().numpy().tobytes()
+
+
+def _odd_stride(tensor: Tensor) -> tuple[int, ...] | None:
+    if nn.parameter.is_lazy(tensor) or tensor.layout is not torch.strided or tensor.is_nested:
+        return None
+    return None if tensor.is_contiguous() else tuple(tensor.stride())
+
+
+def _moved_to_cpu(
+    func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    """The same call with every named device replaced by the CPU."""
+    if func is Tensor.cuda:
+        return Tensor.cpu, args[:1], {}
+
+    def on_cpu(value: Any) -> Any:
+        is_device = isinstance(value, torch.device) or (
+            isinstance(value, str) and value.startswith("cuda")
+        )
+        return torch.device("cpu") if is_device else value
+
+    return func, tuple(map(on_cpu, args)), {name: on_cpu(each) for name, each in kwargs.items()}

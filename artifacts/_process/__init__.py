@@ -1,0 +1,1 @@
+"""What a run keeps for a later export, and its line to the supervisor."""

@@ -1,0 +1,167 @@
+"""The script's end of the line to its supervisor. Without a supervisor, nothing here acts."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from .._containment import Unavailable, contained
+from .._launcher.self_description import SelfDescription
+from . import output
+from .channel import Channel
+from .heartbeat import Heartbeat
+
+if TYPE_CHECKING:
+    from .._recorder.recorder import Recorder
+
+# Asks for every thread's stack. Scripts have their own uses for SIGUSR1 and SIGUSR2.
+DUMP_SIGNAL: int | None = getattr(signal, "SIGRTMAX", getattr(signal, "SIGINFO", None))
+
+
+class _ImportCounter:
+    """Finds nothing. Slow imports, such as torch's, are then not taken for a hang."""
+
+    def __init__(self, heartbeat: Heartbeat) -> None:
+        self._heartbeat = heartbeat
+
+    def find_spec(self, *_request: object) -> None:
+        self._heartbeat.count_modules(len(sys.modules))
+
+
+class _Link:
+    def __init__(self, recorder: Recorder, heartbeat: int, stacks: int, channel: int) -> None:
+        self._recorder = recorder
+        self.heartbeat = Heartbeat(heartbeat)
+        os.close(heartbeat)
+        self._stacks = stacks
+        self._channel = Channel(channel)
+        self._channel_inode = os.fstat(channel).st_ino
+        self._lock = threading.RLock()
+        self._module_count = 0
+        self._description = SelfDescription()
+        for descriptor in (stacks, channel):
+            os.set_inheritable(descriptor, False)
+
+    def attach(self) -> None:
+        self._recorder.counts = self.heartbeat.counts
+        self._recorder.add_listener(self._on_first_beat)
+        self._recorder.on_row = self._on_row
+        output.read_from(self._read_output)
+        if not faulthandler.is_enabled():  # Else the user wants the dump on stderr.
+            faulthandler.enable(self._stacks)
+        if DUMP_SIGNAL is not None:
+            faulthandler.register(DUMP_SIGNAL, self._stacks)
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGXCPU):
+            if signal.getsignal(number) == signal.SIG_DFL:
+                faulthandler.register(number, self._stacks, chain=True)
+        os._exit = _exit
+        self.tell(event="ready")
+
+    def detach(self) -> None:
+        """For a forked child. Unregistering from faulthandler would undo the script's handlers."""
+        self._recorder.remove_listener(self._on_first_beat)
+        self._recorder.on_row = None
+        output.read_from(None)
+        if self._is_intact():
+            nowhere = os.open(os.devnull, os.O_WRONLY)
+            os.dup2(nowhere, self._stacks, inheritable=False)
+            os.close(nowhere)
+
+    def _is_intact(self) -> bool:
+        """A script may close every descriptor, and its own files then get our numbers."""
+        try:
+            return os.fstat(self._channel.connection.fileno()).st_ino == self._channel_inode
+        except OSError:
+            return False
+
+    def tell(self, **message: Any) -> None:
+        with self._lock, suppress(OSError):
+            if self._is_intact():
+                self._channel.send(**message)
+
+    def _on_first_beat(self) -> None:
+        self._recorder.remove_listener(self._on_first_beat)
+        self.describe_process(training=True)
+
+    def _on_row(self, row: dict[str, Any]) -> None:
+        self.heartbeat.add_row(row)
+        if len(sys.modules) != self._module_count:
+            self.describe_process(training=True)
+
+    def describe_process(self, *, training: bool) -> None:
+        with contained():
+            self.tell(event="process", **self._description.news(training=training))
+        self._module_count = len(sys.modules)
+
+    def note_exit(self) -> None:
+        if self._is_intact():
+            self.describe_process(training=False)
+            faulthandler.dump_traceback(self._stacks)
+
+    def _read_output(self) -> tuple[bytes, bool]:
+        with self._lock, suppress(OSError):
+            if self._is_intact():
+                self._channel.send(event="output")
+                reply = self._channel.receive(wait=True)
+                if reply is not None:
+                    return reply["output"].encode("latin-1"), reply["truncated"]
+        raise Unavailable("the supervisor, which keeps the output, did not answer")
+
+
+_link: _Link | None = None
+_real_exit = os._exit
+
+
+def _exit(status: int) -> NoReturn:
+    """Stands in for `os._exit`, to leave word of where it was called."""
+    try:
+        if _link is not None:
+            _link.note_exit()
+    finally:
+        _real_exit(status)
+
+
+_exit.__module__ = "os"  # So that it pickles as the real one does.
+
+
+def connect(
+    recorder: Recorder, *, heartbeat: int, stacks: int, channel: int, count_imports: bool
+) -> None:
+    global _link
+    _link = _Link(recorder, heartbeat, stacks, channel)
+    if count_imports:
+        sys.meta_path.insert(0, _ImportCounter(_link.heartbeat))
+    _link.attach()
+    os.register_at_fork(after_in_child=_disconnect)
+
+
+def _disconnect() -> None:
+    global _link
+    if _link is not None:
+        _link.detach()
+        _link = None
+
+
+def standing_process() -> int:
+    """The one pid that both the script and its supervisor can give for this run of the script."""
+    return os.getpid() if _link is None else os.getppid()
+
+
+def describe_process() -> None:
+    if _link is not None:
+        _link.describe_process(training=False)
+
+
+def tell(**message: Any) -> None:
+    if _link is not None:
+        _link.tell(**message)
+
+
+def report_export(*, failed: bool, gave_up: bool) -> None:
+    if _link is not None:
+        _link.tell(event="exported", failed=failed, gave_up=gave_up, beats=_link.heartbeat.beats)

@@ -1,0 +1,1 @@
+"""The code that runs at every step."""

@@ -1,0 +1,63 @@
+"""What a call depends on beside its arguments: the random generators, and autocast."""
+
+from __future__ import annotations
+
+import random
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.cuda import is_initialized as cuda_is_started
+
+from .._torch import internals, trees
+
+_AUTOCAST_DEVICES = ("cpu", "cuda", "xpu", "mps")
+_NUMBERS = (np.ndarray, int, float)
+_CPU_GENERATOR = torch.default_generator
+
+
+class RandomState:
+    cuda: tuple[int, Tensor] | None = None
+    python: Any = None
+    numpy: Any = None
+
+    def __init__(self) -> None:
+        self.cpu = _CPU_GENERATOR.get_state()
+        if cuda_is_started():
+            device = torch.cuda.current_device()
+            self.cuda = (device, torch.cuda.default_generators[device].get_state())
+
+    def look_beyond_torch(self) -> None:
+        self.python, self.numpy = random.getstate(), _numpy_state()
+
+    def has_moved_beyond_torch(self) -> bool:
+        if self.python is None:
+            return False
+        if random.getstate() != self.python:
+            return True
+        now, then = (trees.flatten(each, _NUMBERS) for each in (_numpy_state(), self.numpy))
+        return not all(map(np.array_equal, now, then))
+
+    def restore(self, *, on_cpu: bool) -> None:
+        _CPU_GENERATOR.set_state(self.cpu)
+        if self.cuda is not None and not on_cpu:
+            torch.cuda.default_generators[self.cuda[0]].set_state(self.cuda[1])
+        if self.python is not None:
+            random.setstate(self.python)
+            np.random.set_state(self.numpy)
+
+
+def _numpy_state() -> dict[str, Any]:
+    return np.random.get_state(legacy=False)
+
+
+def autocast_state() -> tuple[tuple[str, torch.dtype], ...]:
+    """(device type, dtype) for each kind of device on which autocast is on."""
+    if not internals.any_autocast():
+        return ()
+    return tuple(
+        (device, torch.get_autocast_dtype(device))
+        for device in _AUTOCAST_DEVICES
+        if torch.is_autocast_enabled(device)
+    )

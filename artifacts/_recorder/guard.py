@@ -1,0 +1,38 @@
+"""Stands between the user's run and every call into the observer."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from .._containment import describe, is_strict
+from .._torch.internals import hide_from_dynamo, set_compile_callback
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def harmless(method: Method) -> Method:
+    """A fault in the method ends the recording, never the user's run; and Dynamo stays out."""
+
+    @functools.wraps(method)
+    def guarded(*args: Any) -> Any:
+        callback = args[0].compile_callback = set_compile_callback(None)
+        try:
+            return method(*args)
+        except RecursionError:
+            # The user's recursion, which happened to run out here; theirs is the frame to raise.
+            return False
+        except Exception as error:
+            args[0].recorder.fault = describe(error)
+            args[0].detach()
+            if is_strict():
+                raise
+            return False
+        finally:
+            if callback is not None:
+                set_compile_callback(callback)
+
+    return cast(Method, guarded)
+
+
+def hide_guard_from_dynamo() -> None:
+    hide_from_dynamo(harmless(print).__code__, callees_too=False)

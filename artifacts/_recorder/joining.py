@@ -1,0 +1,52 @@
+"""Extends a pass with the forward of the pass before, where its backward ran through that.
+
+In a GAN, the generator's forward comes before the discriminator's `backward`, which ends a pass,
+and its own backward comes in the next.
+"""
+
+import copy
+from typing import Any
+
+from .._torch import trees
+from .held import Held, Link
+from .passes import MAX_EVENTS, Pass
+
+
+def join(record: Pass, before: Pass | None) -> bool:
+    """Returns whether the pass now has the making of every tensor that came with a graph."""
+    if before is None or before.is_joined or len(before.events) + len(record.events) > MAX_EVENTS:
+        return False
+    sources = {held: before.former_link(held.source()) for held in record.carried}
+    links = {held: link for held, link in sources.items() if link is not None}
+    if links:
+        _prepend(record, before, links)
+    return len(links) == len(sources)
+
+
+def _prepend(record: Pass, before: Pass, links: dict[Held, Link]) -> None:
+    places = {old: new for new, old in enumerate(_ancestors(before, list(links.values())))}
+
+    def moved(link: Link) -> Link:
+        twin = copy.copy(link)
+        twin.event = places[link.event]
+        return twin
+
+    earlier = [copy.copy(before.events[index]) for index in places]
+    for event in earlier:
+        event.args, event.kwargs = trees.replace((event.args, event.kwargs), Link, moved)
+    record.begin_with(earlier)
+
+    def linked(held: Held) -> Any:
+        return moved(links[held]) if held in links else held
+
+    for event in record.events[len(earlier) :]:
+        event.args, event.kwargs = trees.replace((event.args, event.kwargs), Held, linked)
+
+
+def _ancestors(before: Pass, links: list[Link]) -> list[int]:
+    """The events that these results depend on, in order."""
+    wanted = {link.event for link in links}
+    for index in range(max(wanted), -1, -1):
+        if index in wanted:
+            wanted.update(link.event for link in before.events[index].links())
+    return sorted(wanted)

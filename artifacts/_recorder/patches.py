@@ -1,0 +1,171 @@
+"""Puts the observer's wrappers into torch, and takes them out again.
+
+Module hooks would break `fullgraph=True`, TorchScript and `torch.save(model)`; wrapping
+`nn.Module.__call__` leaves the user's modules untouched.
+"""
+
+import functools
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from types import CodeType, FunctionType
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import nn
+from torch.compiler import is_compiling, is_dynamo_compiling
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+
+from .._host.imports import when_imported
+from .._host.tracebacks import drop_own_frame
+from .._torch import internals
+from . import samples
+from .switch import switch
+
+if TYPE_CHECKING:
+    from .observer import Observer
+
+
+def _wrap_module_call(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def module_call(*args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            return original(*args, **kwargs)
+        observer = None if switch.busy else switch.observer
+        if observer is not None and not observer.module_starts(args[0], args[1:], kwargs):
+            observer = None
+        try:
+            result = original(*args, **kwargs)
+        except BaseException as error:
+            if observer is not None:
+                observer.call_raised(error)
+            # Not a call to `drop_own_frame`, which a RecursionError would leave no room for.
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            raise
+        if observer is not None:
+            observer.module_returned(result)
+        return result
+
+    return module_call
+
+
+def _wrap_backward(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def backward(*args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            return original(*args, **kwargs)
+        observer = None if switch.busy else switch.observer
+        if observer is not None and not observer.backward_starts():
+            observer = None
+        try:
+            result = original(*args, **kwargs)
+        except BaseException as error:
+            if observer is not None:
+                observer.backward_raised(original, args, kwargs, error)
+            drop_own_frame(error)
+            raise
+        if observer is not None:
+            observer.backward_returned(original, args, kwargs)
+        return result
+
+    return backward
+
+
+def _wrap_scale(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def scale(self: Any, outputs: Any) -> Any:
+        scaled = original(self, outputs)
+        if not is_compiling() and not switch.busy and switch.observer is not None:
+            switch.observer.loss_scaled(outputs, scaled, getattr(self, "_scale", None))
+        return scaled
+
+    return scale
+
+
+def _wrap_loader_start(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    @functools.wraps(original)
+    def start(self: Any) -> Any:
+        if not is_compiling() and not switch.busy and switch.observer is not None:
+            switch.observer.loader_starts(self)
+        try:
+            return original(self)
+        except BaseException as error:
+            drop_own_frame(error)
+            raise
+
+    return start
+
+
+def _before_step(optimizer: Any, args: Any, kwargs: Any) -> None:
+    if not is_compiling() and switch.observer is not None:
+        switch.observer.optimizer_starts(optimizer)
+
+
+def _after_step(optimizer: Any, args: Any, kwargs: Any) -> None:
+    if is_compiling():
+        switch.stepped = True
+    elif switch.observer is not None:
+        switch.observer.optimizer_returned(optimizer)
+
+
+def _wrap_compiled_entry(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Dynamo would trace into our function mode and guard on it, so the mode leaves first."""
+
+    @functools.wraps(original)
+    def entry(callback: Any) -> Any:
+        if callback is not None and switch.observer is not None:
+            switch.observer.between.leave()
+        return original(callback)
+
+    return entry
+
+
+def install(observer: "Observer") -> Callable[[], None]:
+    """Returns the function that removes everything again."""
+    undo = ExitStack()
+
+    def wrap(owner: Any, name: str, make_wrapper: Callable[[Any], Any]) -> None:
+        original = getattr(owner, name)
+        wrapper = make_wrapper(original)
+        if isinstance(wrapper, FunctionType):
+            wrapper.__code__ = _unseen_by_warnings(wrapper.__code__)
+            internals.hide_from_dynamo(wrapper.__code__, callees_too=False)
+        setattr(owner, name, wrapper)
+        undo.callback(_unwrap, owner, name, wrapper, original)
+
+    def wrap_dynamo() -> None:
+        frames = sys.modules[internals.DYNAMO_FRAMES]
+        if hasattr(frames, internals.DYNAMO_ENTRY):
+            wrap(frames, internals.DYNAMO_ENTRY, _wrap_compiled_entry)
+
+    for helper in (drop_own_frame, _before_step, _after_step):
+        internals.hide_from_dynamo(helper.__code__, callees_too=True)
+    wrap(nn.Module, "__call__", _wrap_module_call)
+    wrap(torch.Tensor, "backward", _wrap_backward)
+    wrap(torch.autograd, "backward", _wrap_backward)
+    wrap(torch.amp.GradScaler, "scale", _wrap_scale)
+    wrap(torch.utils.data.DataLoader, "__iter__", _wrap_loader_start)
+    worker = sys.modules.get(samples.WORKER_MODULE)
+    if hasattr(worker, "_worker_loop") and hasattr(worker, "ExceptionWrapper"):
+        wrap(worker, "_worker_loop", samples.WorkerLoop)
+    undo.callback(when_imported(internals.DYNAMO_FRAMES, wrap_dynamo))
+    undo.callback(register_optimizer_step_pre_hook(_before_step).remove)
+    undo.callback(register_optimizer_step_post_hook(_after_step).remove)
+    undo.callback(switch.turn_to, None)
+    switch.turn_to(observer)
+    return undo.close
+
+
+@functools.cache
+def _unseen_by_warnings(code: CodeType) -> CodeType:
+    """`stacklevel` skips frames of files named like this, and so counts as it does without us."""
+    return code.replace(co_filename=f"{code.co_filename} <importlib._bootstrap>")
+
+
+def _unwrap(owner: Any, name: str, wrapper: Any, original: Any) -> None:
+    # If somebody has wrapped ours in turn, it stays and passes calls through.
+    if getattr(owner, name) is wrapper:
+        setattr(owner, name, original)

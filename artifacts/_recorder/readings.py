@@ -1,0 +1,137 @@
+"""The numbers that are read at every step: loss, gradient norm and learning rate."""
+
+import math
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .._torch import internals
+from .passes import Pass
+from .recorder import Recorder
+
+# On other devices, such as XLA, our extra ops would change what gets compiled.
+_READABLE_DEVICES = frozenset({"cpu", "cuda", "mps", "xpu"})
+# Up to this many elements, copying the gradients into one is quicker than an op for each.
+_MOST_JOINED = 2**16
+
+_traits = attrgetter("__class__", "is_cpu", "dtype", "layout", "is_nested", "requires_grad")
+_OF_USUAL_CPU_GRADIENTS = {(Tensor, True, torch.float32, torch.strided, False, False)}
+
+
+def _is_readable(tensor: Tensor) -> bool:
+    return tensor.is_cpu or tensor.device.type in _READABLE_DEVICES
+
+
+def readable_loss(loss: Tensor) -> Tensor | None:
+    if type(loss) is not Tensor:
+        loss = internals.local_values(loss.detach())
+    return loss if _is_readable(loss) and loss.numel() == 1 and loss.is_floating_point() else None
+
+
+def gradients_of(record: Pass, recorder: Recorder, is_whole: bool) -> list[Tensor]:
+    """Those of the pass's models and loose parameters.
+
+    If they have none, or backward went on beyond the pass, then the optimizers' too.
+    """
+    if is_whole and len(record.module_calls) == 1 and not record.loose_parameters:
+        only = record.module_calls[0].inventory
+        if only is not None and (found := only.gradients()):
+            return found
+    inventories = {id(call.inventory): call.inventory for call in record.module_calls}
+    found = [grad for each in inventories.values() if each for grad in each.gradients()]
+    others = list(record.loose_parameters.values())
+    if not (found and is_whole):
+        groups = [group for each in recorder.optimizers() for group in each.param_groups]
+        others += [parameter for group in groups for parameter in group["params"]]
+    if len(inventories) < 2 and not others:
+        return found
+    found += [grad for each in others if each.is_leaf and (grad := each.grad) is not None]
+    return list({id(grad): grad for grad in found}.values())
+
+
+def _readable_gradients(gradients: list[Tensor]) -> list[Tensor]:
+    dense = [
+        each
+        if type(each) is Tensor and not (each.is_sparse or each.requires_grad)
+        else internals.local_values(_summed(each.detach()))
+        for each in gradients
+    ]
+    return dense if dense and _is_readable(dense[0]) else []
+
+
+def _summed(gradient: Tensor) -> Tensor:
+    """A sparse gradient has a row for each use of an id. On a GPU, adding them up would sync."""
+    return gradient.coalesce() if gradient.is_sparse and gradient.is_cpu else gradient
+
+
+def stacked(scalars: list[Tensor]) -> Tensor:
+    try:
+        return torch.stack(scalars)
+    except RuntimeError:
+        # The model spans devices.
+        return torch.stack([each.to(scalars[-1].device) for each in scalars])
+
+
+def norm_on_device(gradients: list[Tensor]) -> Tensor | None:
+    """The norm of all gradients, without waiting for it."""
+    dense = _readable_gradients(gradients)
+    if not dense:
+        return None
+    total: Tensor = torch.linalg.vector_norm(stacked(internals.norms(dense)).float())
+    return total
+
+
+def norm_now(gradients: list[Tensor]) -> float | None:
+    if set(map(_traits, gradients)) != _OF_USUAL_CPU_GRADIENTS:
+        gradients = _readable_gradients(gradients)
+        if not gradients:
+            return None
+        total = math.hypot(*stacked(internals.norms(gradients)).tolist())
+    elif sum(map(Tensor.numel, gradients)) <= _MOST_JOINED:
+        joined = internals.joined(gradients)
+        total = math.sqrt(joined.dot(joined).item())
+    else:
+        total = math.sqrt(sum(map(_sum_of_squares, gradients)))
+    if total == math.inf and all(map(is_finite, gradients)):
+        # Only the sum of squares overflowed.
+        return math.hypot(*(each.cpu().double().norm().item() for each in gradients))
+    return total
+
+
+def _sum_of_squares(gradient: Tensor) -> float:
+    """On a CPU, `dot` takes half the time of a norm."""
+    if not gradient.is_contiguous():
+        return float(torch.linalg.vector_norm(gradient).square())
+    flat = gradient.view(-1)
+    return flat.dot(flat).item()
+
+
+def is_finite(tensor: Tensor) -> bool:
+    if nn.parameter.is_lazy(tensor) or not _is_readable(tensor):
+        return True
+    if not tensor.is_floating_point() or tensor.element_size() < 2:
+        return True
+    values = internals.local_values(tensor.detach())
+    if type(values) is not Tensor or not values.numel():
+        return True
+    try:
+        return all(math.isfinite(extreme.item()) for extreme in torch.aminmax(values))
+    except RuntimeError:
+        # The device has failed.
+        return True
+
+
+def learning_rate(optimizer: Any) -> float | None:
+    """The largest of the groups' rates. One that lives on a GPU is not worth a sync."""
+    largest = None
+    for group in optimizer.param_groups:
+        rate = group.get("lr")
+        if type(rate) is not float:
+            if not (isinstance(rate, (float, int)) or (isinstance(rate, Tensor) and rate.is_cpu)):
+                continue
+            rate = float(rate)
+        if largest is None or rate > largest:
+            largest = rate
+    return largest

@@ -1,0 +1,78 @@
+"""Decides which calls are part of a training step, and where one pass ends and the next begins."""
+
+import re
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+from torch.cuda import is_initialized as cuda_is_started
+
+from .._torch import internals, trees
+from .inventory import Inventory
+from .passes import Pass
+
+# These change no tensor's values, and but for a few properties they make no tensor.
+INSPECTIONS = frozenset(
+    {"__bool__", "__float__", "__format__", "__hash__", "__int__", "__len__", "__repr__"}
+    | {"dim", "is_floating_point", "item", "numel", "numpy", "size", "stride", "tolist"}
+    | {"__get__", "__set__"}
+)
+# These take a result's values out of the graph.
+EXITS = frozenset({"__float__", "item", "numpy", "tolist"})
+_TENSOR_PROPERTIES = frozenset({"T", "mT", "H", "mH", "data", "real", "imag"})
+
+
+_DRAWS = re.compile(
+    "rand|drop|normal|bernoulli|nomial|gumbel|uniform|rrelu|poisson|exponential|cauchy|geometric"
+    "|gamma|dirichlet|attention|fractional|lstm|gru|rnn"
+)
+
+
+@lru_cache(maxsize=4096)
+def may_draw(name: str) -> bool:
+    """Whether a torch function of this name may use the random generator."""
+    return _DRAWS.search(name) is not None
+
+
+def gives_tensor(func: Any, name: str) -> bool:
+    """For one of the `INSPECTIONS`."""
+    return name == "__get__" and func.__self__.__name__ in _TENSOR_PROPERTIES
+
+
+def belongs_to(record: Pass, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Anything else, such as loading the next batch, is held when the pass comes to use it."""
+    if args and type(args[0]) is Tensor and record.link_of(args[0]) is not None:
+        return True
+    tensors = trees.flatten((args, kwargs) if kwargs else args, Tensor)
+    if record.uses_own_results(tensors):
+        return True
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
+def is_real_work() -> bool:
+    if internals.is_transforming() or is_compiling():
+        return False
+    return not (cuda_is_started() and torch.cuda.is_current_stream_capturing())
+
+
+def is_proxy(value: Any) -> bool:
+    """What a module is given while torch.fx traces it."""
+    return type(value).__name__.endswith("Proxy")
+
+
+def begins_new_pass(
+    record: Pass, inventory: Inventory, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> bool:
+    """Backward ends a pass. Without one, as in evaluation, a model's next fresh batch does."""
+    if not record.is_open() or not record.events:
+        return True
+    earlier = [call for call in record.module_calls if call.inventory is inventory]
+    if not earlier or not inventory.has_parameters:
+        return False
+    if earlier[-1].raised is not None:
+        return True
+    if torch.is_grad_enabled() and earlier[-1].grad_enabled and record.differentiable_results():
+        return False
+    return not record.uses_own_results(trees.flatten((args, kwargs), Tensor))

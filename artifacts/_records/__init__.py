@@ -1,0 +1,1 @@
+"""A bundle's data as dataclasses, with a module for each section."""

@@ -1,0 +1,15 @@
+"""data/git.json"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Git:
+    commit: str | None = None
+    branch: str | None = None
+    is_dirty: bool = False
+    remotes: dict[str, str] = field(default_factory=dict)
+    untracked: list[str] = field(default_factory=list)
+    patch_truncated: bool = False

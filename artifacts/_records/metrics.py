@@ -1,0 +1,29 @@
+"""data/metrics.json"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class Metric:
+    name: str = ""
+    value: Any = None
+    step: Any = None
+
+
+@dataclass
+class Target:
+    name: str = ""
+    value: Any = None
+    at_least: float | None = None
+    at_most: float | None = None
+    passed: bool = False
+
+
+@dataclass
+class Metrics:
+    metrics: list[Metric] = field(default_factory=list)
+    targets: list[Target] = field(default_factory=list)
+    context: dict[str, Any] = field(default_factory=dict)

@@ -1,0 +1,18 @@
+"""data/packages.json"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Package:
+    name: str = ""
+    version: str = ""
+    origin: str | None = None
+    editable: bool = False
+
+
+@dataclass
+class Packages:
+    packages: list[Package] = field(default_factory=list)

@@ -1,0 +1,46 @@
+"""Walks a failure's errors and frames."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from .failure import Error, Failure, Frame
+
+
+def linked_errors(error: Error) -> list[tuple[str, Error]]:
+    """An error and those that led to it, newest first, each with how it is linked."""
+    chain = [("", error)]
+    while (earlier := error.cause or error.context) is not None:
+        chain.append(("Caused by" if error.cause else "Raised while handling", earlier))
+        error = earlier
+    return chain
+
+
+def all_frames(failure: Failure) -> Iterator[Frame]:
+    """Innermost first, and the main error's before the others'."""
+    pending = [failure.exception] if failure.exception else []
+    for error in pending:
+        yield from reversed(error.frames)
+        pending += [other for other in (error.cause, error.context, *error.children) if other]
+    for stack in sorted(failure.stacks, key=lambda stack: not stack.current):
+        yield from reversed(stack.frames)
+
+
+def failing_frame(failure: Failure) -> Frame | None:
+    """The frame at the failure's own file and line."""
+    place = (failure.file, failure.line)
+    return next((frame for frame in all_frames(failure) if (frame.file, frame.line) == place), None)
+
+
+def library(frame: Frame) -> str:
+    """The top-level module of a frame in an installed package, else an empty string."""
+    _, installed, inside = frame.file.replace("\\", "/").rpartition("-packages/")
+    return inside.partition("/")[0].removesuffix(".py") if installed else ""
+
+
+def libraries(frames: list[Frame]) -> list[str]:
+    return list(dict.fromkeys(filter(None, map(library, frames))))
+
+
+def runs(frames: list[Frame]) -> list[tuple[bool, list[Frame]]]:
+    """Neighbouring frames, grouped by whether they are in the user's code."""
+    return [(user, list(group)) for user, group in groupby(frames, lambda frame: frame.user)]

@@ -1,0 +1,1 @@
+"""`artifacts rerun`: the command, how it ended before, and the verdict."""

@@ -1,1 +1,0 @@
-"""The collector, the export, and the script launcher with its supervisor."""

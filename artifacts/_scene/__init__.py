@@ -1,0 +1,1 @@
+"""The live objects of one export."""

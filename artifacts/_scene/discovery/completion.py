@@ -1,0 +1,121 @@
+"""Finds the model, optimizers, inputs and config that the user did not name."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from ..._containment import contained
+from ..._torch.modules import all_modules, module_names, unwrap
+from ..._values import peek
+from ..live_frames import ModuleCall, Position, chain_positions, module_calls
+from ..scene import Inputs, Scene
+from ..visible_values import Sighting, live_instances, positions_around, script_globals, sightings
+from .configs import choose_config
+from .inputs import inputs_from_source
+from .models import ROOT_NAME, choose_models, own_parameters, parameter_ids, unused_name
+
+if TYPE_CHECKING:
+    from torch import nn
+    from torch.optim import Optimizer
+
+
+def complete_scene(scene: Scene) -> None:
+    """Fill in what was not given. A fault in one search is raised after the others have run."""
+    positions = positions_around(scene.exception)
+    seen: list[Sighting] = []
+    faults: list[str] = []
+    with contained(faults.append):
+        seen = sightings(positions)
+    if "torch.nn" in sys.modules and "torch.optim" in sys.modules:
+        calls = module_calls(chain_positions(scene.exception))
+        with contained(faults.append):
+            _complete_training(scene, seen, calls)
+        with contained(faults.append):
+            _complete_inputs(scene, calls, positions)
+    if scene.config is None:
+        with contained(faults.append):
+            model = None if scene.root_model is None else unwrap(scene.root_model)
+            scene.config = choose_config(seen, model, script_globals(positions))
+    if faults:
+        raise RuntimeError("; ".join(faults))
+
+
+def _complete_training(scene: Scene, seen: list[Sighting], calls: list[ModuleCall]) -> None:
+    torch = sys.modules["torch"]
+    recorder = scene.recorder
+    recorded = list(recorder.models()) if recorder else []
+    stepped = list(recorder.optimizers()) if recorder else []
+    optimizers = scene.optimizers or _optimizers([*stepped, *(each.value for each in seen)])
+    failing = [call.module for call in calls]
+    if scene.models:
+        _add_failing_model(scene, seen, failing)
+    else:
+        scene.models = choose_models(seen, failing, recorded, optimizers)
+    if not scene.models:
+        scene.models = _likeliest_in_process(torch.nn.Module, optimizers)
+    if not scene.optimizers:
+        scene.optimizers = _training(scene.models, optimizers)
+    if not scene.optimizers and scene.models:
+        everywhere = _optimizers(live_instances(torch.optim.Optimizer))
+        scene.optimizers = _training(scene.models, everywhere)
+    if not scene.optimizers:
+        # It trains none of the models: a stale optimizer is a finding in itself.
+        scene.optimizers = optimizers
+
+
+def _likeliest_in_process(base: type, optimizers: list[Optimizer]) -> dict[str, nn.Module]:
+    everywhere = [Sighting("", each, False, False) for each in live_instances(base)]
+    models = choose_models(everywhere, [], [], optimizers)
+    # Libraries keep a few modules of their own, which have no weights.
+    parts = all_modules(models[ROOT_NAME]) if models else []
+    return models if any(own_parameters(part) for _, part in parts) else {}
+
+
+def _add_failing_model(scene: Scene, seen: list[Sighting], failing: list[nn.Module]) -> None:
+    """The error may come from a model other than those given, such as a GAN's second."""
+    known = module_names(scene.models)
+    if not failing or any(id(unwrap(each)) in known for each in failing):
+        return
+    owner = choose_models(seen, failing, [], []).get(ROOT_NAME)
+    if owner is None:
+        return
+    parts = {id(part) for _, part in all_modules(owner)}
+    if parts.isdisjoint(known) and any(id(unwrap(each)) in parts for each in failing):
+        names = (s.name for s in seen if s.by_user and s.value is owner and s.name != "self")
+        name = unused_name(next(names, peek.type_name(owner)), scene.models)
+        scene.models = {**scene.models, name: owner}
+
+
+def _optimizers(values: Iterable[Any]) -> list[Optimizer]:
+    """Real optimizers, once each. Lightning's and Accelerate's wrappers hold theirs."""
+    found: dict[int, Optimizer] = {}
+    for value in filter(peek.is_optimizer, values):
+        stored = peek.attributes(value)
+        for each in (*filter(peek.is_optimizer, stored.values()), value):
+            groups = peek.attributes(each).get("param_groups")
+            if type(groups) is list:
+                found.setdefault(id(groups), each)
+    return list(found.values())
+
+
+def _training(models: dict[str, nn.Module], optimizers: list[Optimizer]) -> list[Optimizer]:
+    parts = [part for model in models.values() for _, part in all_modules(unwrap(model))]
+    weights = {id(parameter) for part in parts for parameter in own_parameters(part)}
+    return [each for each in optimizers if not weights.isdisjoint(parameter_ids([each]))]
+
+
+def _complete_inputs(scene: Scene, calls: list[ModuleCall], positions: list[Position]) -> None:
+    for name, given in scene.models.items():
+        if name in scene.example_inputs:
+            continue
+        model = unwrap(given)
+        passed = (call.inputs for call in calls if unwrap(call.module) is model and call.inputs)
+        inputs = next(passed, None)
+        if inputs is None and scene.recorder and (last := scene.recorder.last_inputs(model)):
+            inputs = Inputs(*last)
+        if inputs is None:
+            inputs = inputs_from_source(model, positions)
+        if inputs is not None:
+            scene.example_inputs = {**scene.example_inputs, name: inputs}

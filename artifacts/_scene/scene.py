@@ -1,0 +1,90 @@
+"""What a section is given, and what it hands back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torch import nn
+    from torch.optim import Optimizer
+
+    from .._playback.playbacks import Playbacks
+    from .._recorder.observer import Observer
+    from .._recorder.recorder import Recorder
+    from .._values.redaction.redactor import Redactor
+
+
+@dataclass(frozen=True)
+class Options:
+    graphs: bool = True
+    replay: bool = True
+    always: bool = False
+    sync: bool = False
+    checksums: bool = False
+    time_budget: float = 20.0
+    max_tensor_mb: float = 256.0
+    redact: tuple[str, ...] = ()
+
+    @property
+    def may_run_user_code(self) -> bool:
+        return self.graphs or self.replay
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The arguments of one call to a model."""
+
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Scene:
+    """The live objects of one export."""
+
+    options: Options
+    redactor: Redactor
+    project_root: Path
+    exception: BaseException | None = None
+    recorder: Recorder | None = None
+    # The first model is the root: names under it carry no prefix.
+    models: dict[str, nn.Module] = field(default_factory=dict)
+    example_inputs: dict[str, Inputs] = field(default_factory=dict)
+    optimizers: list[Optimizer] = field(default_factory=list)
+    config: Any = None
+    dataset: Any = None
+    command: list[str] | None = None
+    sources: list[Any] = field(default_factory=list)
+    statuses: list[tuple[str, str]] = field(default_factory=list)
+    graphs: list[tuple[str, str]] = field(default_factory=list)
+    attachments: list[tuple[str, bytes | str | Path]] = field(default_factory=list)
+    metrics: list[dict[str, Any]] = field(default_factory=list)
+    # Facts from an integration, by its name: {"lightning": {"batch_idx": 7}}.
+    context: dict[str, Any] = field(default_factory=dict)
+    # Left by earlier sections for later ones.
+    results: dict[str, Any] = field(default_factory=dict)
+    settings: Any = None
+    playbacks: Playbacks | None = None
+
+    @property
+    def observer(self) -> Observer | None:
+        """None unless a recorder is on and the run has imported torch."""
+        return None if self.recorder is None else self.recorder.observer
+
+    @property
+    def root_model(self) -> nn.Module | None:
+        return next(iter(self.models.values()), None)
+
+
+@dataclass
+class Captured:
+    """A section's output: `data` becomes data/<section>.json, and `files` keep their names."""
+
+    data: Any = None
+    files: dict[str, str | bytes | Path] = field(default_factory=dict)
+
+
+class Redacted(str):
+    """Text made from redacted data. Read as text, its layout could pass for one more secret."""

@@ -1,0 +1,109 @@
+"""The named values around a failure, gathered without running any of the user's code."""
+
+import gc
+import sys
+from collections.abc import Iterator
+from itertools import islice
+from types import FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+from .._host.user_files import is_users_class, main_script
+from .._values import peek
+from .live_frames import Position, callers, chain_positions, is_module_level, variables
+
+MAX_FRAMES = 300
+MAX_HELD = 100
+MAX_OPENED = 5000
+_OUR_PRIVATE_MODULES = __name__.partition(".")[0] + "._"
+_PLAIN = (str, bytes, int, float, type(None), type, ModuleType, FunctionType)
+
+
+class Sighting(NamedTuple):
+    name: str
+    value: Any
+    # Whether the user's code named it, and whether it is a variable rather than inside one.
+    by_user: bool
+    direct: bool
+
+
+def positions_around(error: BaseException | None) -> list[Position]:
+    """The error's frames, then the caller's; each part outermost first, each frame once."""
+    found: dict[int, Position] = {}
+    for part in (list(chain_positions(error)), callers()):
+        if len(part) > MAX_FRAMES:
+            part = part[: MAX_FRAMES // 2] + part[-MAX_FRAMES // 2 :]
+        for position in part:
+            found.setdefault(id(position.frame), position)
+    return list(found.values())
+
+
+def script_globals(positions: list[Position]) -> list[dict[str, Any]]:
+    """The globals of `__main__`, unless that is a library's launcher, then of the user's frames."""
+    main = peek.attributes(sys.modules.get("__main__"))
+    namespaces = {id(p.frame.f_globals): p.frame.f_globals for p in positions if p.is_user}
+    is_typed_into = any(each.get("__name__") == "__main__" for each in namespaces.values())
+    found = [main] if main_script() or ("__file__" not in main and is_typed_into) else []
+    return found + [dict(namespace) for namespace in namespaces.values()]
+
+
+def sightings(positions: list[Position]) -> list[Sighting]:
+    """Variables, the user's first, followed by what they hold."""
+    functions = [position for position in positions if not is_module_level(position.frame)]
+    scopes = [(variables(position.frame), True) for position in functions if position.is_user]
+    scopes += [(namespace, True) for namespace in script_globals(positions)]
+    scopes += [(variables(position.frame), False) for position in functions if not position.is_user]
+    found = [
+        Sighting(name, value, by_user, direct=True)
+        for scope, by_user in scopes
+        for name, value in scope.items()
+        if type(name) is str and not _is_interpreters(name, scope) and not _is_ours(value)
+    ]
+    opened: set[int] = set()
+    level = found
+    # Two levels reach `self.models["generator"]`.
+    for _ in range(2):
+        inside = (held for holder in level[:MAX_OPENED] for held in _held(holder, opened))
+        level = list(islice(inside, MAX_OPENED))
+        found = found + level
+    return found
+
+
+def _is_interpreters(name: str, scope: dict[str, Any]) -> bool:
+    """A shell keeps every earlier result in `_`, `_7` and `Out`."""
+    return name.startswith("__") or ("get_ipython" in scope and (name[0] == "_" or name == "Out"))
+
+
+def _is_ours(value: object) -> bool:
+    return peek.class_module(type(value)).startswith(_OUR_PRIVATE_MODULES)
+
+
+def _held(holder: Sighting, opened: set[int]) -> Iterator[Sighting]:
+    value = holder.value
+    if id(value) in opened or peek.is_a(value, *_PLAIN) or peek.is_tensor(value):
+        return
+    opened.add(id(value))
+    entries: Any
+    by_user = holder.by_user
+    if peek.is_a(value, dict):
+        entries = list(islice(dict.items(value), MAX_HELD))
+    elif peek.is_a(value, list, tuple):
+        base: Any = list if peek.is_a(value, list) else tuple
+        entries = enumerate(base.__getitem__(value, slice(MAX_HELD)))
+    elif type(value) is MethodType:
+        entries = [(holder.name, value.__self__)]
+    else:
+        by_user = by_user and is_users_class(type(value))
+        entries = [each for each in peek.attributes(value).items() if each[0] != "_modules"]
+    for key, entry in entries:
+        if not peek.is_a(entry, *_PLAIN) and not _is_ours(entry):
+            name = f"{holder.name}_{key}" if type(key) is int else key
+            yield Sighting(name if type(name) is str else holder.name, entry, by_user, False)
+
+
+def live_instances(cls: type) -> list[Any]:
+    """Every instance in the process. This takes a tenth of a second, so it is the last resort."""
+    classes = [cls]
+    for each in classes:
+        classes += type.__subclasses__(each)
+    wanted = {id(each) for each in classes}
+    return [value for value in gc.get_objects() if id(type(value)) in wanted]

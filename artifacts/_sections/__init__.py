@@ -1,0 +1,1 @@
+"""One module or folder for each data/NAME.json: live objects in, a record out."""

@@ -1,0 +1,1 @@
+"""The `clues` section: one probe for each family of causes."""

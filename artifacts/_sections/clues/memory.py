@@ -1,0 +1,102 @@
+"""What holds the memory when an allocation has failed."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import psutil
+import torch
+from torch import Tensor, nn
+
+from ..._host.tracebacks import error_chain
+from ..._scene.live_frames import variables
+from ..._scene.scene import Scene
+from ..._scene.variable_names import named_tensors
+from ..._scene.visible_values import live_instances, positions_around
+from ..._torch import internals, trees
+from ..._values import peek
+
+_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory|bad_alloc")
+_MAX_VARIABLES = 5
+_MIN_HOARD = 8
+
+
+def holders(scene: Scene) -> dict[str, Any] | None:
+    errors = [each for each in error_chain(scene.exception) if _is_out_of_memory(each)]
+    if not errors:
+        return None
+    on_gpu = torch.cuda.is_initialized() and "CUDA" in str(errors[0].args[:1])
+    ledger = _Ledger("cuda" if on_gpu else "cpu")
+    parameters = [each for model in scene.models.values() for each in model.parameters()]
+    states = [state for optimizer in scene.optimizers for state in optimizer.state.values()]
+    positions = positions_around(scene.exception)
+    kinds = {
+        "parameters": ledger.count(parameters),
+        "gradients": ledger.count(each.grad for each in parameters if each.grad is not None),
+        "optimizer state": ledger.count(t for each in states for t in trees.flatten(each, Tensor)),
+    }
+    hoards = [
+        {"name": name, "bytes": ledger.count(tensors), "count": len(tensors), "graphs": graphs}
+        for position in positions
+        if position.is_user
+        for name, tensors, graphs in _hoards(variables(position.frame))
+    ]
+    named: list[dict[str, Any]] = [
+        {"name": name, "bytes": ledger.count([tensor]), "shape": list(tensor.shape)}
+        for name, tensor in named_tensors(positions)
+        if not tensor.is_nested and not nn.parameter.is_lazy(tensor)
+    ]
+    kinds["the script's variables"] = ledger.total - sum(kinds.values())
+    kinds["other tensors"] = ledger.count(live_instances(Tensor))
+    largest = sorted((each for each in named if each["bytes"]), key=lambda each: -each["bytes"])
+    facts = {"kinds": kinds, "variables": largest[:_MAX_VARIABLES], "lists": hoards}
+    return {"device": ledger.device, **facts, **_totals(ledger)}
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    is_named_so = peek.type_name(error).endswith("MemoryError")
+    return is_named_so or any(type(a) is str and _OUT_OF_MEMORY.search(a) for a in error.args)
+
+
+class _Ledger:
+    """Counts each storage on one kind of device once."""
+
+    def __init__(self, device: str) -> None:
+        self.device = device
+        self.total = 0
+        self._counted: set[int | None] = {None}
+
+    def count(self, tensors: Iterable[Tensor]) -> int:
+        size = 0
+        for tensor in tensors:
+            if type(tensor) in (Tensor, nn.Parameter) and tensor.device.type == self.device:
+                key = internals.storage_key(tensor)
+                if key not in self._counted:
+                    self._counted.add(key)
+                    size += tensor.untyped_storage().nbytes()
+        self.total += size
+        return size
+
+
+def _hoards(found: dict[str, Any]) -> Iterable[tuple[str, list[Tensor], int]]:
+    """Lists that gather a tensor at each step, and how many of those keep a graph alive."""
+    for name, value in found.items():
+        if type(value) is list and len(value) >= _MIN_HOARD and isinstance(value[-1], Tensor):
+            tensors = [each for each in value if isinstance(each, Tensor)]
+            yield name, tensors, sum(each.grad_fn is not None for each in tensors)
+
+
+def _totals(ledger: _Ledger) -> dict[str, int]:
+    if ledger.device == "cpu":
+        return {
+            "in_use": psutil.Process().memory_info().rss,
+            "capacity": psutil.virtual_memory().total,
+        }
+    allocated = torch.cuda.memory_allocated()
+    return {
+        "in_use": allocated,
+        "reserved": torch.cuda.memory_reserved(),
+        "capacity": torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory,
+        # Tensors that only the autograd graph holds have no Python object.
+        "activations": max(allocated - ledger.total, 0),
+    }

@@ -1,0 +1,114 @@
+"""What the models hold beside their parameters, and a checkpoint that one refused."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from torch import Tensor, nn
+
+from ..._scene.live_frames import chain_positions, module_calls, variables
+from ..._scene.scene import Scene
+from ..._torch.modules import all_modules, held_values, join, module_names, own_attributes, unwrap
+from ..._values import peek
+
+_MAX_LISTED = 200
+
+
+def named_parts(scene: Scene) -> Iterator[tuple[str, nn.Module]]:
+    names = module_names(scene.models)
+    for model in scene.models.values():
+        for _, part in all_modules(unwrap(model)):
+            yield names[id(part)], part
+
+
+def settings(scene: Scene) -> dict[str, int]:
+    """Whole-number settings of the models and of the modules that were running."""
+    if scene.exception is None:
+        return {}
+    names = module_names(scene.models)
+    running = [call.module for call in module_calls(chain_positions(scene.exception))]
+    found: dict[str, int] = {}
+    for module in (*map(unwrap, scene.models.values()), *running):
+        if peek.class_module(type(module)).startswith("torch."):
+            continue
+        for name, value in own_attributes(module):
+            if type(value) is int:
+                found[join(names.get(id(module), "") or "self", name)] = value
+            elif name in ("config", "cfg", "args", "hparams", "_hparams"):
+                fields = value if isinstance(value, dict) else peek.attributes(value)
+                found |= {
+                    f"{name}.{key}": each for key, each in fields.items() if type(each) is int
+                }
+    return dict(list(found.items())[:_MAX_LISTED])
+
+
+def unregistered(scene: Scene) -> list[dict[str, Any]]:
+    """Layers and learnable tensors that a module holds but `parameters()` does not give."""
+    registered = {id(each) for model in scene.models.values() for each in model.parameters()}
+    groups = [group for optimizer in scene.optimizers for group in optimizer.param_groups]
+    optimized = {id(each) for group in groups for each in group["params"]}
+    known = registered | optimized
+    found = []
+    for path, owner in named_parts(scene):
+        for attribute, value in held_values(owner):
+            weights = _learnable(value)
+            missed = [each for each in weights if id(each) not in known]
+            if missed:
+                found.append(
+                    {
+                        "owner": path,
+                        "attribute": attribute,
+                        "container": peek.type_name(vars(owner)[attribute.partition("[")[0]]),
+                        "type": peek.type_name(value),
+                        "is_module": isinstance(value, nn.Module),
+                        "is_derived": not isinstance(value, nn.Module) and not value.is_leaf,
+                        "values": sum(_size(each) for each in missed),
+                        "has_gradient": any(each.grad is not None for each in missed),
+                    }
+                )
+    return found[:_MAX_LISTED]
+
+
+def _learnable(value: Any) -> list[Tensor]:
+    if isinstance(value, nn.Module):
+        return [each for each in value.parameters() if each.requires_grad]
+    if not isinstance(value, Tensor) or not value.requires_grad:
+        return []
+    if value.grad_fn is None:
+        return [value]
+    # `nn.Parameter(...).to(device)` or `* 0.1` leaves the parameter behind one node.
+    sources = (getattr(node, "variable", None) for node, _ in value.grad_fn.next_functions)
+    return [each for each in sources if isinstance(each, nn.Parameter)]
+
+
+def _size(tensor: Tensor) -> int:
+    return 0 if nn.parameter.is_lazy(tensor) else tensor.numel()
+
+
+def rejected_state(scene: Scene) -> dict[str, Any] | None:
+    for position in reversed(list(chain_positions(scene.exception))):
+        found = variables(position.frame) if position.function == "load_state_dict" else {}
+        module, state = found.get("self"), found.get("state_dict")
+        if not isinstance(module, nn.Module) or "missing_keys" not in found:
+            continue
+        own = dict((*module.named_parameters(), *module.named_buffers()))
+        given = state if isinstance(state, dict) else {}
+        resized = [
+            {"key": key, "saved": list(each.shape), "wanted": list(own[key].shape)}
+            for key, each in given.items()
+            if key in own and isinstance(each, Tensor) and _differ(each, own[key])
+        ]
+        missing, unexpected = found["missing_keys"], found["unexpected_keys"]
+        return {
+            "type": peek.type_name(module),
+            "missing": missing[:_MAX_LISTED],
+            "missing_count": len(missing),
+            "unexpected": unexpected[:_MAX_LISTED],
+            "unexpected_count": len(unexpected),
+            "nested": [str(key) for key, each in given.items() if isinstance(each, dict)][:8],
+            "resized": resized[:_MAX_LISTED],
+        }
+    return None
+
+
+def _differ(saved: Tensor, own: Tensor) -> bool:
+    return not nn.parameter.is_lazy(own) and saved.shape != own.shape

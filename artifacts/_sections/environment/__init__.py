@@ -1,0 +1,1 @@
+"""The `environment` section: the machine, the interpreter and torch."""

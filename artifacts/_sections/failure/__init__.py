@@ -1,0 +1,1 @@
+"""The `failure` section and traceback.txt."""

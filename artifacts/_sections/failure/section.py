@@ -1,0 +1,143 @@
+"""The failure: what was raised, where in the user's code, and inside which module."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from ..._containment import contained
+from ..._host.sites import Site, is_user_file
+from ..._host.tracebacks import entries, error_chain
+from ..._host.user_files import relative_name
+from ..._scene.inspector import Inspector
+from ..._scene.live_frames import ModuleCall, callers, chain_positions, module_calls, raised_through
+from ..._scene.scene import Captured, Inputs, Scene
+from ..._torch.modules import argument_names, module_names, named_arguments, unwrap
+from ..._values import peek
+from .error_tree import ErrorTree, syntax_error_site
+from .frame_locals import learn_secrets
+from .traceback_text import plain_traceback, python_traceback
+
+MAX_SECONDS = 5.0
+MAX_INPUTS = 30
+
+
+def original_error(exception: BaseException) -> BaseException:
+    """Hydra prints the user's error and calls `sys.exit(1)`; this is the error behind that."""
+    if isinstance(exception, SystemExit) and exception.__context__ is not None:
+        for entry in entries(exception)[-1:]:
+            if str(entry.tb_frame.f_globals.get("__name__")).partition(".")[0] == "hydra":
+                return exception.__context__
+    return exception
+
+
+def capture(scene: Scene) -> Captured:
+    error = scene.exception
+    if error is None:
+        return Captured(None)
+    inspector = Inspector(scene.redactor, min(MAX_SECONDS, scene.options.time_budget))
+    learn_secrets(chain_positions(error), scene.redactor)
+    names: dict[int, str] = {}
+    with contained():
+        names = module_names(scene.models)
+    call = _failing_call(error, names)
+    # The module's inputs are worth the most, so they get their share of the time first.
+    module = _describe_call(call, names, inspector)
+    tree = ErrorTree(scene, inspector, names)
+    described = tree.describe(error)
+    site = _user_site(error)
+    step, step_source = _completed_steps(scene)
+    data = {
+        "kind": "exit" if isinstance(error, SystemExit) else "exception",
+        "type": "SystemExit" if isinstance(error, SystemExit) else described["type"],
+        "message": described["message"],
+        "file": site and relative_name(site.file, scene.project_root),
+        "line": site and (site.line or None),
+        "function": site and site.function,
+        "step": step,
+        "step_source": step_source,
+        "exit_code": _exit_code(error),
+        **module,
+        "exception": described,
+        "stacks": [],
+        "note": _note(tree),
+    }
+    hangs = any(inspector.hangs(linked) for linked in error_chain(error))
+    text = None if hangs else python_traceback(error, scene.redactor)
+    return Captured(data, {"traceback.txt": text or plain_traceback(described)})
+
+
+def _user_site(error: BaseException) -> Site | None:
+    """The innermost line of the user's own code, else of any code."""
+    for linked in error_chain(error):
+        unparsed = syntax_error_site(linked)
+        if unparsed and is_user_file(unparsed[0]):
+            return Site(*unparsed, "<module>")
+        for position in reversed(raised_through(linked)):
+            if position.is_user:
+                return position.site
+    # A traceback ends where the error was caught, which may be inside a library that was called.
+    candidates = [position for position in callers() if position.is_user] or raised_through(error)
+    return candidates[-1].site if candidates else None
+
+
+def _failing_call(error: BaseException, names: Mapping[int, str]) -> ModuleCall | None:
+    """The innermost call to a part of a model, else to any module, such as the criterion."""
+    unnamed = None
+    for linked in error_chain(error):
+        for call in reversed(module_calls(raised_through(linked))):
+            if id(unwrap(call.module)) in names:
+                return call
+            unnamed = unnamed or call
+    return unnamed
+
+
+def _describe_call(
+    call: ModuleCall | None, names: Mapping[int, str], inspector: Inspector
+) -> dict[str, Any]:
+    if call is None:
+        return {"module": None, "module_type": None, "module_inputs": []}
+    module = unwrap(call.module)
+    given = call.inputs or Inputs()
+    inputs = list(named_arguments(argument_names(module), given.args, given.kwargs).items())
+    return {
+        "module": names.get(id(module)),
+        "module_type": peek.type_name(module),
+        "module_inputs": [inspector.summary(name, value) for name, value in inputs[:MAX_INPUTS]],
+    }
+
+
+def _completed_steps(scene: Scene) -> tuple[int | None, str | None]:
+    # Without torch, the recorder has had nothing to count.
+    if scene.recorder is not None and scene.recorder.observer is not None:
+        return scene.recorder.step, "recorder"
+    counts = []
+    for optimizer in scene.optimizers:
+        state = peek.attributes(optimizer).get("state")
+        for entry in list(state.values()) if isinstance(state, dict) else ():
+            if isinstance(entry, dict) and "step" in entry:
+                # A count on a device that has faulted cannot be read.
+                with suppress(TypeError, ValueError, OverflowError, RuntimeError):
+                    counts.append(int(entry["step"]))
+    return (max(counts), "optimizer") if counts else (None, None)
+
+
+def _exit_code(error: BaseException) -> int | None:
+    if not isinstance(error, SystemExit):
+        return None
+    if error.code is None:
+        return 0
+    return int(error.code) if isinstance(error.code, int) else 1
+
+
+def _note(tree: ErrorTree) -> str | None:
+    notes = []
+    if edited := tree.edited_files:
+        notes.append(
+            f"Edited since it was imported: {', '.join(edited)}."
+            " The lines shown may not be the ones that ran."
+        )
+    if count := tree.frames_without_locals:
+        notes.append(f"The locals of {count} frames were left out to keep the export short.")
+    return " ".join(notes) or None

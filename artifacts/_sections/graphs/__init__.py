@@ -1,0 +1,1 @@
+"""The `graphs` section: added graphs, and those that the tracers make."""

@@ -1,0 +1,1 @@
+"""The `parameters` section: a status and statistics for every tensor."""

@@ -1,0 +1,87 @@
+"""Runs the failed step again, op by op, and keeps the facts that diagnosis needs."""
+
+import inspect
+import sys
+from typing import Any
+
+from ..._containment import Unavailable
+from ..._host.tracebacks import error_chain, ran_out_of_memory
+from ..._playback.outcome import outcome
+from ..._playback.playbacks import pass_of_call, play_back_passes
+from ..._playback.tape import Tape
+from ..._recorder.passes import Pass
+from ..._scene.live_frames import Position, module_calls, raised_through, variables
+from ..._scene.scene import Captured, Scene
+from ..._scene.variable_names import tensor_names
+from ..._scene.visible_values import positions_around
+from ..._torch.internals import DYNAMO_FRAMES
+from ..._torch.modules import module_names
+from ..._values import peek
+from .to_record import TapeFacts
+
+
+def capture(scene: Scene) -> Captured:
+    if not scene.options.may_run_user_code:
+        raise Unavailable("graphs and replay are turned off, so none of the user's code runs again")
+    if ran_out_of_memory(scene.exception):
+        raise Unavailable("the memory that ran out is still in use")
+    observer = scene.observer
+    scene.playbacks = playbacks = play_back_passes(
+        scene.exception,
+        observer,
+        _pass_from_traceback(scene.exception) or _pass_from_examples(scene),
+        module_names(scene.models),
+        tensor_names(positions_around(scene.exception)),
+        scene.options.time_budget,
+    )
+    return Captured(
+        {"last": _facts(playbacks.last, scene), "birth": _facts(playbacks.birth, scene)}
+    )
+
+
+def _facts(tape: Tape | None, scene: Scene) -> dict[str, Any] | None:
+    if tape is None:
+        return None
+    return {"outcome": outcome(tape, scene.exception), **TapeFacts(tape, scene).to_dict()}
+
+
+def _pass_from_traceback(error: BaseException | None) -> Pass | None:
+    for linked in error_chain(error):
+        positions = raised_through(linked)
+        for index, position in enumerate(positions):
+            call = _call_at(position, peek.class_module(type(linked)).startswith("torch._dynamo"))
+            if call is not None:
+                user = [each for each in positions[:index] if each.is_user]
+                return pass_of_call(*call, user[-1].site if user else None, linked)
+    return None
+
+
+def _call_at(
+    position: Position, from_dynamo: bool
+) -> tuple[Any, tuple[Any, ...], dict[str, Any]] | None:
+    for call in module_calls([position]):
+        if call.inputs is not None:
+            return call.module, call.inputs.args, call.inputs.kwargs
+    found = variables(position.frame)
+    is_compiled_entry = position.frame.f_globals.get("__name__") == DYNAMO_FRAMES
+    if is_compiled_entry and from_dynamo and {"fn", "args", "kwargs"} <= found.keys():
+        # The recorder stays out of compiled code, so a compiled function is in no recorded pass.
+        return found["fn"], found["args"], found["kwargs"]
+    functional = sys.modules.get("torch.nn.functional")
+    function = getattr(functional, position.function, None)
+    if getattr(function, "__code__", None) is not position.frame.f_code or function is None:
+        return None
+    parameters = inspect.signature(function).parameters
+    if not all(name in found for name in parameters):
+        return None
+    given = [name for name, each in parameters.items() if found[name] is not each.default]
+    required = [name for name in given if parameters[name].default is inspect.Parameter.empty]
+    optional = {name: found[name] for name in given if name not in required}
+    return function, tuple(found[name] for name in required), optional
+
+
+def _pass_from_examples(scene: Scene) -> Pass | None:
+    for name, model in scene.models.items():
+        if inputs := scene.example_inputs.get(name):
+            return pass_of_call(model, inputs.args, inputs.kwargs)
+    return None

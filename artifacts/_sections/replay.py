@@ -1,0 +1,36 @@
+"""The replay section: writes the scripts, checks them in a fresh process, records the verdict."""
+
+import sys
+
+from .._containment import Unavailable
+from .._replay import checker
+from .._replay.outcomes import is_from_dynamo
+from .._scene.scene import Scene
+from .._storage.reader import BundleReader
+from .._storage.writer import BundleWriter
+
+
+def prefetch(scene: Scene) -> None:
+    """For the start of an export: the check's `import torch` is most of its time."""
+    if scene.options.replay and scene.exception is not None and sys.modules.get("torch"):
+        checker.prefetch()
+
+
+def write_replay(scene: Scene, writer: BundleWriter) -> None:
+    try:
+        _require_a_failed_step(scene, writer)
+        from .._replay.builder import ReplayBuilder
+
+        with checker.take() as child:
+            record = ReplayBuilder(scene, writer, child).record()
+    finally:
+        checker.discard()
+    writer.write_json("data/replay.json", record)
+
+
+def _require_a_failed_step(scene: Scene, writer: BundleWriter) -> None:
+    if scene.exception is None and (scene.playbacks is None or scene.playbacks.birth is None):
+        raise Unavailable("nothing failed")
+    if scene.playbacks is None and not is_from_dynamo(scene.exception):
+        sections = BundleReader.open(writer.path).manifest["sections"]
+        raise Unavailable(sections.get("rerun", {}).get("reason") or "the step did not run again")

@@ -1,0 +1,9 @@
+"""The state of the random generators at the time of the export."""
+
+from .._scene.scene import Captured, Scene
+from .._torch import generators, seeding
+
+
+def capture(scene: Scene) -> Captured:
+    state = generators.started_state()
+    return Captured({"state": generators.to_json(state), "seed": seeding.seed_in_force()})

@@ -1,0 +1,1 @@
+"""The `source` section: the user's files, and source that was added."""

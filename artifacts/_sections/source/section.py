@@ -1,0 +1,169 @@
+"""The user's source: function.txt, and the imported files under source/."""
+
+import hashlib
+import linecache
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from ..._containment import Unavailable
+from ..._host.sites import is_user_file
+from ..._host.source_text import read_source, remembered_source
+from ..._host.tracebacks import error_chain
+from ..._host.user_files import (
+    cell_name,
+    is_pseudo_file,
+    main_script,
+    module_file,
+    real_path,
+    relative_name,
+)
+from ..._scene.live_frames import callers, chain_positions
+from ..._scene.scene import Captured, Scene
+from ..._values import peek
+from ..._values.text import safe_file_name
+from ..failure.edits import changed_since_import
+from ..failure.error_tree import syntax_error_site
+from .added_source import Snapshot, snapshot_source
+
+MAX_FILES = 2000
+MAX_TOTAL_BYTES = 16 * 2**20
+_COMPILED = (".so", ".pyd", ".pyc", ".dylib")
+
+# A file's name, and the globals of its module where it has one.
+_Files = dict[str, dict[str, Any] | None]
+
+
+def capture(scene: Scene) -> Captured:
+    captured = _store(_user_files(scene), scene.project_root)
+    snapshots = [
+        each if isinstance(each, Snapshot) else snapshot_source(each) for each in scene.sources
+    ]
+    if not snapshots and scene.root_model is not None:
+        snapshots = [snapshot_source(scene.root_model)]
+    captured.data["added"] = [
+        {"name": each.name, "available": each.text is not None, "reason": each.reason}
+        for each in snapshots
+    ]
+    if snapshots:
+        captured.files["function.txt"] = _function_text(snapshots)
+    return captured
+
+
+def source_of_files(paths: Iterable[str | Path], project_root: Path) -> Captured:
+    """The section for a process that is gone. Relative names start at the project's root."""
+    names = (str(path) for path in paths)
+    located = (name if is_pseudo_file(name) else os.path.join(project_root, name) for name in names)
+    return _store({name: None for name in located if _is_source(name)}, project_root)
+
+
+def _imported_files() -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each of the user's imported files, with its module's globals."""
+    for module in list(sys.modules.values()):
+        filename = module_file(module)
+        if filename is None or not _is_source(filename):
+            continue
+        # Some libraries give their stand-in modules a bare name for a file.
+        if os.path.dirname(filename) or os.path.exists(filename):
+            yield filename, peek.attributes(module)
+
+
+def _is_source(filename: str) -> bool:
+    return is_user_file(filename) and not filename.endswith(_COMPILED)
+
+
+def _user_files(scene: Scene) -> _Files:
+    """Those nearest to the failure first, in case there are too many."""
+    files: _Files = {}
+    for error in error_chain(scene.exception):
+        if (site := syntax_error_site(error)) and _is_source(site[0]):
+            files[site[0]] = None
+    for position in (*chain_positions(scene.exception), *callers()):
+        if position.is_user:
+            files.setdefault(position.filename, position.frame.f_globals)
+    script = main_script()
+    inside = os.path.join(scene.project_root, "")
+    for filename, namespace in sorted(
+        _imported_files(), key=lambda each: (each[0] != script, not each[0].startswith(inside))
+    ):
+        files.setdefault(filename, namespace)
+    # A notebook's latest cells are the likeliest to matter.
+    for filename in reversed(list(linecache.cache)):
+        if _is_source(filename) and remembered_source(filename) is not None:
+            files.setdefault(filename, None)
+    return files
+
+
+def _store(files: _Files, project_root: Path) -> Captured:
+    listed: dict[str, dict[str, Any]] = {}
+    stored: dict[str, str | bytes | Path] = {}
+    taken: set[str] = set()
+    size = 0
+    for filename, namespace in files.items():
+        path = relative_name(filename, project_root)
+        if path in listed:
+            continue
+        entry = listed[path] = {"path": path, "stored": None, "reason": None}
+        entry["changed_since_import"] = False
+        try:
+            text = _read_within_limits(filename, namespace, len(stored), size)
+        except Unavailable as reason:
+            entry["reason"] = str(reason)
+            continue
+        size += len(text)
+        entry["stored"] = _unique(_bundle_name(filename, path), path, taken)
+        stored[entry["stored"]] = text
+        if namespace is not None:
+            entry["changed_since_import"] = changed_since_import(filename, namespace)
+    return Captured({"files": [listed[path] for path in sorted(listed)], "added": []}, stored)
+
+
+def _read_within_limits(
+    filename: str, namespace: Mapping[str, Any] | None, count: int, size: int
+) -> str:
+    if count >= MAX_FILES:
+        raise Unavailable(f"the bundle already holds {MAX_FILES:,} source files")
+    if size >= MAX_TOTAL_BYTES:
+        raise Unavailable(f"the bundle already holds {MAX_TOTAL_BYTES // 2**20} MB of source")
+    return read_source(filename, namespace)
+
+
+def _bundle_name(filename: str, path: str) -> str:
+    if is_pseudo_file(filename) or cell_name(filename):
+        return f"source/_cells/{safe_file_name(path.strip('<>').replace('[', '-').rstrip(']'))}.py"
+    parts = PurePosixPath(path).parts
+    if os.path.isabs(path) or ".." in parts:
+        if remembered_source(filename) is not None and not os.path.exists(filename):
+            return f"source/_cells/{safe_file_name(parts[-1])}"
+        # The folders above would name the user's machine.
+        parts = ("_outside", *_package_parts(Path(real_path(filename))))
+    return "/".join(("source", *map(safe_file_name, parts)))
+
+
+def _package_parts(file: Path) -> tuple[str, ...]:
+    """The file's path from its top-level package down."""
+    depth = 1
+    for folder in file.parents[:-1]:
+        if not os.path.exists(folder / "__init__.py"):
+            break
+        depth += 1
+    return file.parts[-depth:]
+
+
+def _unique(name: str, path: str, taken: set[str]) -> str:
+    """Names that differ only in case collide too, once the bundle is unpacked on macOS."""
+    if name.casefold() in taken:
+        stem, suffix = os.path.splitext(name)
+        name = f"{stem}-{hashlib.sha256(path.encode()).hexdigest()[:8]}{suffix}"
+    taken.add(name.casefold())
+    return name
+
+
+def _function_text(snapshots: list[Snapshot]) -> str:
+    texts = [
+        f"# {each.name}: source unavailable ({each.reason})\n" if each.text is None else each.text
+        for each in snapshots
+    ]
+    return "".join(text.rstrip("\n") + "\n\n\n" for text in texts[:-1]) + texts[-1]

@@ -1,0 +1,129 @@
+"""A bundle's data as checked records, for code that must survive a damaged or edited bundle."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, TypeVar
+
+from .._records.config import Config
+from .._records.failure import Failure
+from .._records.findings import Finding
+from .._records.git import Git
+from .._records.manifest import FileEntry, Redaction, SectionStatus
+from .._records.metrics import Metrics
+from .._records.packages import Packages
+from .._records.parameters import Parameters
+from .._records.replay import Replay
+from .._records.source import Source
+from .._records.steps import Steps
+from .reader import BundleReader
+from .shapes import WrongShape, parse
+
+T = TypeVar("T")
+
+
+class BundleData:
+    """A part that is absent or unreadable is None or empty; `unreadable` then has the reason."""
+
+    def __init__(self, reader: BundleReader) -> None:
+        self.reader = reader
+        self.unreadable: dict[str, str] = {}
+        self.complete = reader.manifest.get("complete") is True
+        self.time = self._from_manifest("time", str)
+        self.rank = self._from_manifest("rank", int)
+        self.ids = self._from_manifest("ids", dict[str, Any]) or {}
+        self.producer = self._from_manifest("producer", dict[str, Any]) or {}
+        self.sections = self._from_manifest("sections", dict[str, SectionStatus]) or {}
+        self.files = self._from_manifest("files", dict[str, FileEntry]) or {}
+        self.redactions = self._from_manifest("redactions", list[Redaction]) or []
+
+    @cached_property
+    def failure(self) -> Failure | None:
+        return self.section("failure", Failure)
+
+    @cached_property
+    def healthy(self) -> bool:
+        """Whether the bundle says that nothing failed, which is more than not naming a failure."""
+        return self.failure is None and self._is_null("data/failure.json")
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        return self.section("findings", list[Finding]) or []
+
+    @cached_property
+    def cause(self) -> Finding | None:
+        return next((finding for finding in self.findings if finding.severity == "cause"), None)
+
+    @cached_property
+    def source(self) -> Source | None:
+        return self.section("source", Source)
+
+    @cached_property
+    def parameters(self) -> Parameters | None:
+        return self.section("parameters", Parameters)
+
+    @cached_property
+    def config(self) -> Config | None:
+        return self.section("config", Config)
+
+    @cached_property
+    def environment(self) -> dict[str, Any] | None:
+        return self.section("environment", dict[str, Any])
+
+    @cached_property
+    def packages(self) -> Packages | None:
+        return self.section("packages", Packages)
+
+    @cached_property
+    def git(self) -> Git | None:
+        return self.section("git", Git)
+
+    @cached_property
+    def steps(self) -> Steps | None:
+        return self.section("steps", Steps)
+
+    @cached_property
+    def metrics(self) -> Metrics | None:
+        return self.section("metrics", Metrics)
+
+    @cached_property
+    def replay(self) -> Replay | None:
+        return self.section("replay", Replay)
+
+    @cached_property
+    def holds_tensor_data(self) -> bool:
+        return self.reader.holds_tensor_data
+
+    def section(self, name: str, kind: type[T]) -> T | None:
+        file = f"data/{name}.json"
+        data = self.reader.data(name)
+        if data is None and self.reader.has(file) and not self._is_null(file):
+            self.unreadable[name] = f"{file} is unreadable: it is damaged"
+        return self._parse(name, file, kind, data)
+
+    def text(self, name: str | None) -> str | None:
+        """A file's text, or None if it is absent or cannot be read."""
+        return self.reader.read_text(name) if name else None
+
+    def why_missing(self, name: str) -> str:
+        """Why a section has no data."""
+        if name in self.unreadable:
+            return self.unreadable[name]
+        status = self.sections.get(name)
+        if status and status.status != "ok":
+            outcome = "not captured" if status.status == "skipped" else "could not be captured"
+            return f"{outcome}: {status.reason}" if status.reason else outcome
+        return "not captured" if self.complete else "not captured before the export stopped"
+
+    def _is_null(self, file: str) -> bool:
+        return (self.text(file) or "").strip() == "null"
+
+    def _from_manifest(self, key: str, kind: type[T]) -> T | None:
+        return self._parse(key, f"`{key}` in manifest.json", kind, self.reader.manifest.get(key))
+
+    def _parse(self, name: str, where: str, kind: type[T], data: Any) -> T | None:
+        try:
+            return None if data is None else parse(kind, data)
+        except WrongShape as error:
+            self.unreadable[name] = f"{where} is unreadable: {str(error)[-200:]}"
+            return None

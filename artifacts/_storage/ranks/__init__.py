@@ -1,0 +1,1 @@
+"""Groups the bundles of ranks into distributed runs."""

@@ -1,0 +1,113 @@
+"""Packs a distributed run into one zip, laid out like an output directory."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+
+from ..._values.text import well_formed
+from .. import archive
+from ..archive import GITHUB_LIMIT_BYTES, TOO_LARGE, Packed, Render
+from ..layout import INDEX
+from ..manifest import PRODUCER
+from .first_failure import grouped
+from .rank_bundles import RankBundle
+from .runs import Run
+
+SIMILAR = "like another rank"
+_MOST_IN_FULL = 8
+# What the run's page is made from. Of the shared files, one copy of each content is enough.
+_ALWAYS = ("data/failure.json", "data/environment.json", "data/findings.json")
+_SHARED = ("data/config.json", "data/packages.json")
+
+# Makes the run's views, given the bundles that have a page of their own.
+RenderRun = Callable[[Run, set[str]], dict[str, str]]
+
+
+def pack_run(
+    run: Run,
+    beside: Path,
+    path: str | os.PathLike[str] | None,
+    render: Render,
+    render_run: RenderRun,
+    *,
+    with_data: bool = False,
+    limit: int = GITHUB_LIMIT_BYTES,
+) -> Packed:
+    """`beside` is the output directory or the zip that the run was read from."""
+    in_full = shown_in_full(run)
+    left_out = _left_out(run, in_full, with_data)
+    stamp = _stamp(run)
+
+    def write(partial: Path) -> dict[str, int]:
+        with zipfile.ZipFile(partial, "w") as packed:
+            packed.comment = stamp
+            for name, text in render_run(run, {member.name for member in in_full}).items():
+                content = well_formed(text).encode()
+                archive.add_file(packed, name, [content], len(content))
+            for member in run.members:
+                views = render if member in in_full else None
+                prefix = f"{member.name}/"
+                archive.add_bundle(packed, prefix, member.reader, left_out[member], views)
+            return {entry.filename: entry.compress_size for entry in packed.infolist()}
+
+    def shrink(included: dict[str, int], excess: int) -> bool:
+        optional = {
+            (member, name): included[f"{member.name}/{name}"]
+            for member in in_full
+            for name in member.reader.manifest["files"]
+            if f"{member.name}/{name}" in included and archive.is_optional(member.reader, name)
+        }
+        dropped = archive.to_drop(optional, excess)
+        for member, name in dropped:
+            left_out[member][name] = TOO_LARGE
+        return bool(dropped)
+
+    home = beside if beside.is_dir() else beside.parent
+    destination = archive.Destination(beside, home, run.name, stamp)
+    target, included = archive.write_zip(destination, path, write, shrink, limit)
+    reasons = {f"{m.name}/{name}": why for m in run.members for name, why in left_out[m].items()}
+    damaged = (f"{m.name}/{name}" for m in in_full for name in m.reader.damaged_files())
+    edited = [name for name in damaged if name in included]
+    return Packed(target, target.stat().st_size, included, reasons, edited)
+
+
+def shown_in_full(run: Run) -> list[RankBundle]:
+    """The first to fail, each restart's first, one rank of each stack, then whoever fits."""
+    chosen = [run.first, *(each.verdict.member for each in reversed(run.rounds))]
+    groups = grouped(run.first_round.ranks, lambda member: member.stack)
+    chosen += [group[0] for group in sorted(groups, key=len)]
+    if len(run.members) <= _MOST_IN_FULL:
+        chosen += run.members
+    whole = (m for m in chosen if m is run.first or not _was_cut_down(m))
+    return list(dict.fromkeys(whole))[:_MOST_IN_FULL]
+
+
+def _was_cut_down(member: RankBundle) -> bool:
+    return bool(member.reader.manifest["files"].get(INDEX, {}).get("omitted"))
+
+
+def _left_out(
+    run: Run, in_full: list[RankBundle], with_data: bool
+) -> dict[RankBundle, dict[str, str]]:
+    reasons: dict[RankBundle, dict[str, str]] = {}
+    contents: set[str] = set()
+    for member in dict.fromkeys([*in_full, *run.members]):
+        reader, files = member.reader, member.reader.manifest["files"]
+        shared = [name for name in _SHARED if name in files and reader.has(name)]
+        new = [name for name in shared if files[name]["sha256"] not in contents]
+        contents.update(files[name]["sha256"] for name in new)
+        if member in in_full:
+            reasons[member] = archive.left_out_of(reader, with_data)
+        else:
+            reasons[member] = dict.fromkeys(files.keys() - {*_ALWAYS, *new}, SIMILAR)
+    return reasons
+
+
+def _stamp(run: Run) -> bytes:
+    place = run.members[0].place
+    identity = ascii([place.id, place.process, place.time])
+    return f"{PRODUCER} run {hashlib.sha256(identity.encode()).hexdigest()[:16]}".encode()

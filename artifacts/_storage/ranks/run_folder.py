@@ -1,0 +1,107 @@
+"""run-NNNN/index.html beside the bundles. Any rank may rewrite it, and none waits for another."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from ..._values.text import one_line, safe_file_name, well_formed
+from ...errors import BundleError
+from .. import journal
+from ..containers import is_system_litter
+from ..layout import INDEX
+from ..manifest import GITIGNORE, MANIFEST
+from ..numbering import numbered_bundles
+from ..replacing import is_partial, replacing
+from .rank_bundles import RankBundle, members_among
+from .runs import Run, run_with
+
+_MARK = b"# The page of a distributed run, made from the bundles beside this folder.\n*\n"
+# Each appears or goes once, as an export gets on.
+_MILESTONES = (MANIFEST, "data/failure.json", journal.JOURNAL)
+
+
+def keep_page_current(member: RankBundle, render: Callable[[Run], str]) -> Run | None:
+    """Returns the run, or None if another rank is at it and will see our bundle when it is done.
+
+    Whoever writes looks again afterwards, so the last page written is never a stale one. The lock
+    only saves a thousand ranks from each reading a thousand bundles.
+    """
+    directory = member.reader.path.parent
+    lock = directory / f".run-{safe_file_name(member.place.id)}.lock"
+    run, seen = None, None
+    while seen is None or seen != _state(directory):
+        with _lock_if_free(lock) as is_ours:
+            if not is_ours:
+                return None
+            seen = _state(directory)
+            run = run_with(member.name, members_among(numbered_bundles(directory)))
+            if run is not None:
+                write_page(directory, run, render(run))
+    return run
+
+
+def write_page(directory: Path, run: Run, html: str) -> Path:
+    folder = directory / run.name
+    try:
+        folder.mkdir(exist_ok=True)
+        if not _is_ours(folder):
+            raise BundleError(f"{one_line(folder)} exists and is not the page of a run")
+        for name, content in ((GITIGNORE, _MARK), (INDEX, well_formed(html).encode())):
+            with replacing(folder / name) as partial:
+                partial.write_bytes(content)
+        # Written by a rank that could not yet see the run's first bundle.
+        later = {f"run-{member.name}" for member in run.members[1:]}
+        for name in later.intersection(os.listdir(directory)):
+            remove_page(directory / name)
+    except OSError as error:
+        raise BundleError(f"cannot write to {one_line(folder)} ({error.strerror})") from None
+    return folder / INDEX
+
+
+def remove_page(folder: Path) -> None:
+    with suppress(OSError):
+        if _is_ours(folder):
+            shutil.rmtree(folder)
+
+
+def _is_ours(folder: Path) -> bool:
+    if folder.is_symlink():
+        return False
+    listed = os.listdir(folder)
+    names = {name for name in listed if not (is_partial(name) or is_system_litter(name))}
+    if names and not GITIGNORE in names <= {GITIGNORE, INDEX}:
+        return False
+    return not names or (folder / GITIGNORE).read_bytes() == _MARK
+
+
+def _state(directory: Path) -> list[tuple[object, ...]]:
+    return [
+        (folder.name, *(os.path.exists(folder / name) for name in _MILESTONES))
+        for folder in numbered_bundles(directory)
+    ]
+
+
+@contextmanager
+def _lock_if_free(path: Path) -> Iterator[bool]:
+    """Where files cannot be locked, everybody has the lock."""
+    with ExitStack() as stack:
+        is_ours = True
+        try:
+            import fcntl
+
+            file = stack.enter_context(open(path, "ab"))
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            is_ours = False
+        except (ImportError, OSError):
+            pass
+        try:
+            yield is_ours
+        finally:
+            if is_ours:
+                with suppress(OSError):
+                    path.unlink()

@@ -1,0 +1,1 @@
+"""Torch's private interfaces, and its modules, tensors and generators."""

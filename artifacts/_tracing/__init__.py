@@ -1,1 +1,0 @@
-"""The per-step recorder and the op-by-op re-run."""

@@ -1,0 +1,1 @@
+"""Reads configs, and gives them a canonical form and a hash."""

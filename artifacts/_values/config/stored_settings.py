@@ -1,0 +1,40 @@
+"""Reads settings from storage, for when the user's own code must not run: it may draw or block."""
+
+import re
+import sys
+from collections import deque
+from typing import Any
+
+from .. import peek
+
+_TRUSTED_PACKAGES = sys.stdlib_module_names | {
+    *("ml_collections", "numpy", "omegaconf", "peft", "pydantic", "torch", "transformers")
+}
+# What a conversion to plain data may call.
+_HOOKS = (
+    *("__class__", "__fspath__", "__getattr__", "__getattribute__", "__getitem__", "__int__"),
+    *("__float__", "__iter__", "__len__", "items", "keys", "to_dict"),
+)
+_CUSTOM_RESOLVER = re.compile(r"\$\{\s*(?!oc\.|hydra:|now:)[\w.-]+\s*:")
+
+
+def has_own_code(cls: type, *methods: str) -> bool:
+    return any(
+        name in peek.class_namespace(base)
+        for base in peek.lineage(cls)
+        if peek.class_module(base).partition(".")[0] not in _TRUSTED_PACKAGES
+        for name in methods or _HOOKS
+    )
+
+
+def stored_entries(value: Any) -> dict[Any, Any] | list[Any] | None:
+    """What a subclass of a built-in container holds."""
+    if peek.is_a(value, dict):
+        return dict(dict.items(value))
+    container: Any = next((each for each in (list, tuple, deque) if peek.is_a(value, each)), None)
+    return None if container is None else list(container.__iter__(value))
+
+
+def calls_custom_resolver(written: object) -> bool:
+    """Whether resolving this OmegaConf data would call a function that the user registered."""
+    return _CUSTOM_RESOLVER.search(str(written)) is not None

@@ -1,0 +1,303 @@
+"""Removes secrets from text and plain data on their way into a bundle."""
+
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+from urllib.parse import quote
+
+from ...errors import ArtifactsError
+from ..jsonform import TOO_DEEP, WRITTEN_DEPTH
+from .assignments import Found, find_assigned_secrets
+from .homes import ends_another_path, home_patterns
+from .keys import (
+    MARKER,
+    STEMS,
+    Suspicion,
+    holds_secret,
+    is_secret,
+    is_secret_key,
+    suspicion,
+    suspicion_of_field,
+    suspicion_of_pair,
+)
+from .patterns import SHAPES, SHORTEST_SHAPE, find_private_keys
+from .yaml_values import find_indented_secrets
+
+__all__ = ["MARKER", "Redactor", "is_secret", "is_secret_key"]
+
+# A shorter value, such as the "1" of HF_HUB_DISABLE_IMPLICIT_TOKEN, turns up in innocent text.
+MIN_KNOWN_LENGTH = 8
+# Each known value costs a pass over all text, so text alone may not teach us without end.
+_MAX_KNOWN_FROM_TEXT = 256
+_BY_KEY = "value of a secret key"
+_FROM_ENVIRONMENT = "secret environment variable"
+_COMMON_WORDS = frozenset(
+    {*STEMS, "password", "passphrase", "credentials", "disabled", "required", "optional"}
+)
+_FIELD_NAME = re.compile(r"[a-z_]{1,16}")
+# Stands for the key above an item of a list.
+_IN_LIST = "[]"
+_LINE_EDGE = " \t\r\"',"
+_MARGIN = re.compile(r"""\A(?:\+|-(?!----[A-Z]))?\s*(?:- )?["']*""")
+
+
+class Redactor:
+    """Every method is idempotent, and keeps the number of lines of a secret found in text."""
+
+    def __init__(self, extra_patterns: Iterable[str | re.Pattern[str]] = ()) -> None:
+        self._extra = compile_patterns(extra_patterns)
+        self._homes = home_patterns()
+        self._counts: Counter[str] = Counter()
+        # Secret -> kind, in the order learned.
+        self._known: dict[str, str] = {}
+        self._longest_first: list[str] = []
+        for name, value in os.environ.items():
+            if is_secret(name, value) and not (os.path.isabs(value) and os.path.exists(value)):
+                self._remember(value, _FROM_ENVIRONMENT)
+
+    def text(self, text: str, *, python: bool = False) -> str:
+        """`python` says that the text is Python source, where a bare word is a variable."""
+        text = self.known_values(text)
+        known_before = len(self._known)
+        if len(text) >= SHORTEST_SHAPE:
+            by_key = self._assignments(self._private_keys(text), python)
+            text = self._shapes(by_key)
+            if text != by_key:  # A token may have run into the key after it.
+                text = self._assignments(text, python)
+        if len(self._known) > known_before:
+            text = self.known_values(text)
+        for pattern in self._extra:
+            text = MARKER.join(pattern.sub(self._custom, piece) for piece in text.split(MARKER))
+        for home, pattern in self._homes:
+            if home in text:
+                text = pattern.sub(self._home, text)
+        return text
+
+    def data(self, data: Any) -> Any:
+        """A copy of plain data, redacted by key and as text."""
+        known_before = len(self._known)
+        data = self._walk(data, Suspicion.NONE, 0, set())
+        # A secret met late may also stand, without its key, earlier in the data.
+        if len(self._known) > known_before:
+            data = self._walk(data, Suspicion.NONE, 0, set())
+        return data
+
+    def argv(self, arguments: Sequence[str]) -> list[str]:
+        """Handles `--key value`, `--key=value` and Hydra's `key=value`."""
+        hidden = []
+        for previous, argument in zip(["", *arguments], arguments, strict=False):
+            name, equals, value = argument.partition("=")
+            follows_flag = previous.startswith("-") and "=" not in previous
+            if follows_flag and not argument.startswith("--") and is_secret(previous, argument):
+                hidden.append(self.hide(argument))
+            elif equals and re.fullmatch(r"[\w.+~/@-]+", name) and is_secret(name, value):
+                is_switch = value.lower() in ("true", "false", "null", "none")
+                hidden.append(argument if is_switch else f"{name}={self.hide(value)}")
+            else:
+                hidden.append(argument)
+        return [self.text(argument) for argument in hidden]
+
+    def learn(self, data: Any) -> None:
+        """Remember the secrets in plain data or text, to remove them wherever they turn up."""
+        counts = self._counts.copy()
+        self._walk(data, Suspicion.NONE, 0, set())
+        self._counts = counts
+
+    def hide(self, value: str) -> str:
+        if value != MARKER:
+            self._counts[_BY_KEY] += 1
+            self._remember(value, _BY_KEY)
+        return MARKER
+
+    def report(self) -> list[dict[str, Any]]:
+        return [{"kind": kind, "count": count} for kind, count in sorted(self._counts.items())]
+
+    @property
+    def known(self) -> list[str]:
+        """The secrets met so far, oldest first, each in every spelling that is looked for."""
+        return list(self._known)
+
+    def known_values(self, text: str) -> str:
+        """Remove only the secrets that were met before."""
+        for value in self._longest_first:
+            if value in text:
+                self._counts[self._known[value]] += text.count(value)
+                text = text.replace(value, MARKER + "\n" * value.count("\n"))
+        return text
+
+    def _remember(self, value: str, kind: str) -> None:
+        value = value.strip()
+        if len(value) < MIN_KNOWN_LENGTH or value in self._known or value.lower() in _COMMON_WORDS:
+            return
+        names_a_variable = re.fullmatch(r"[A-Z]+(_[A-Z]+)+", value) and is_secret_key(value)
+        if value in MARKER or MARKER in value or (names_a_variable and kind == _BY_KEY):
+            return
+        spellings = [
+            value,
+            repr(value)[1:-1],
+            json.dumps(value)[1:-1],
+            quote(value, safe="", errors="replace"),
+            *(line.strip() for line in value.splitlines() if len(line.strip()) >= 32),
+        ]
+        self._known.update(dict.fromkeys(spellings, kind))
+        self._longest_first = sorted(self._known, key=len, reverse=True)
+
+    def _remember_from_text(self, value: str, kind: str) -> None:
+        if len(self._known) < _MAX_KNOWN_FROM_TEXT:
+            self._remember(value, kind)
+
+    def _private_keys(self, text: str) -> str:
+        if "PRIVATE KEY" not in text:
+            return text
+        spans = list(find_private_keys(text))
+        if spans:
+            self._counts["private key"] += len(spans)
+        return _blank(text, spans)
+
+    def _assignments(self, text: str, python: bool) -> str:
+        text = self._without(text, find_assigned_secrets(text, python=python))
+        return self._without(text, find_indented_secrets(text, python=python))
+
+    def _without(self, text: str, secrets: Iterable[Found]) -> str:
+        spans = []
+        for start, end, quoted in secrets:
+            value = text[start:end]
+            if MARKER in value and not value.replace(MARKER, "").strip(_LINE_EDGE + "\n+-"):
+                continue
+            spans.append((start, end))
+            self._counts[_BY_KEY] += 1
+            # A bare word may be a misread variable, which must not vanish everywhere.
+            if quoted or not value.replace("_", "").isalpha():
+                self._remember_from_text(value, _BY_KEY)
+        return _blank(text, spans)
+
+    def _shapes(self, text: str) -> str:
+        for kind, pattern in SHAPES:
+            if not pattern.search(text):
+                continue
+            spans = []
+            for match in pattern.finditer(text):
+                value = match.group(pattern.groups)
+                if holds_secret(Suspicion.CERTAIN, value):
+                    spans.append(match.span(pattern.groups))
+                    self._counts[kind] += 1
+                    if pattern.groups and not value.isalpha():
+                        self._remember_from_text(value, kind)
+            text = _blank(text, spans)
+        return text
+
+    def _custom(self, match: re.Match[str]) -> str:
+        if not match.group():
+            return ""
+        self._counts["custom pattern"] += 1
+        return MARKER + "\n" * match.group().count("\n")
+
+    def _home(self, match: re.Match[str]) -> str:
+        if ends_another_path(match):
+            return match.group()
+        self._counts["home folder"] += 1
+        return "~"
+
+    def _walk(
+        self, data: Any, level: Suspicion, depth: int, clean: set[str], above: Any = ""
+    ) -> Any:
+        """`level` is that of the key `above`; `clean` holds strings seen to be harmless."""
+        if isinstance(data, str):
+            if level and holds_secret(level, data):
+                return self.hide(data)
+            return data if data in clean else self._string(data, clean)
+        if data is None or isinstance(data, bool | float):
+            return data
+        if isinstance(data, int):
+            is_pin = level is Suspicion.CERTAIN and 1000 <= data < 10**100
+            return self.hide(str(data)) if is_pin else data
+        if depth >= WRITTEN_DEPTH:
+            return TOO_DEEP
+        if isinstance(data, dict):
+            return self._mapping(data, level, depth + 1, clean, above)
+        if isinstance(data, list | tuple):
+            if _is_command(data):
+                data = self.argv(data)
+            levels = [level] * len(data)
+            if len(data) == 2:
+                levels[1] = max(level, suspicion_of_pair(*data, is_listed=above == _IN_LIST))
+            return [
+                self._walk(item, own, depth + 1, clean, _IN_LIST)
+                for item, own in zip(data, levels, strict=True)
+            ]
+        if isinstance(data, os.PathLike):
+            return self._walk(os.fsdecode(data), level, depth, clean)
+        return data
+
+    def _mapping(
+        self, data: dict[Any, Any], level: Suspicion, depth: int, clean: set[str], above: Any
+    ) -> dict[Any, Any]:
+        inherited = level if level is Suspicion.CERTAIN else Suspicion.NONE
+        copy: dict[Any, Any] = {}
+        for key, value in data.items():
+            if key in clean and (value is None or type(value) is float):
+                copy[key] = value  # Most of a table of statistics.
+                continue
+            own = Suspicion.NONE
+            if isinstance(key, str):
+                own = suspicion_of_field(data, key, str(above))
+                key = self._key(key, copy, clean)
+            copy[key] = self._walk(value, max(own, inherited), depth, clean, key)
+        return copy
+
+    def _key(self, key: str, taken: dict[Any, Any], clean: set[str]) -> str:
+        # A password that is a plain word, such as "function", must not rename a format's field.
+        if key in clean or (key in self._known and _FIELD_NAME.fullmatch(key)):
+            return key
+        redacted = self._string(key, clean)
+        return f"{redacted} ({len(taken)})" if redacted in taken else redacted
+
+    def _string(self, text: str, clean: set[str]) -> str:
+        redacted = self.text(text)
+        if redacted == text:
+            clean.add(text)
+        return redacted
+
+
+def compile_patterns(patterns: Iterable[str | re.Pattern[str]]) -> list[re.Pattern[str]]:
+    compiled = []
+    for pattern in [patterns] if isinstance(patterns, str | re.Pattern) else patterns:
+        try:
+            expression = re.compile(pattern)
+            expression.search("")  # Refuses a pattern of bytes.
+        except (re.error, TypeError, OverflowError) as error:
+            # The pattern may spell out a secret, so it is not repeated.
+            raise ArtifactsError(f"a pattern to redact is no regular expression: {error}") from None
+        compiled.append(expression)
+    return compiled
+
+
+def _is_command(items: Sequence[Any]) -> bool:
+    return all(isinstance(item, str) for item in items) and any(
+        item.startswith("--") and " " not in item and suspicion(item) for item in items
+    )
+
+
+def _blank(text: str, spans: Iterable[tuple[int, int]]) -> str:
+    pieces, position = [], 0
+    for start, end in spans:
+        secret = text[start:end]
+        if "\n" in secret:
+            blanked = "\n".join(map(_blank_line, secret.split("\n")))
+        elif secret.isdigit() and text.endswith(('":', '": '), 0, start):
+            blanked = f'"{MARKER}"'  # So that JSON stays valid.
+        else:
+            blanked = MARKER
+        pieces += [text[position:start], blanked]
+        position = end
+    return "".join([*pieces, text[position:]])
+
+
+def _blank_line(line: str) -> str:
+    """Indentation, quotes and a patch's sign stay, so that source and patches keep their form."""
+    start = len(line) - len(_MARGIN.sub("", line))
+    content = line[start:].rstrip(_LINE_EDGE)
+    return line[:start] + MARKER + line[start + len(content) :] if content else line
