@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from .fields import SectionRecord
+
 
 @dataclass
 class Attachment:
@@ -13,5 +15,7 @@ class Attachment:
 
 
 @dataclass
-class Attachments:
+class Attachments(SectionRecord):
+    section = "attachments"
+
     files: list[Attachment] = field(default_factory=list)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from .fields import SectionRecord
 from .values import ValueSummary
 
 
@@ -51,7 +52,9 @@ class Stack:
 
 
 @dataclass
-class Failure:
+class Failure(SectionRecord):
+    section = "failure"
+
     kind: str = "exception"
     type: str = ""
     message: str = ""

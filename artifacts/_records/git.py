@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from .fields import SectionRecord
+
 
 @dataclass
-class Git:
+class Git(SectionRecord):
+    section = "git"
+
     commit: str | None = None
     branch: str | None = None
     is_dirty: bool = False

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from .fields import SectionRecord
+
 
 @dataclass
 class Graph:
@@ -14,5 +16,7 @@ class Graph:
 
 
 @dataclass
-class Graphs:
+class Graphs(SectionRecord):
+    section = "graphs"
+
     graphs: list[Graph] = field(default_factory=list)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from .fields import SectionRecord
+
 
 @dataclass
 class Metric:
@@ -23,7 +25,9 @@ class Target:
 
 
 @dataclass
-class Metrics:
+class Metrics(SectionRecord):
+    section = "metrics"
+
     metrics: list[Metric] = field(default_factory=list)
     targets: list[Target] = field(default_factory=list)
     context: dict[str, Any] = field(default_factory=dict)

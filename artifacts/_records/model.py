@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from .fields import SectionRecord
+
 
 @dataclass
 class Module:
@@ -21,5 +23,7 @@ class Model:
 
 
 @dataclass
-class Models:
+class Models(SectionRecord):
+    section = "model"
+
     models: list[Model] = field(default_factory=list)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from .fields import SectionRecord
+
 
 @dataclass
 class Package:
@@ -14,5 +16,7 @@ class Package:
 
 
 @dataclass
-class Packages:
+class Packages(SectionRecord):
+    section = "packages"
+
     packages: list[Package] = field(default_factory=list)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from .fields import SectionRecord
+
 
 @dataclass
 class Gradient:
@@ -51,7 +53,9 @@ class Optimizer:
 
 
 @dataclass
-class Parameters:
+class Parameters(SectionRecord):
+    section = "parameters"
+
     parameters: list[Parameter] = field(default_factory=list)
     added: list[AddedStatus] = field(default_factory=list)
     optimizers: list[Optimizer] = field(default_factory=list)

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from .fields import SectionRecord
+
 
 @dataclass
-class Replay:
+class Replay(SectionRecord):
+    section = "replay"
+
     verdict: str = "unavailable"
     reason: str | None = None
     scope: str | None = None

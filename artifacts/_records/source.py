@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from .fields import SectionRecord
+
 
 @dataclass
 class SourceFile:
@@ -21,6 +23,8 @@ class AddedSource:
 
 
 @dataclass
-class Source:
+class Source(SectionRecord):
+    section = "source"
+
     files: list[SourceFile] = field(default_factory=list)
     added: list[AddedSource] = field(default_factory=list)

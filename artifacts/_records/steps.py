@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from .fields import SectionRecord
+
 
 @dataclass
 class StepInput:
@@ -35,7 +37,9 @@ class MemorySample:
 
 
 @dataclass
-class Steps:
+class Steps(SectionRecord):
+    section = "steps"
+
     completed: int | None = None
     recent: list[Step] = field(default_factory=list)
     history: list[Step] = field(default_factory=list)

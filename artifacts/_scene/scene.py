@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from torch import nn
@@ -13,7 +13,11 @@ if TYPE_CHECKING:
     from .._playback.playbacks import Playbacks
     from .._recorder.observer import Observer
     from .._recorder.recorder import Recorder
+    from .._records.fields import SectionRecord
+    from .._storage.bundle_data import BundleData
     from .._values.redaction.redactor import Redactor
+
+_Record = TypeVar("_Record", bound="SectionRecord")
 
 
 @dataclass(frozen=True)
@@ -65,8 +69,17 @@ class Scene:
     context: dict[str, Any] = field(default_factory=dict)
     # Left by earlier sections for later ones.
     results: dict[str, Any] = field(default_factory=dict)
+    # The bundle that this export finishes, if a dead script began it.
+    begun: BundleData | None = None
     settings: Any = None
     playbacks: Playbacks | None = None
+
+    def result(self, kind: type[_Record]) -> _Record | None:
+        """An earlier section's record, or None if that section has none."""
+        if kind.section not in self.results and self.begun is not None:
+            return self.begun.section(kind.section, kind)
+        found = self.results.get(kind.section)
+        return found if isinstance(found, kind) else None
 
     @property
     def observer(self) -> Observer | None:
@@ -80,7 +93,7 @@ class Scene:
 
 @dataclass
 class Captured:
-    """A section's output: `data` becomes data/<section>.json, and `files` keep their names."""
+    """A section's output: the record `data` becomes data/NAME.json; `files` keep their names."""
 
     data: Any = None
     files: dict[str, str | bytes | Path] = field(default_factory=dict)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from .._records.config import Config
+from .._records.convert import WrongShape, from_plain
 from .._records.failure import Failure
 from .._records.findings import Finding
 from .._records.git import Git
@@ -17,7 +18,6 @@ from .._records.replay import Replay
 from .._records.source import Source
 from .._records.steps import Steps
 from .reader import BundleReader
-from .shapes import WrongShape, parse
 
 T = TypeVar("T")
 
@@ -123,7 +123,7 @@ class BundleData:
 
     def _parse(self, name: str, where: str, kind: type[T], data: Any) -> T | None:
         try:
-            return None if data is None else parse(kind, data)
+            return None if data is None else from_plain(kind, data)
         except WrongShape as error:
             self.unreadable[name] = f"{where} is unreadable: {str(error)[-200:]}"
             return None

@@ -16,6 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+from .._records.convert import to_plain
 from .._values import jsonform
 from .._values.redaction.redactor import Redactor
 from .._values.text import one_line, well_formed
@@ -86,8 +87,9 @@ class BundleWriter:
         """Whether the bundle belongs to a distributed run."""
         return self._manifest["run"] is not None
 
-    def write_json(self, name: str, data: Any) -> str:
-        text = jsonform.dumps(self._redactor.data(data))
+    def write_json(self, name: str, data: object) -> str:
+        """`data` is a record, or plain data."""
+        text = jsonform.dumps(self._redactor.data(to_plain(data)))
         stored = self._write(name, lambda: [text.encode()])
         self._json_files.add(stored)
         self._secrets_known[stored] = len(self._redactor.known)

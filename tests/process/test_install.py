@@ -108,7 +108,7 @@ def test_a_deferred_sigterm_does_not_swallow_the_traceback():
     result = run(
         """
         import signal, artifacts
-        from artifacts._host import git
+        from artifacts._sections import git
         capture = git.capture
         git.capture = lambda scene: (signal.raise_signal(15), capture(scene))[1]
         with artifacts.DebugArtifacts():

@@ -19,6 +19,7 @@ from ..._scene.scene import Captured, Scene
 from ..._sections.environment import section as environment_section
 from ..._sections.source.section import source_of_files
 from ..._sections.table import OBSERVING, RUNNING
+from ..._storage.bundle_data import BundleData
 from ..._storage.ranks.rank_bundles import HUNG
 from ..._storage.reader import BundleReader
 from ..._storage.writer import BundleWriter
@@ -79,7 +80,7 @@ def _open_bundle(
             pass
         else:
             sections = reader.manifest["sections"]
-            scene.results.update({name: reader.data(name) for name in sections})
+            scene.begun = BundleData(reader)
             done = set(sections)
             if journal.is_hung or reader.data("failure") is None:
                 done.discard("failure")

@@ -9,10 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
+from ..._records.convert import WrongShape, from_plain
 from ..._records.failure import SourceContext
 from ...errors import BundleError
 from ..reader import BundleReader
-from ..shapes import WrongShape, parse
 
 T = TypeVar("T")
 
@@ -173,6 +173,6 @@ def members_among(folders: Iterable[Path]) -> Iterator[RankBundle]:
 
 def _parsed(kind: type[T], data: object) -> T | None:
     try:
-        return None if data is None else parse(kind, data)
+        return None if data is None else from_plain(kind, data)
     except WrongShape:
         return None

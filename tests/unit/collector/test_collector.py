@@ -20,8 +20,8 @@ import torch
 from support.runs import bundles, files_mentioning, only_bundle
 
 import artifacts
-from artifacts._host import git
 from artifacts._recorder import recorder
+from artifacts._sections import git
 from artifacts._sections.graphs import section as graphs_section
 
 QUICK = {"graphs": False, "replay": False}

@@ -9,8 +9,8 @@ from support.scenes import scene_of
 
 from artifacts import get_git_metadata
 from artifacts._containment import Unavailable
-from artifacts._host import git as section
 from artifacts._host import repository
+from artifacts._sections import git as section
 
 NO_GIT = {"commit": None, "is_dirty": False, "diff_sha": None, "repo_root": None}
 

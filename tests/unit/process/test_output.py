@@ -7,6 +7,7 @@ from support.runs import only_bundle
 
 import artifacts
 from artifacts._process import output
+from artifacts._sections.output import as_shown
 
 
 def exported_log(text):
@@ -62,5 +63,5 @@ def test_a_secret_at_the_cut_is_removed_whole(monkeypatch):
 
 
 def test_colours_and_progress_bars_read_as_on_the_screen():
-    shown = output.as_shown(b"\x1b[31mred\x1b[0m\r\n 10%\r 50%\r100%\nbell\x07 \xff")
+    shown = as_shown(b"\x1b[31mred\x1b[0m\r\n 10%\r 50%\r100%\nbell\x07 \xff")
     assert shown == "red\n100%\nbell \ufffd"

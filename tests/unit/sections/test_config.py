@@ -8,7 +8,8 @@ from support.scenes import scene_of
 
 import artifacts
 from artifacts._containment import Unavailable
-from artifacts._scene import config as section
+from artifacts._scene.config import read_config
+from artifacts._sections import config as section
 
 
 def export(config, **options):
@@ -60,7 +61,7 @@ def test_a_secret_that_is_recognised_late_leaves_no_hash_behind():
 
 
 def test_a_file_is_read_when_it_is_added():
-    config = section.read_config(write("c.toml", "lr = 1e-3"))
+    config = read_config(write("c.toml", "lr = 1e-3"))
     write("c.toml", "lr = 5")
     data = section.capture(scene_of(config=config)).data
     assert (data["config"], data["source"]) == ({"lr": 0.001}, "c.toml")
