@@ -1,15 +1,34 @@
-"""Keeps our own faults away from the user's run, and loud in our tests."""
+"""Keeps our own faults away from the user's run, on record in the bundle, and loud in our tests."""
 
 import os
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 STRICT_VARIABLE = "ARTIFACTS_STRICT"
+MAX_FAULTS = 50
+_MAX_FRAMES = 40
 
 
 class Unavailable(Exception):
     """Work that cannot be done for an expected reason; the message is that reason."""
+
+
+@dataclass
+class Fault:
+    """An error of our own that the user was spared: an entry of the manifest's `faults`."""
+
+    where: str = ""
+    error: str = ""
+    traceback: str = ""
+    count: int = 1
+
+
+_pending: list[Fault] = []
+# Told of each new fault, which would be lost if the process died without an export.
+fault_listeners: list[Callable[[Fault], object]] = []
 
 
 def is_strict() -> bool:
@@ -26,15 +45,62 @@ def describe(error: BaseException) -> str:
 
 
 @contextmanager
-def contained(on_error: Callable[[str], object] | None = None) -> Iterator[None]:
-    """Swallow a fault of ours and pass its description on; under ARTIFACTS_STRICT=1, raise it."""
+def contained(
+    on_error: Callable[[str], object] | None = None, *, where: str | None = None
+) -> Iterator[None]:
+    """Keep a fault of ours for the bundle and go on; under ARTIFACTS_STRICT=1, raise it.
+
+    `on_error` gets its description. `where` is by default the function with the `with`.
+    """
     try:
         yield
     except Exception as error:
         if is_strict():
             raise
+        note_fault(error, where)
         if on_error is not None:
             on_error(describe(error))
+
+
+def note_fault(error: BaseException, where: str | None = None) -> None:
+    """Only text is kept, since frames would hold the user's tensors."""
+    with suppress(Exception):  # The stack or the memory may be what ran out.
+        # Not its chain: an export runs while the user's error is being handled.
+        report = traceback.TracebackException.from_exception(error, limit=-_MAX_FRAMES)
+        report.stack[:] = [frame for frame in report.stack if frame.filename != __file__]
+        text = "".join(report.format(chain=False))
+        keep_fault(Fault(where or _first_function(error), describe(error), text))
+
+
+def keep_fault(fault: Fault) -> None:
+    if add_fault(_pending, fault):
+        for listener in fault_listeners:
+            listener(fault)
+
+
+def add_fault(faults: list[Fault], fault: Fault) -> bool:
+    """Returns whether it is new. One that repeats at every step is only counted."""
+    for known in faults:
+        if (known.where, known.error) == (fault.where, fault.error):
+            known.count += fault.count
+            return False
+    if len(faults) >= MAX_FAULTS:
+        return False
+    faults.append(fault)
+    return True
+
+
+def take_faults() -> list[Fault]:
+    """Those that no bundle has yet."""
+    taken = _pending[:]
+    del _pending[: len(taken)]
+    return taken
+
+
+def _first_function(error: BaseException) -> str:
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    frame = next(frame for frame in frames if frame.f_globals is not globals())
+    return f"{frame.f_globals['__name__'].partition('.')[2]}.{frame.f_code.co_name}"
 
 
 @contextmanager
