@@ -12,7 +12,7 @@ from .._storage.numbering import looks_like_bundle
 from .._storage.ranks.rank_bundles import RankBundle
 from .._storage.ranks.runs import Run, group_runs
 from .._storage.reader import BundleReader
-from .._values.text import format_size, one_line
+from .._values.text import format_size, one_line, plural
 from ..errors import BundleError
 from .arguments import add_directory
 from .printing import emit
@@ -69,7 +69,7 @@ def _run_rows(whole: Run) -> list[Row]:
     if whole.is_one_process:
         return [_row(member.reader) for member in whole.members]
     size = format_size(sum(_size(member.reader) for member in whole.members))
-    bundles = f"{len(whole.members):,} bundle{'s' if whole.members[1:] else ''}"
+    bundles = plural(len(whole.members), "bundle")
     outcome = f"{run_text.title(whole.first_round)} ({run_text.size(whole)}, {bundles})"
     shown = whole.members if len(whole.members) <= _MOST_BUNDLES_OF_A_RUN else [whole.first]
     return [

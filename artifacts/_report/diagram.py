@@ -7,6 +7,7 @@ from functools import cache, partial
 
 from .._records.model import Models
 from .._storage.bundle_data import BundleData
+from .._values.text import plural
 from . import wording
 from .module_tree import Node, build_tree, pruned
 
@@ -65,8 +66,8 @@ def model_diagrams(facts: BundleData) -> list[Diagram]:
     for index, model in enumerate(section.models[:_MAX_MODELS] if section else ()):
         # Paths outside the first model start with their model's name.
         root = build_tree(model, marks, prefix=model.name if index else "")
-        size = wording.plural(root.parameters, "parameter")
-        modules = wording.plural(len(model.modules), "module")
+        size = plural(root.parameters, "parameter")
+        modules = plural(len(model.modules), "module")
         label = f"{wording.clip(model.name, 80)}: {modules}, {size}"
         trees = cache(partial(pruned, root))
         diagrams.append(Diagram(label, _fit(trees, *_WIDE), _fit(trees, *_NARROW)))
@@ -126,7 +127,7 @@ def _detail(node: Node) -> str:
     if node.like:
         return f"built like {node.like}"
     if node.hidden:
-        return wording.plural(node.hidden, "submodule")
+        return plural(node.hidden, "submodule")
     extra = _SQUARE.sub(r"\1", _SIZES.sub(r"\1 → \2", wording.first_line(node.extra)))
     return _USUAL.sub("", extra).replace("kernel_size", "k").strip(", ")
 
@@ -146,7 +147,7 @@ def _box(node: Node, width: float, height: float) -> Box:
         node.name, max(beside_tag // 2, beside_tag - len(node.type) - 2) if is_group else beside_tag
     )
     type_room = beside_tag - len(name) - 2 if is_group else int(room / _CHARACTER)
-    size = wording.plural(node.parameters, "parameter") + (" each" if node.repeat > 1 else "")
+    size = plural(node.parameters, "parameter") + (" each" if node.repeat > 1 else "")
     about = f"{node.path.strip('.') or node.name}: {node.type}({node.extra})"
     return Box(
         x=0,

@@ -101,7 +101,7 @@ def _longest_ticks(text: str) -> int:
 
 
 def _fence(text: str, room: int, language: str = "text") -> str:
-    text = wording.visible(wording.clip_middle(text.strip("\n"), room))
+    text = wording.visible(wording.clip_keeping_end(text.strip("\n"), room))
     # Some parsers give up on very long fences, so very long runs of backticks are broken up.
     text = re.sub("`{20}(?=`)", r"\g<0> ", text)
     fence = "`" * max(3, _longest_ticks(text) + 1)

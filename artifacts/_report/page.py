@@ -14,7 +14,7 @@ import jinja2
 from jinja2.bccache import Bucket
 from markupsafe import Markup
 
-from .._values.text import format_size
+from .._values.text import format_size, plural
 from . import wording
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -73,7 +73,7 @@ def _environment() -> jinja2.Environment:
         clip=wording.clip,
         number=wording.number,
         plain=wording.plain,
-        plural=wording.plural,
+        plural=plural,
         shape=wording.shape,
         file_size=format_size,
     )

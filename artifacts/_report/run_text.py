@@ -19,6 +19,7 @@ from .._storage.ranks.rank_bundles import (
     RankBundle,
 )
 from .._storage.ranks.runs import Round, Run
+from .._values.text import plural
 from . import wording
 
 _SYMPTOMS = {
@@ -157,7 +158,7 @@ def stack_groups(round_: Round) -> list[StackGroup]:
 
 def size(run: Run) -> str:
     round_ = run.first_round
-    text = wording.plural(round_.world_size, "rank")
+    text = plural(round_.world_size, "rank")
     nodes = len({(member.place.host, member.place.node) for member in round_.ranks})
     return text + (f" on {nodes:,} nodes" if nodes > 1 and not round_.missing else "")
 

@@ -9,7 +9,7 @@ from .._records.findings import Finding
 from .._records.metrics import Target
 from .._records.replay import Replay
 from .._storage.bundle_data import BundleData
-from .._values.text import printable, shorten
+from .._values.text import format_shape, printable, shorten
 
 clip = shorten
 
@@ -19,7 +19,7 @@ def visible(text: str) -> str:
     return printable(text.replace("\r\n", "\n"))
 
 
-def clip_middle(text: str, limit: int) -> str:
+def clip_keeping_end(text: str, limit: int) -> str:
     """Keep the start and, above all, the end, where a traceback has its point."""
     if len(text) <= limit:
         return text
@@ -30,10 +30,6 @@ def clip_middle(text: str, limit: int) -> str:
 
 def first_line(text: str) -> str:
     return text.strip().partition("\n")[0]
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def number(value: Any, digits: int = 3) -> str:
@@ -57,7 +53,7 @@ def count(value: int) -> str:
 
 
 def shape(sizes: list[Any] | None) -> str:
-    return "" if sizes is None else clip(f"[{', '.join(map(str, sizes))}]", 80)
+    return "" if sizes is None else clip(format_shape(sizes), 80)
 
 
 def plain(value: Any) -> str:

@@ -65,7 +65,7 @@ def clip(text: str, redactor: Redactor, limit: int = MAX_TEXT) -> str:
     return shorten(clean, limit)
 
 
-def clip_middle(text: str, redactor: Redactor, limit: int) -> str:
+def redact_keeping_ends(text: str, redactor: Redactor, limit: int) -> str:
     """Redact a text that is too long, and keep both its ends: the failure is at the far one."""
     if len(text) > limit:
         text = redactor.text(text)

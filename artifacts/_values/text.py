@@ -1,10 +1,12 @@
-"""Text, names and sizes made fit for files and terminals."""
+"""Text, names, counts and sizes made fit for files and terminals."""
 
 import hashlib
 import os
 import re
+from collections.abc import Iterable
 
 _MAX_NAME_BYTES = 120
+_SIZE_UNITS = ("B", "kB", "MB", "GB", "TB", "PB", "EB")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -49,12 +51,34 @@ def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-def format_size(size: int) -> str:
-    """In decimal units, as GitHub states its limits."""
-    for unit, scale in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
-        if size >= scale:
-            return f"{size / scale:.1f}".removesuffix(".0") + f" {unit}"
-    return f"{size} B"
+def plural(count: int, noun: str, *, grouped: bool = True) -> str:
+    """As in "1 batch" and "2,048 batches". Only a `grouped` count has the comma."""
+    ending = "" if count == 1 else "es" if noun.endswith(("ch", "ss")) else "s"
+    return f"{count:{',' if grouped else ''}} {noun}{ending}"
+
+
+def listed(items: Iterable[object], most: int = 4) -> str:
+    """As in "a, b and c", or "a, b and 7 more"."""
+    words = [str(item) for item in items]
+    if len(words) > most:
+        words[most:] = [f"{len(words) - most} more"]
+    return " and ".join(part for part in (", ".join(words[:-1]), *words[-1:]) if part)
+
+
+def format_shape(sizes: Iterable[object] | None) -> str:
+    return f"[{', '.join(map(str, sizes or ()))}]"
+
+
+def format_size(size: float, *, prose: bool = False) -> str:
+    """In decimal units, as GitHub states its limits: "12.3 MB", up to GB.
+
+    For `prose`, three digits and any unit, since a failed allocation can be of any size.
+    """
+    units = ("bytes", *_SIZE_UNITS[1:]) if prose else _SIZE_UNITS[:4]
+    power = sum(size >= 1000**exponent for exponent in range(1, len(units)))
+    amount = size / 1000**power
+    figure = f"{amount:.3g}" if prose else f"{amount:.1f}".removesuffix(".0")
+    return f"{figure} {units[power]}"
 
 
 def dtype_name(dtype: object) -> str:

@@ -51,7 +51,7 @@ def _lines(member: RankBundle, facts: BundleData) -> list[str]:
     if member.place.follows is not None:
         return [wording.headline(facts), consequence(member), report]
     traceback = facts.text("traceback.txt") or wording.headline(facts)
-    lines = [wording.clip_middle(traceback.strip(), _LONGEST_TRACEBACK)]
+    lines = [wording.clip_keeping_end(traceback.strip(), _LONGEST_TRACEBACK)]
     if facts.cause:
         lines.append(f"Likely cause: {facts.cause.summary}")
     return [*lines, report]

@@ -8,7 +8,7 @@ from ..._host.sites import is_our_file
 from ..._records.failure import SourceContext
 from ..._scene.inspector import call_with_limit
 from ..._values.redaction.redactor import Redactor
-from ..._values.summaries import clip, clip_middle
+from ..._values.summaries import clip, redact_keeping_ends
 from .error_tree import MAX_MESSAGE
 
 MAX_FRAMES = 5000
@@ -23,7 +23,7 @@ def python_traceback(error: BaseException, redactor: Redactor) -> str | None:
         text = call_with_limit(lambda: "".join(_pieces(error, redactor)), _SECONDS)
     except Exception:
         return None
-    return clip_middle(text, redactor, MAX_CHARACTERS)
+    return redact_keeping_ends(text, redactor, MAX_CHARACTERS)
 
 
 def _pieces(error: BaseException, redactor: Redactor) -> Iterator[str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ..._containment import Unavailable, contained
 from ..._scene.scene import Captured, Scene
-from ..._values.summaries import clip_middle
+from ..._values.summaries import redact_keeping_ends
 from ..._values.text import safe_file_name
 
 _LONGEST_GENERATED = 2_000_000
@@ -41,9 +41,11 @@ def capture(scene: Scene) -> Captured:
             file = f"{len(captured.files) + 1}.{name}.graph.txt"
             captured.files[file] = graph.text
             if graph.kind != "added":
-                captured.files[file] = clip_middle(graph.text, scene.redactor, _LONGEST_GENERATED)
+                captured.files[file] = redact_keeping_ends(
+                    graph.text, scene.redactor, _LONGEST_GENERATED
+                )
         if graph.reason is not None:
-            reason = clip_middle(graph.reason, scene.redactor, _LONGEST_REASON)
+            reason = redact_keeping_ends(graph.reason, scene.redactor, _LONGEST_REASON)
         entry = {"name": graph.name, "kind": graph.kind, "file": file, "reason": reason}
         captured.data["graphs"].append(entry)
     return captured
