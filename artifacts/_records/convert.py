@@ -11,7 +11,7 @@ import cattrs
 from cattrs.cols import list_structure_factory, mapping_structure_factory
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn
 
-from .fields import SPARSE
+from .fields import SPARSE, WRITTEN_IF
 
 T = TypeVar("T")
 _Hook = Callable[[Any, Any], Any]
@@ -94,7 +94,19 @@ def _record_reader(kind: Any) -> _Hook:
 def _record_writer(kind: Any) -> Callable[[Any], Any]:
     when_set = cattrs.override(omit_if_default=True)
     overrides: dict[str, Any] = {f.name: when_set for f in fields(kind) if SPARSE in f.metadata}
-    return make_dict_unstructure_fn(kind, _converter, **overrides)
+    write = make_dict_unstructure_fn(kind, _converter, **overrides)
+    conditions = {f.name: f.metadata[WRITTEN_IF] for f in fields(kind) if WRITTEN_IF in f.metadata}
+    # cattrs would put the sparse keys last.
+    names = [f.name for f in fields(kind)]
+
+    def write_record(record: Any) -> Any:
+        plain = write(record)
+        for name, condition in conditions.items():
+            if not condition(record):
+                del plain[name]
+        return {name: plain[name] for name in names if name in plain}
+
+    return write_record
 
 
 def _is_a(origin: object) -> Callable[[Any], bool]:

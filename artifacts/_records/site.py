@@ -1,10 +1,11 @@
 """A line of code, as several sections give it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class Site:
     file: str = ""
     line: int = 0
+    function: str = field(default="", kw_only=True)
     code: str = ""

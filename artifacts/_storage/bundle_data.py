@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any, TypeVar
 
+from .._records.clues import Clues
 from .._records.config import Config
 from .._records.convert import WrongShape, from_plain
 from .._records.failure import Failure
@@ -17,6 +18,7 @@ from .._records.parameters import Parameters
 from .._records.replay import Replay
 from .._records.source import Source
 from .._records.steps import Steps
+from .._records.tape import Tapes
 from .reader import BundleReader
 
 T = TypeVar("T")
@@ -85,6 +87,14 @@ class BundleData:
     @cached_property
     def metrics(self) -> Metrics | None:
         return self.section("metrics", Metrics)
+
+    @cached_property
+    def clues(self) -> Clues | None:
+        return self.section("clues", Clues)
+
+    @cached_property
+    def tapes(self) -> Tapes | None:
+        return self.section("rerun", Tapes)
 
     @cached_property
     def replay(self) -> Replay | None:
