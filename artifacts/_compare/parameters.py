@@ -46,12 +46,15 @@ def _aspects(
     def status(tensor: Parameter) -> str:
         return ", ".join(word for word in tensor.status if word not in ignored)
 
+    def device_type(tensor: Parameter) -> str:
+        return (tensor.device or "").partition(":")[0]
+
     aspects = [("status", status(old), status(new))]
     if structure and "lazy" not in (*old.status, *new.status):
         aspects += [
             ("shape", str(old.shape), str(new.shape)),
-            ("dtype", old.dtype, new.dtype),
-            ("device", old.device.partition(":")[0], new.device.partition(":")[0]),
+            ("dtype", old.dtype or "", new.dtype or ""),
+            ("device", device_type(old), device_type(new)),
         ]
     return aspects
 

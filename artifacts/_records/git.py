@@ -12,8 +12,12 @@ class Git(SectionRecord):
     section = "git"
 
     commit: str | None = None
-    branch: str | None = None
     is_dirty: bool = False
+    diff_sha: str | None = None
+    branch: str | None = None
     remotes: dict[str, str] = field(default_factory=dict)
+    changed: list[str] = field(default_factory=list)
     untracked: list[str] = field(default_factory=list)
     patch_truncated: bool = False
+    # Why the changes are not known.
+    note: str | None = None

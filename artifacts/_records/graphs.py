@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from .fields import SectionRecord
+
+GraphKind = Literal["added", "modules", "ops", "fx", "export", "torchscript", "dynamo", "inductor"]
 
 
 @dataclass
 class Graph:
+    """Has either its file or the reason why there is none."""
+
     name: str = ""
-    kind: str = ""
+    kind: GraphKind = "added"
     file: str | None = None
     reason: str | None = None
 

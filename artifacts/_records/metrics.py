@@ -29,5 +29,8 @@ class Metrics(SectionRecord):
     section = "metrics"
 
     metrics: list[Metric] = field(default_factory=list)
+    # Whether there were more names than are kept.
+    names_dropped: bool = False
     targets: list[Target] = field(default_factory=list)
+    logs: list[str] = field(default_factory=list)
     context: dict[str, Any] = field(default_factory=dict)

@@ -3,34 +3,47 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from .fields import SectionRecord
+from .statistics import TensorStatistics
+
+TensorKind = Literal["parameter", "buffer"]
+Status = Literal[
+    "trainable",
+    "frozen",
+    "buffer",
+    "tied",
+    "not-in-optimizer",
+    "not-in-model",
+    "no-gradient",
+    "nan",
+    "inf",
+    "all-zero",
+    "meta",
+    "lazy",
+    "gradient-nan",
+    "gradient-inf",
+]
 
 
 @dataclass
-class Gradient:
-    min: float | None = None
-    max: float | None = None
-    nan: int = 0
-    inf: int = 0
+class _Named:
+    """A base class of its own, since that puts `name` before the statistics in the JSON."""
 
-
-@dataclass
-class Parameter:
     name: str = ""
-    shape: list[Any] | None = None
-    dtype: str = ""
-    device: str = ""
-    status: list[str] = field(default_factory=list)
-    min: float | None = None
-    max: float | None = None
-    mean: float | None = None
-    std: float | None = None
-    nan: int = 0
-    inf: int = 0
+
+
+@dataclass
+class Parameter(TensorStatistics, _Named):
+    """A parameter or buffer, under one of its names."""
+
+    grad: TensorStatistics | None = None
+    kind: TensorKind = "parameter"
+    persistent: bool = True
+    status: list[Status] = field(default_factory=list)
+    # The first name of the same memory.
     tied_to: str | None = None
-    grad: Gradient | None = None
 
 
 @dataclass
@@ -43,6 +56,7 @@ class AddedStatus:
 class ParameterGroup:
     settings: dict[str, Any] = field(default_factory=dict)
     parameters: list[str] = field(default_factory=list)
+    # How many more it holds, which no model has.
     foreign: int = 0
 
 

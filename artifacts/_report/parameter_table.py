@@ -61,12 +61,17 @@ def _row(tensor: Parameter) -> Markup:
         name,
         statuses,
         escape(wording.shape(tensor.shape)),
-        escape(tensor.dtype if tensor.device in ("", "cpu") else f"{tensor.dtype} {tensor.device}"),
+        escape(_dtype_and_device(tensor)),
         *map(wording.number, numbers),
         str(tensor.nan or ""),
         str(tensor.inf or ""),
     )
     return Markup("<tr><td>" + "<td>".join(cells))
+
+
+def _dtype_and_device(tensor: Parameter) -> str:
+    dtype = tensor.dtype or ""
+    return f"{dtype} {tensor.device}" if tensor.device and tensor.device != "cpu" else dtype
 
 
 def _largest_gradient(tensor: Parameter) -> float | None:
