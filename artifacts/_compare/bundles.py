@@ -58,10 +58,10 @@ def _gaps(a: BundleData, b: BundleData) -> Iterator[str]:
             yield f"Not compared: {name} ({reasons[:400]})."
 
 
-def _side(facts: BundleData) -> Side:
-    failure = facts.failure
+def _side(bundle: BundleData) -> Side:
+    failure = bundle.failure
     if failure is None:
-        return Side(str(facts.reader.path), "no failure" if facts.healthy else "unknown", False)
+        return Side(str(bundle.reader.path), "no failure" if bundle.healthy else "unknown", False)
     message = failure.message.strip().partition("\n")[0]
     outcome = ": ".join(filter(None, (failure.type or failure.kind, message)))
-    return Side(str(facts.reader.path), outcome[:200], True)
+    return Side(str(bundle.reader.path), outcome[:200], True)

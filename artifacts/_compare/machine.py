@@ -80,8 +80,8 @@ def environment_changes(a: BundleData, b: BundleData, shown: list[Change]) -> li
     return changes
 
 
-def _group(facts: BundleData, key: str) -> dict[str, Any]:
-    found = (facts.environment or {}).get(key)
+def _group(bundle: BundleData, key: str) -> dict[str, Any]:
+    found = (bundle.environment or {}).get(key)
     return found if isinstance(found, dict) else {}
 
 
@@ -117,9 +117,9 @@ def _memory_changes(a: BundleData, b: BundleData) -> Iterator[Change]:
         yield Change("environment", "memory", format_size(old), format_size(new))
 
 
-def _variables(facts: BundleData) -> dict[str, Any]:
+def _variables(bundle: BundleData) -> dict[str, Any]:
     variables = {}
-    for name, value in _group(facts, "variables").items():
+    for name, value in _group(bundle, "variables").items():
         text = str(value)
         if name.endswith("_VISIBLE_DEVICES") and text not in ("all", "none", "-1"):
             # Which devices a job was given is an id; how many is a setting.

@@ -37,10 +37,10 @@ def ranked(changes: list[Change], a: BundleData, b: BundleData) -> list[Change]:
 
 
 class _Suspects:
-    def __init__(self, facts: BundleData, failure: Failure, *, is_b: bool) -> None:
+    def __init__(self, bundle: BundleData, failure: Failure, *, is_b: bool) -> None:
         self._failure = failure
         self._is_b = is_b
-        cause = [facts.cause.summary, *facts.cause.evidence] if facts.cause else []
+        cause = [bundle.cause.summary, *bundle.cause.evidence] if bundle.cause else []
         account = "\n".join([*cause, failure.message])[:_MAX_ACCOUNT]
         # Torch writes shapes as "4x24".
         self._account = re.sub(r"(?<=\d)x(?=\d)", " ", account)

@@ -45,13 +45,13 @@ def is_seed_explained(seed: Change, shown: list[Change]) -> bool:
     return any(_sets_seed(change, seed.a, seed.b) for change in shown)
 
 
-def has_torch(facts: BundleData) -> bool:
+def has_torch(bundle: BundleData) -> bool:
     """A run that died before it imported torch has none of torch's settings."""
-    return bool((facts.environment or {}).get("flags"))
+    return bool((bundle.environment or {}).get("flags"))
 
 
-def command(facts: BundleData) -> list[str]:
-    found = (facts.environment or {}).get("command")
+def command(bundle: BundleData) -> list[str]:
+    found = (bundle.environment or {}).get("command")
     return [str(word) for word in found[:_MAX_ARGUMENTS]] if isinstance(found, list) else []
 
 
@@ -81,12 +81,12 @@ def script_position(arguments: list[str]) -> int:
     return int(len(arguments) > 1 and "python" in arguments[0])
 
 
-def _arguments(facts: BundleData) -> list[str]:
+def _arguments(bundle: BundleData) -> list[str]:
     """Each option joined to its value, as in `--lr=0.1`."""
-    arguments = command(facts)
+    arguments = command(bundle)
     joined: list[str] = []
     for word in arguments[script_position(arguments) + 1 :]:
-        word = _relative(word, facts)
+        word = _relative(word, bundle)
         if joined and _is_option(joined[-1]) and "=" not in joined[-1] and not _is_option(word):
             joined[-1] += f"={word}"
         else:
@@ -98,15 +98,15 @@ def _is_option(word: str) -> bool:
     return re.match(r"--?[A-Za-z]", word) is not None
 
 
-def _is_explained(argument: str, facts: BundleData, config: list[Change]) -> bool:
+def _is_explained(argument: str, bundle: BundleData, config: list[Change]) -> bool:
     name, has_value, value = argument.partition("=")
     is_named = bool(has_value) or _is_option(name)
     value = value if is_named else argument
     if is_named and is_run_label(name):
         return True
-    if facts.config and value.lower().endswith((".yaml", ".yml", ".json", ".toml")):
+    if bundle.config and value.lower().endswith((".yaml", ".yml", ".json", ".toml")):
         # A config file counts by its contents, if those were captured.
-        source = _relative(facts.config.source or "", facts)
+        source = _relative(bundle.config.source or "", bundle)
         if config or source.endswith(value.removeprefix("./")):
             return True
     option = words(name.removeprefix("--no-")) if is_named else None
@@ -142,8 +142,8 @@ def _is_same_place(change: Change, a: BundleData, b: BundleData) -> bool:
     return texts and _relative(change.a, a) == _relative(change.b, b)
 
 
-def _relative(text: str, facts: BundleData) -> str:
-    folder = str((facts.environment or {}).get("cwd") or "").rstrip("/\\")
+def _relative(text: str, bundle: BundleData) -> str:
+    folder = str((bundle.environment or {}).get("cwd") or "").rstrip("/\\")
     if not folder:
         return text
     return "." if text == folder else text.replace(folder + "/", "").replace(folder + "\\", "")

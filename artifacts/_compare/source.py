@@ -55,9 +55,9 @@ def edited_lines(change: Change) -> list[str]:
     return [line[1:] for line in lines if line.startswith(("+", "-"))]
 
 
-def _texts(facts: BundleData) -> dict[str, list[str] | None]:
-    files = facts.source.files if facts.source else []
-    return {file.path: _lines(facts.text(file.stored)) for file in files}
+def _texts(bundle: BundleData) -> dict[str, list[str] | None]:
+    files = bundle.source.files if bundle.source else []
+    return {file.path: _lines(bundle.text(file.stored)) for file in files}
 
 
 def _lines(text: str | None) -> list[str] | None:
@@ -87,8 +87,8 @@ def _pairs(
     return list(pairs.items())
 
 
-def _script(facts: BundleData, files: dict[str, list[str] | None]) -> str:
-    arguments = command(facts)
+def _script(bundle: BundleData, files: dict[str, list[str] | None]) -> str:
+    arguments = command(bundle)
     name = "".join(arguments[script_position(arguments) :][:1]).replace("\\", "/")
     stem = PurePosixPath(name).stem if name.endswith(".py") else name.rpartition(".")[2]
     return min((path for path in files if _module_name(path) == stem), key=len, default="")

@@ -54,14 +54,14 @@ class Diagram:
     narrow: list[Box]
 
 
-def model_diagrams(facts: BundleData) -> list[Diagram]:
-    section = facts.section("model", Models)
-    named = [finding.module for finding in wording.ordered_findings(facts) if finding.module]
+def model_diagrams(bundle: BundleData) -> list[Diagram]:
+    section = bundle.section("model", Models)
+    named = [finding.module for finding in wording.ordered_findings(bundle) if finding.module]
     marks = dict.fromkeys(named[:_MAX_SUSPECTS], "noted")
-    if facts.cause and facts.cause.module:
-        marks[facts.cause.module] = "cause"
-    if facts.failure and facts.failure.module is not None:
-        marks[facts.failure.module] = "failed"
+    if bundle.cause and bundle.cause.module:
+        marks[bundle.cause.module] = "cause"
+    if bundle.failure and bundle.failure.module is not None:
+        marks[bundle.failure.module] = "failed"
     diagrams = []
     for index, model in enumerate(section.models[:_MAX_MODELS] if section else ()):
         # Paths outside the first model start with their model's name.

@@ -34,60 +34,60 @@ class SourceView:
 
 
 def render_html(reader: BundleReader) -> str:
-    facts = BundleData(reader)
-    listings = Listings(facts)
+    bundle = BundleData(reader)
+    listings = Listings(bundle)
     minimal = listings.code(MINIMAL)
-    sources = _sources(facts, listings)
-    graphs = facts.section("graphs", Graphs)
-    series = plots.metric_series(facts.metrics)
-    # Everything is read before the template runs, so that `facts.unreadable` is complete in it.
+    sources = _sources(bundle, listings)
+    graphs = bundle.section("graphs", Graphs)
+    series = plots.metric_series(bundle.metrics)
+    # Everything is read before the template runs, so that `bundle.unreadable` is complete in it.
     return render_page(
         "report.html",
-        facts=facts,
-        failure=facts.failure,
-        findings=wording.ordered_findings(facts),
-        failing_frame=walks.failing_frame(facts.failure) if facts.failure else None,
+        bundle=bundle,
+        failure=bundle.failure,
+        findings=wording.ordered_findings(bundle),
+        failing_frame=walks.failing_frame(bundle.failure) if bundle.failure else None,
         walks=walks,
         snippet=listings.snippet,
         sources=sources,
         anchors={view.file.path: view.anchor for view in sources if view.listing and view.marked},
         added_source=listings.code("function.txt"),
-        diagrams=model_diagrams(facts),
+        diagrams=model_diagrams(bundle),
         geometry=plots,
-        step_plots=plots.step_plots(facts.steps),
+        step_plots=plots.step_plots(bundle.steps),
         metric_series=series,
         metric_plots=plots.metric_plots(series),
-        table=parameter_table(facts.parameters) if facts.parameters else None,
+        table=parameter_table(bundle.parameters) if bundle.parameters else None,
         page_size=PAGE_SIZE,
         graphs=[
             (graph, listings.text(graph.file) if graph.file else None)
             for graph in (graphs.graphs[:_MAX_GRAPHS] if graphs else ())
         ],
-        replay=facts.replay,
+        replay=bundle.replay,
         minimal=minimal,
-        config=_rows(facts.config.config) if facts.config else [],
-        context=_rows(facts.metrics.context) if facts.metrics else [],
-        environment=_environment(facts.environment or {}),
-        collect_env=wording.clip_keeping_end(facts.text("environment.txt") or "", 30_000),
-        packages=facts.packages,
-        git=facts.git,
-        patch=wording.clip_keeping_end(facts.text("git.patch") or "", 60_000),
-        output=_output(facts),
-        attachments=facts.section("attachments", Attachments),
+        config=_rows(bundle.config.config) if bundle.config else [],
+        context=_rows(bundle.metrics.context) if bundle.metrics else [],
+        environment=_environment(bundle.environment or {}),
+        collect_env=wording.clip_keeping_end(bundle.text("environment.txt") or "", 30_000),
+        packages=bundle.packages,
+        git=bundle.git,
+        patch=wording.clip_keeping_end(bundle.text("git.patch") or "", 60_000),
+        output=_output(bundle),
+        attachments=bundle.section("attachments", Attachments),
         max_rows=_MAX_ROWS,
     )
 
 
-def _sources(facts: BundleData, listings: Listings) -> list[SourceView]:
+def _sources(bundle: BundleData, listings: Listings) -> list[SourceView]:
     """The failing file, the others in the traceback, then the rest."""
-    failure = facts.failure or Failure()
+    failure = bundle.failure or Failure()
     marked: dict[str, set[int]] = {}
     places = [(frame.file, frame.line) for frame in walks.all_frames(failure)]
     for path, line in [(failure.file, failure.line), *places]:
         if path and line:
             marked.setdefault(path, set()).add(line)
     order = {path: index for index, path in enumerate(marked)}
-    files = facts.source.files if facts.source else []
+    files = bundle.source.files if bundle.source else []
     views: list[SourceView] = []
     for file in sorted(files, key=lambda file: order.get(file.path, len(order)))[:_MAX_ROWS]:
         lines = marked.get(file.path, set())
@@ -115,15 +115,15 @@ def _rows(data: Any) -> list[tuple[str, str]]:
 
 
 def _environment(environment: dict[str, Any]) -> dict[str, list[tuple[str, str]]]:
-    facts = {key: value for key, value in environment.items() if value not in (None, {}, [])}
-    if isinstance(facts.get("command"), list):
-        facts["command"] = shlex.join(map(str, facts["command"]))
-    if "memory" in facts:
-        facts["memory"] = _with_sizes(facts["memory"])
-    if isinstance(facts.get("devices"), list):
-        facts["devices"] = [_with_sizes(device) for device in facts["devices"]]
-    groups = {key.capitalize(): facts.pop(key, None) for key in ("devices", "flags", "variables")}
-    return {name: _rows(data) for name, data in {"Machine": facts, **groups}.items() if data}
+    machine = {key: value for key, value in environment.items() if value not in (None, {}, [])}
+    if isinstance(machine.get("command"), list):
+        machine["command"] = shlex.join(map(str, machine["command"]))
+    if "memory" in machine:
+        machine["memory"] = _with_sizes(machine["memory"])
+    if isinstance(machine.get("devices"), list):
+        machine["devices"] = [_with_sizes(device) for device in machine["devices"]]
+    groups = {key.capitalize(): machine.pop(key, None) for key in ("devices", "flags", "variables")}
+    return {name: _rows(data) for name, data in {"Machine": machine, **groups}.items() if data}
 
 
 def _with_sizes(entry: Any) -> Any:
@@ -133,8 +133,8 @@ def _with_sizes(entry: Any) -> Any:
     return {k: format_size(v) if type(v) is int and v < 2**63 else v for k, v in entry.items()}
 
 
-def _output(facts: BundleData) -> str:
-    text = as_displayed(facts.text("output.log") or "").rstrip()
+def _output(bundle: BundleData) -> str:
+    text = as_displayed(bundle.text("output.log") or "").rstrip()
     if len(text) <= _OUTPUT_TAIL:
         return text
     tail = text[-_OUTPUT_TAIL:]

@@ -11,12 +11,12 @@ _MAX_FINDINGS = 3
 
 def render_inline(reader: BundleReader) -> str:
     """No script, style sheet or link: the fragment lives in somebody else's page."""
-    facts = BundleData(reader)
-    findings = wording.ordered_findings(facts)
+    bundle = BundleData(reader)
+    findings = wording.ordered_findings(bundle)
     return render_page(
         "inline.html",
-        facts=facts,
+        bundle=bundle,
         findings=findings[:_MAX_FINDINGS],
         more_findings=len(findings[_MAX_FINDINGS:]),
-        whereabouts=list(whereabouts(facts)),
+        whereabouts=list(whereabouts(bundle)),
     )

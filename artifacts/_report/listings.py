@@ -47,8 +47,8 @@ class Listing:
 class Listings:
     """The listings of one page. Those asked for first get the colours and the room."""
 
-    def __init__(self, facts: BundleData) -> None:
-        self._facts = facts
+    def __init__(self, bundle: BundleData) -> None:
+        self._bundle = bundle
         self._colour_left = _HIGHLIGHT_BUDGET
         self._snippet_colour_left = _SNIPPET_BUDGET
         self._room = {"source": 600_000, "text": 400_000}
@@ -56,7 +56,7 @@ class Listings:
 
     def code(self, name: str, *, path: str | None = None, around: int = 1) -> Listing | None:
         """A bundle file of Python. `path` is its name in frames, and line `around` is kept."""
-        text = self._facts.text(name)
+        text = self._bundle.text(name)
         if text is None or self._room["source"] <= 0:
             return None
         lines = _split(text)
@@ -72,7 +72,7 @@ class Listings:
         return Listing(list(enumerate(marked, start + 1)), len(lines))
 
     def text(self, name: str, limit: int = 60_000) -> Listing | None:
-        text = self._facts.text(name)
+        text = self._bundle.text(name)
         if text is None or self._room["text"] <= 0:
             return None
         lines = _split(text)

@@ -33,44 +33,44 @@ def render_run_markdown(run: Run) -> str:
 
 
 def render_markdown(reader: BundleReader, limit: int = ISSUE_BODY_LIMIT) -> str:
-    facts = BundleData(reader)
+    bundle = BundleData(reader)
     scale = 1.0
     while True:
-        text = "\n\n".join(block for block in _blocks(facts, scale) if block) + "\n"
+        text = "\n\n".join(block for block in _blocks(bundle, scale) if block) + "\n"
         # Counted in bytes, which is the strictest way that a server might count characters.
         if len(text.encode()) <= limit:
             return text
         scale /= 2
 
 
-def _blocks(facts: BundleData, scale: float) -> Iterator[str]:
+def _blocks(bundle: BundleData, scale: float) -> Iterator[str]:
     """Every piece of the bundle's text is cut to a length that shrinks with `scale`."""
 
     def room(characters: int) -> int:
         return max(int(characters * scale), 10)
 
-    yield f"### {_prose(wording.clip(wording.title(facts), room(200)))}"
-    yield _fence(wording.message(facts), room(3000))
-    if facts.failure:
-        if place := wording.where(facts.failure):
+    yield f"### {_prose(wording.clip(wording.title(bundle), room(200)))}"
+    yield _fence(wording.message(bundle), room(3000))
+    if bundle.failure:
+        if place := wording.where(bundle.failure):
             yield f"At {_code(wording.clip(place, room(600)))}."
-        yield _prose(wording.clip(facts.failure.note or "", room(1000)))
-        if not facts.cause:
-            yield f"**Cause unknown.** {_prose(wording.why_unknown(facts))}"
-    for finding in wording.ordered_findings(facts)[:_MAX_FINDINGS]:
-        yield from _finding(finding, wording.finding_label(finding, facts), room(1200))
-    if minimal := facts.text(MINIMAL):
+        yield _prose(wording.clip(bundle.failure.note or "", room(1000)))
+        if not bundle.cause:
+            yield f"**Cause unknown.** {_prose(wording.why_unknown(bundle))}"
+    for finding in wording.ordered_findings(bundle)[:_MAX_FINDINGS]:
+        yield from _finding(finding, wording.finding_label(finding, bundle), room(1200))
+    if minimal := bundle.text(MINIMAL):
         yield "### Minimal example"
         yield _fence(minimal, room(12_000), "python")
-    if not facts.healthy and (traceback := facts.text("traceback.txt")):
+    if not bundle.healthy and (traceback := bundle.text("traceback.txt")):
         yield "### Traceback"
         yield _fence(traceback, room(24_000), "pytb")
-    if environment := facts.text("environment.txt"):
+    if environment := bundle.text("environment.txt"):
         yield "### Versions"
         yield "<details>\n<summary>Output of collect_env</summary>"
         yield _fence(environment, room(14_000))
         yield "</details>"
-    yield "\n".join(f"- {_prose(wording.clip(note, room(600)))}" for note in _notes(facts))
+    yield "\n".join(f"- {_prose(wording.clip(note, room(600)))}" for note in _notes(bundle))
 
 
 def _finding(finding: Finding, label: str, room: int) -> Iterator[str]:
@@ -81,19 +81,19 @@ def _finding(finding: Finding, label: str, room: int) -> Iterator[str]:
         yield f"**Hint:** {_prose(wording.clip(finding.hint, room))}"
 
 
-def _notes(facts: BundleData) -> Iterator[str]:
-    if facts.rank is not None:
-        yield f"Rank {facts.rank}."
-    if facts.replay:
-        yield f"Replay: {wording.verdict(facts.replay)}"
-    if facts.redactions:
-        yield f"Redacted: {wording.redactions(facts)}."
-    if not facts.complete:
+def _notes(bundle: BundleData) -> Iterator[str]:
+    if bundle.rank is not None:
+        yield f"Rank {bundle.rank}."
+    if bundle.replay:
+        yield f"Replay: {wording.verdict(bundle.replay)}"
+    if bundle.redactions:
+        yield f"Redacted: {wording.redactions(bundle)}."
+    if not bundle.complete:
         yield "This bundle is incomplete: the export did not finish."
-    yield from facts.unreadable.values()
-    producer = " ".join(str(facts.producer.get(key) or "") for key in ("name", "version")).strip()
+    yield from bundle.unreadable.values()
+    producer = " ".join(str(bundle.producer.get(key) or "") for key in ("name", "version")).strip()
     if producer:
-        yield f"Exported by {producer}" + (f" at `{facts.time}`." if facts.time else ".")
+        yield f"Exported by {producer}" + (f" at `{bundle.time}`." if bundle.time else ".")
 
 
 def _longest_ticks(text: str) -> int:

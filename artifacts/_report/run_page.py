@@ -47,15 +47,15 @@ def render_run_page(run: Run, *, above: str = "../", pages: Collection[str] | No
         return f"{above}{quote(member.name, safe='')}/{INDEX}" if has_page else None
 
     round_ = run.first_round
-    facts = BundleData(run.first.reader)
-    frame = walks.failing_frame(facts.failure) if facts.failure else None
+    bundle = BundleData(run.first.reader)
+    frame = walks.failing_frame(bundle.failure) if bundle.failure else None
     cells = _cells(round_, {member.rank: link(member) for member in round_.ranks})
     return render_page(
         "run.html",
         run=run,
         round=round_,
-        facts=facts,
-        listing=Listings(facts).snippet(frame) if frame else None,
+        bundle=bundle,
+        listing=Listings(bundle).snippet(frame) if frame else None,
         groups=run_text.stack_groups(round_),
         differences=rank_differences(round_.ranks),
         cells=cells,

@@ -34,22 +34,22 @@ def render_notice(reader: BundleReader) -> str:
         return one_line(
             f"artifacts: {run_text.consequence(member)}; wrote {_short_path(reader.path)}"
         )
-    facts = BundleData(reader)
+    bundle = BundleData(reader)
     rows: list[Row] = []
-    if facts.failure:
-        rows.append(("where", wording.where(facts.failure)))
-    finding = facts.cause or (None if facts.failure else next(iter(facts.findings), None))
+    if bundle.failure:
+        rows.append(("where", wording.where(bundle.failure)))
+    finding = bundle.cause or (None if bundle.failure else next(iter(bundle.findings), None))
     if finding:
-        label = "cause" if finding is facts.cause else "warning"
+        label = "cause" if finding is bundle.cause else "warning"
         rows += [(label, finding.summary), *(("", line) for line in finding.evidence[:2])]
         rows.append(("hint", finding.hint))
-    elif facts.failure:
+    elif bundle.failure:
         rows.append(("", "cause unknown"))
-    rows += whereabouts(facts)
+    rows += whereabouts(bundle)
     if member is None:
-        return _layout(f"artifacts: {wording.headline(facts)}", rows)
+        return _layout(f"artifacts: {wording.headline(bundle)}", rows)
     rows.append(("run", f"artifacts show {shlex.quote(_short_path(reader.path.parent))}"))
-    return _layout(f"artifacts: rank {member.rank}: {wording.headline(facts)}", rows)
+    return _layout(f"artifacts: rank {member.rank}: {wording.headline(bundle)}", rows)
 
 
 def render_run_summary(run: Run, source: Path, page: Path | None) -> str:
@@ -65,16 +65,16 @@ def render_run_summary(run: Run, source: Path, page: Path | None) -> str:
 
 def render_summary(reader: BundleReader) -> str:
     """What `artifacts show` prints."""
-    facts = BundleData(reader)
-    blocks = [_layout(wording.title(facts), [*_failure_rows(facts)])]
-    if facts.failure and not facts.cause:
-        blocks.append(one_line(f"Cause unknown. {wording.why_unknown(facts)}"))
-    findings = wording.ordered_findings(facts)
-    blocks += [_finding(finding, facts) for finding in findings[:_MAX_FINDINGS]]
+    bundle = BundleData(reader)
+    blocks = [_layout(wording.title(bundle), [*_failure_rows(bundle)])]
+    if bundle.failure and not bundle.cause:
+        blocks.append(one_line(f"Cause unknown. {wording.why_unknown(bundle)}"))
+    findings = wording.ordered_findings(bundle)
+    blocks += [_finding(finding, bundle) for finding in findings[:_MAX_FINDINGS]]
     if len(findings) > _MAX_FINDINGS:
         blocks.append(f"{len(findings) - _MAX_FINDINGS} more findings are in the report.")
-    blocks.append(_layout("Run", [*_run_rows(facts)]))
-    blocks.append(_layout("Bundle", [*_bundle_rows(facts), *whereabouts(facts)]))
+    blocks.append(_layout("Run", [*_run_rows(bundle)]))
+    blocks.append(_layout("Bundle", [*_bundle_rows(bundle), *whereabouts(bundle)]))
     return "\n\n".join(blocks)
 
 
@@ -91,9 +91,9 @@ def _layout(heading: str, rows: list[Row]) -> str:
     return "\n".join(lines)
 
 
-def _failure_rows(facts: BundleData) -> Iterator[Row]:
-    yield "message", wording.message(facts)
-    failure = facts.failure
+def _failure_rows(bundle: BundleData) -> Iterator[Row]:
+    yield "message", wording.message(bundle)
+    failure = bundle.failure
     if failure:
         yield "where", wording.where(failure)
         yield "code", _failing_line(failure)
@@ -106,64 +106,64 @@ def _failing_line(failure: Failure) -> str:
     return frame.context.at(frame.line) if frame and frame.context else ""
 
 
-def _finding(finding: Finding, facts: BundleData) -> str:
+def _finding(finding: Finding, bundle: BundleData) -> str:
     evidence = "\n".join(f"- {line}" for line in finding.evidence)
     return _layout(
-        f"{wording.finding_label(finding, facts)} ({wording.clip(finding.id, 60)})",
+        f"{wording.finding_label(finding, bundle)} ({wording.clip(finding.id, 60)})",
         [("summary", finding.summary), ("evidence", evidence), ("hint", finding.hint)],
     )
 
 
-def _run_rows(facts: BundleData) -> Iterator[Row]:
-    yield "time", facts.time or ""
-    yield "rank", wording.number(facts.rank)
-    environment = facts.environment or {}
+def _run_rows(bundle: BundleData) -> Iterator[Row]:
+    yield "time", bundle.time or ""
+    yield "rank", wording.number(bundle.rank)
+    environment = bundle.environment or {}
     if isinstance(environment.get("command"), list):
         yield "command", shlex.join(map(str, environment["command"]))
     versions = {"Python": "python", "torch": "torch", "CUDA": "cuda"}
     found = ((name, environment.get(key)) for name, key in versions.items())
     yield "versions", ", ".join(f"{name} {version}" for name, version in found if version)
-    if facts.git and facts.git.commit:
-        branch = f" on {facts.git.branch}" if facts.git.branch else ""
-        dirty = ", with uncommitted changes" if facts.git.is_dirty else ""
-        yield "git", f"{facts.git.commit[:12]}{branch}{dirty}"
-    if facts.config and facts.config.hash:
-        yield "config", f"hash {facts.config.hash[:16]}"
-    if facts.parameters:
-        statuses = Counter(s for tensor in facts.parameters.parameters for s in tensor.status)
+    if bundle.git and bundle.git.commit:
+        branch = f" on {bundle.git.branch}" if bundle.git.branch else ""
+        dirty = ", with uncommitted changes" if bundle.git.is_dirty else ""
+        yield "git", f"{bundle.git.commit[:12]}{branch}{dirty}"
+    if bundle.config and bundle.config.hash:
+        yield "config", f"hash {bundle.config.hash[:16]}"
+    if bundle.parameters:
+        statuses = Counter(s for tensor in bundle.parameters.parameters for s in tensor.status)
         yield "tensors", ", ".join(f"{n:,} {status}" for status, n in statuses.most_common())
-    if facts.steps and facts.steps.first_bad:
-        yield "bad step", f"{facts.steps.first_bad.step} ({facts.steps.first_bad.what})"
-    for target in facts.metrics.targets[:_MAX_LINES] if facts.metrics else ():
+    if bundle.steps and bundle.steps.first_bad:
+        yield "bad step", f"{bundle.steps.first_bad.step} ({bundle.steps.first_bad.what})"
+    for target in bundle.metrics.targets[:_MAX_LINES] if bundle.metrics else ():
         result = "passed" if target.passed else "FAILED"
         value = wording.number(target.value, 6) or "missing"
         yield "target", f"{target.name} = {value} ({wording.bounds(target)}): {result}"
 
 
-def _bundle_rows(facts: BundleData) -> Iterator[Row]:
-    if facts.replay:
-        yield "replay", wording.verdict(facts.replay)
+def _bundle_rows(bundle: BundleData) -> Iterator[Row]:
+    if bundle.replay:
+        yield "replay", wording.verdict(bundle.replay)
     for status in ("failed", "skipped"):
-        sections = [(name, each) for name, each in facts.sections.items() if each.status == status]
+        sections = [(name, each) for name, each in bundle.sections.items() if each.status == status]
         yield status, "\n".join(f"{name} ({each.reason})" for name, each in sections)
-    yield "damaged", "\n".join(facts.unreadable.values())
-    yield "redacted", wording.redactions(facts)
+    yield "damaged", "\n".join(bundle.unreadable.values())
+    yield "redacted", wording.redactions(bundle)
 
 
-def whereabouts(facts: BundleData) -> Iterator[Row]:
-    path = _short_path(facts.reader.path)
-    if facts.reader.is_zip or not facts.reader.has(INDEX):
+def whereabouts(bundle: BundleData) -> Iterator[Row]:
+    path = _short_path(bundle.reader.path)
+    if bundle.reader.is_zip or not bundle.reader.has(INDEX):
         yield "report", f"artifacts open {shlex.quote(path)}"
     else:
         yield "report", os.path.join(path, INDEX)
-    if not facts.reader.is_zip:
+    if not bundle.reader.is_zip:
         yield "share", f"artifacts zip {shlex.quote(path)}"
-    if facts.holds_tensor_data:
+    if bundle.holds_tensor_data:
         kind, advice = (
-            ("zip", "") if facts.reader.is_zip else ("folder", "; the zip leaves them out")
+            ("zip", "") if bundle.reader.is_zip else ("folder", "; the zip leaves them out")
         )
         yield "note", f"this {kind} holds tensor values (weights or a batch of your data){advice}"
-    if not facts.complete:
+    if not bundle.complete:
         yield "note", "this bundle is incomplete: the export did not finish"
 
 

@@ -61,13 +61,13 @@ def plain(value: Any) -> str:
     return clip(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), 2000)
 
 
-def title(facts: BundleData) -> str:
+def title(bundle: BundleData) -> str:
     """What failed, in a word or two."""
-    failure = facts.failure
-    if failure is None and facts.healthy and facts.cause:
+    failure = bundle.failure
+    if failure is None and bundle.healthy and bundle.cause:
         return "Ended with NaN or Inf in the weights"
     if failure is None:
-        return "No failure" if facts.healthy else "Failure unknown"
+        return "No failure" if bundle.healthy else "Failure unknown"
     if failure.kind == "signal":
         return clip(f"Killed by {failure.type or 'a signal'}", 200)
     if failure.kind == "hang":
@@ -77,18 +77,20 @@ def title(facts: BundleData) -> str:
     return clip(failure.type, 200) or "Failure"
 
 
-def message(facts: BundleData) -> str:
+def message(bundle: BundleData) -> str:
     """What goes under the title."""
-    if facts.failure:
-        text = facts.failure.message.strip()
+    if bundle.failure:
+        text = bundle.failure.message.strip()
         # The message of `sys.exit(3)` is "3", which the title has already.
-        return "" if facts.failure.kind == "exit" and text == str(facts.failure.exit_code) else text
-    return "" if facts.healthy else facts.why_missing("failure")
+        return (
+            "" if bundle.failure.kind == "exit" and text == str(bundle.failure.exit_code) else text
+        )
+    return "" if bundle.healthy else bundle.why_missing("failure")
 
 
-def headline(facts: BundleData, limit: int = 300) -> str:
-    detail = first_line(message(facts))
-    return clip(f"{title(facts)}: {detail}" if detail else title(facts), limit)
+def headline(bundle: BundleData, limit: int = 300) -> str:
+    detail = first_line(message(bundle))
+    return clip(f"{title(bundle)}: {detail}" if detail else title(bundle), limit)
 
 
 def location(failure: Failure) -> str:
@@ -115,22 +117,22 @@ def where(failure: Failure) -> str:
     return ", ".join(part for part in (place, module, step) if part)
 
 
-def why_unknown(facts: BundleData) -> str:
+def why_unknown(bundle: BundleData) -> str:
     """What goes with "Cause unknown"."""
-    is_empty = not facts.findings and "findings" not in facts.unreadable
-    if facts.findings or (is_empty and facts.reader.has("data/findings.json")):
+    is_empty = not bundle.findings and "findings" not in bundle.unreadable
+    if bundle.findings or (is_empty and bundle.reader.has("data/findings.json")):
         return "Nothing that was captured explains this failure."
-    return clip(f"There are no findings ({facts.why_missing('findings')}).", 300)
+    return clip(f"There are no findings ({bundle.why_missing('findings')}).", 300)
 
 
-def finding_label(finding: Finding, facts: BundleData) -> str:
-    if finding is facts.cause:
+def finding_label(finding: Finding, bundle: BundleData) -> str:
+    if finding is bundle.cause:
         return "Likely cause"
     return "Possible cause" if finding.severity == "cause" else "Warning"
 
 
-def ordered_findings(facts: BundleData) -> list[Finding]:
-    return sorted(facts.findings, key=lambda finding: finding is not facts.cause)
+def ordered_findings(bundle: BundleData) -> list[Finding]:
+    return sorted(bundle.findings, key=lambda finding: finding is not bundle.cause)
 
 
 def verdict(replay: Replay) -> str:
@@ -143,5 +145,5 @@ def bounds(target: Target) -> str:
     return ", ".join(f"{word} {number(limit, 6)}" for word, limit in limits if limit is not None)
 
 
-def redactions(facts: BundleData) -> str:
-    return clip(", ".join(f"{item.kind} ({item.count})" for item in facts.redactions), 1000)
+def redactions(bundle: BundleData) -> str:
+    return clip(", ".join(f"{item.kind} ({item.count})" for item in bundle.redactions), 1000)
