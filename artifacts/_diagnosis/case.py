@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from .._records.failure import SourceContext
+from .._storage.ranks.rank_bundles import RankBundle
 from .._storage.reader import BundleReader
 from . import wording
 from .provenance.source import SourceLines
@@ -19,6 +20,7 @@ _MAX_MESSAGE = 20_000
 class Case:
     def __init__(self, reader: BundleReader) -> None:
         self._reader = reader
+        self.rank = RankBundle.of(reader)
         self.failure: Json = reader.data("failure") or {}
         self.steps: Json = reader.data("steps") or {}
         self.clues: Json = reader.data("clues") or {}

@@ -1,69 +1,79 @@
-"""Runs the rules over a bundle. A rule is a module with `find(facts) -> list[Finding]`."""
+"""Runs the rules over a bundle, and ranks their findings."""
 
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import get_args
 
 from .._containment import contained
+from .._records.findings import Finding
 from .._storage.reader import BundleReader
+from .._values.text import shorten
 from .case import Case
-from .finding import Finding
-from .rules import deaths
-from .rules.errors import (
-    backward_twice,
-    batch_norm,
-    compiling,
-    data_loading,
-    dtypes,
-    in_place,
-    indices,
-    no_graph,
-    out_of_memory,
-    shapes,
-    state_dict,
-)
-from .rules.numerics import divergence, half_precision, nan_input, nan_op
-from .rules.silent import broadcasts, never_trained
+from .rules.rule import Group, Rule
+from .rules.table import RULES, load_rule
 
-# A group's rules are rival explanations, most specific first; one that answers ends the group.
-GROUPS = (
-    (
-        deaths,
-        data_loading,
-        out_of_memory,
-        state_dict,
-        in_place,
-        backward_twice,
-        no_graph,
-        batch_norm,
-        indices,
-        dtypes,
-        shapes,
-        compiling,
-    ),
-    (divergence, half_precision, nan_input, nan_op),
-    (broadcasts,),
-    (never_trained,),
-)
+_MAX_CHARACTERS, _MAX_SUMMARY, _MAX_HINT = 1190, 420, 300
+
+# For each group, the findings of every rule that answered.
+_Answers = dict[Group, list[list[Finding]]]
 
 
-def diagnose(reader: BundleReader) -> list[dict[str, Any]]:
-    """Findings, likeliest first. Only the first group that finds a cause gets to call it one."""
-    facts = Case(reader)
-    causes: list[dict[str, Any]] = []
-    warnings: list[dict[str, Any]] = []
-    for group in GROUPS:
-        is_explained = bool(causes)
-        for finding in _first_answer(group, facts):
-            if finding.severity == "cause" and not is_explained:
-                causes.append(finding.to_dict())
+@dataclass
+class Diagnosis:
+    # Causes first, then warnings.
+    findings: list[Finding]
+    # The rules that crashed, and whose findings may therefore be missing.
+    failed_rules: list[str]
+
+
+def diagnose(reader: BundleReader) -> Diagnosis:
+    return run_rules(Case(reader))
+
+
+def run_rules(case: Case) -> Diagnosis:
+    answers: _Answers = {group: [] for group in get_args(Group)}
+    faults: dict[str, str] = {}
+    for module in RULES:
+        name = module.lstrip(".")
+        with contained(partial(faults.setdefault, name), where=f"rule {name}"):
+            rule = load_rule(module)
+            is_outdone = rule.group != "silent" and answers[rule.group]
+            if not is_outdone and (findings := _ask(rule, case)):
+                answers[rule.group].append(findings)
+    return Diagnosis(_ranked(answers), list(faults))
+
+
+def _ask(rule: Rule, case: Case) -> list[Finding]:
+    findings = rule.find(case)
+    for finding in findings:
+        if finding.id not in rule.ids:
+            raise ValueError(f"the rule does not declare the id {finding.id!r}")
+    return [_cut_to_length(finding) for finding in findings]
+
+
+def _ranked(answers: _Answers) -> list[Finding]:
+    """Only the first rule that finds a cause gets to call it one."""
+    causes: list[Finding] = []
+    warnings: list[Finding] = []
+    for group, answered in answers.items():
+        for findings in answered:
+            claimed = [finding for finding in findings if finding.severity == "cause"]
+            if claimed and (not causes or group == "ranks"):
+                causes = claimed
+                warnings += [finding for finding in findings if finding.severity != "cause"]
             else:
-                warnings.append(finding.to_dict() | {"severity": "warning"})
+                warnings += [replace(finding, severity="warning") for finding in findings]
     return causes + warnings
 
 
-def _first_answer(group: tuple[Any, ...], facts: Case) -> list[Finding]:
-    for rule in group:
-        with contained():
-            findings: list[Finding] = rule.find(facts)
-            if findings:
-                return findings
-    return []
+def _cut_to_length(finding: Finding) -> Finding:
+    summary, hint = shorten(finding.summary, _MAX_SUMMARY), shorten(finding.hint, _MAX_HINT)
+    room = _MAX_CHARACTERS - len(summary) - len(hint) - 1
+    evidence = []
+    for line in dict.fromkeys(finding.evidence):
+        if line and len(line) < room:
+            evidence.append(line)
+            room -= len(line) + 1
+    # The root's path is empty.
+    module = finding.module or None
+    return replace(finding, module=module, summary=summary, evidence=evidence, hint=hint)

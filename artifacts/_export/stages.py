@@ -11,7 +11,6 @@ from typing import Any
 
 from .._containment import contained, say
 from .._diagnosis.engine import diagnose
-from .._diagnosis.rules.ranks.distributed import with_other_ranks
 from .._process.rerun_watch import redirected_output
 from .._replay import checker
 from .._report.terminal import render_notice
@@ -198,7 +197,7 @@ def finish_bundle(writer: BundleWriter, *, complete: bool = True) -> None:
 def _write_findings(writer: BundleWriter) -> None:
     writer.commit()
     reader = BundleReader.open(writer.path)
-    writer.write_json("data/findings.json", with_other_ranks(diagnose(reader), reader))
+    writer.write_json("data/findings.json", diagnose(reader).findings)
 
 
 def _render(writer: BundleWriter, *, complete: bool = False) -> None:

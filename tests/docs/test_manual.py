@@ -7,6 +7,7 @@ import pytest
 from support import PROJECT, python, write
 
 from artifacts._cli.main import VERBS, build_parser
+from artifacts._diagnosis.rules.table import RULES, load_rule
 
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").rglob("*.md"))]
 
@@ -66,10 +67,7 @@ def test_the_command_line_page_has_every_flag(verb, capsys):
 
 
 def test_every_finding_is_in_the_manual():
-    rules = "".join(
-        path.read_text("utf-8") for path in (PROJECT / "artifacts/_diagnosis").rglob("*.py")
-    )
-    ids = set(re.findall(r'Finding\(\s*"([\w-]+)"', rules))
+    ids = {finding_id for module in RULES for finding_id in load_rule(module).ids}
     page = (PROJECT / "docs" / "findings.md").read_text(encoding="utf-8")
     assert len(ids) > 15
     assert [each for each in ids if f"`{each}`" not in page] == []

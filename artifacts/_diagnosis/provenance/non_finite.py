@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from ..._records.findings import Severity
 from .. import wording
 from ..case import Case
-from ..finding import severity
 from ..wording import code
 from .tape import Call, Json, Trace
 
@@ -97,12 +97,16 @@ def tell(facts: Case) -> Story | None:
     return None
 
 
-def blame(facts: Case) -> str:
+def blame(facts: Case) -> Severity:
     """A NaN is the cause only of a failure that could come from one."""
     if not facts.failure:
-        return severity(bool(facts.spoiled))
+        return "cause" if facts.spoiled else "warning"
     reached_error = facts.trace is not None and facts.trace.data["reached"] == "error"
-    return severity(facts.is_own_check or reached_error or bool(facts.says(_ABOUT_NON_FINITE)))
+    return (
+        "cause"
+        if facts.is_own_check or reached_error or facts.says(_ABOUT_NON_FINITE)
+        else "warning"
+    )
 
 
 def kind_of(origin: Json) -> str:

@@ -1,10 +1,11 @@
 """A run that was killed or hung, and so raised nothing."""
 
+from ..._records.findings import Finding
 from .. import wording
 from ..case import Case
-from ..finding import Finding
 from ..provenance.tape import Json
 from ..wording import code, size
+from .rule import Rule
 
 # (part of a waiting frame's file, what it waits for, what to do)
 _WAITS = (
@@ -43,7 +44,14 @@ def _killed_for_memory(facts: Case) -> Finding:
         )
         hint += " If it grows at every step, look for a list that keeps tensors with their graphs."
     summary = "The process was killed with SIGKILL, and the signs point to the OOM killer."
-    return Finding("out-of-memory", None, summary, [facts.failure["note"], growth], hint)
+    return Finding(
+        id="out-of-memory",
+        severity="cause",
+        module=None,
+        summary=summary,
+        evidence=list(filter(None, [facts.failure["note"], growth])),
+        hint=hint,
+    )
 
 
 def _waiting(facts: Case, frames: list[Json]) -> list[Finding]:
@@ -57,5 +65,17 @@ def _waiting(facts: Case, frames: list[Json]) -> list[Finding]:
             summary = wording.sentence(
                 f"{line} is waiting for {awaited}, in {code(frame['function'])}"
             )
-            return [Finding("hang", None, summary, [], hint, "warning")]
+            return [
+                Finding(
+                    id="hang",
+                    severity="warning",
+                    module=None,
+                    summary=summary,
+                    evidence=[],
+                    hint=hint,
+                )
+            ]
     return []
+
+
+RULE = Rule(("out-of-memory", "hang"), "errors", find)

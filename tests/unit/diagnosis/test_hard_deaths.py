@@ -1,5 +1,3 @@
-import json
-
 from support import cli, write
 
 import artifacts
@@ -17,9 +15,9 @@ def test_an_oom_kill_is_a_cause_with_the_memory_s_growth(tmp_path):
     writer.write_json("data/steps.json", {"memory": memory})
     writer.commit()
 
-    [finding] = diagnose(BundleReader.open(writer.path))
-    assert (finding["id"], finding["severity"]) == ("out-of-memory", "cause")
-    assert "2 GB at step 1 to 31 GB at step 900" in json.dumps(finding)
+    [finding] = diagnose(BundleReader.open(writer.path)).findings
+    assert (finding.id, finding.severity) == ("out-of-memory", "cause")
+    assert "2 GB at step 1 to 31 GB at step 900" in " ".join(finding.evidence)
 
 
 def test_a_hang_in_the_loader_says_so():

@@ -1,10 +1,11 @@
 """A backward pass that walks into a graph which an earlier one has freed."""
 
+from ...._records.findings import Finding
 from ... import wording
 from ...case import Case
-from ...finding import Finding
 from ...provenance.tape import Json
 from ...wording import code
+from ..rule import Rule
 
 _NOT_RETAIN = " `retain_graph=True` would hide this, and keep every step's graph in memory."
 
@@ -28,11 +29,17 @@ def find(facts: Case) -> list[Finding]:
     loss = code(clue["loss"]) if clue["loss"] else "This loss"
     return [
         Finding(
-            "backward-twice",
-            None,
-            f"{loss} is built on a forward pass that has already been through `backward()`.",
-            [freed, f"The two losses share {wording.codes(shared)}." if shared else None],
-            "Add the losses and call `backward()` once, or `detach()` what they share, or pass "
+            id="backward-twice",
+            severity="cause",
+            module=None,
+            summary=f"{loss} is built on a forward pass that has already been through `backward()`.",
+            evidence=list(
+                filter(
+                    None,
+                    [freed, f"The two losses share {wording.codes(shared)}." if shared else None],
+                )
+            ),
+            hint="Add the losses and call `backward()` once, or `detach()` what they share, or pass "
             "`retain_graph=True` to the first call.",
         )
     ]
@@ -42,12 +49,15 @@ def _in_an_attribute(facts: Case, holder: Json, freed: str | None) -> Finding:
     name = ".".join(part for part in (holder["module"] or "self", holder["name"]) if part)
     sites = [s for s in facts.source.assignments(f".{holder['name']}") if "None" not in s["code"]]
     return Finding(
-        "backward-twice",
-        holder["module"],
-        f"{code(name)} carries a tensor from an earlier step into this one with its graph still "
+        id="backward-twice",
+        severity="cause",
+        module=holder["module"],
+        summary=f"{code(name)} carries a tensor from an earlier step into this one with its graph still "
         "attached, so backward runs into that old graph.",
-        [f"It is stored on {facts.quoted(sites[-1])}." if sites else None, freed],
-        "Store it with `.detach()`, or compute it anew in each forward pass." + _NOT_RETAIN,
+        evidence=list(
+            filter(None, [f"It is stored on {facts.quoted(sites[-1])}." if sites else None, freed])
+        ),
+        hint="Store it with `.detach()`, or compute it anew in each forward pass." + _NOT_RETAIN,
     )
 
 
@@ -55,14 +65,25 @@ def _passed_along(facts: Case, holder: Json, freed: str | None) -> Finding:
     name = holder["name"] or holder["argument"]
     made = facts.source.last_assignment(holder["name"], holder["site"])
     return Finding(
-        "backward-twice",
-        None,
-        f"{code(name) if name else 'A tensor'} goes into {facts.quoted(holder['site'])} with the "
+        id="backward-twice",
+        severity="cause",
+        module=None,
+        summary=f"{code(name) if name else 'A tensor'} goes into {facts.quoted(holder['site'])} with the "
         "graph of an earlier computation still attached, so backward runs into that old graph.",
-        [
-            f"It comes from {facts.quoted(made)}." if made and made != holder["site"] else None,
-            freed,
-        ],
-        "Use `.detach()` on what is carried over or shared (`.item()` for a running total), or "
+        evidence=list(
+            filter(
+                None,
+                [
+                    f"It comes from {facts.quoted(made)}."
+                    if made and made != holder["site"]
+                    else None,
+                    freed,
+                ],
+            )
+        ),
+        hint="Use `.detach()` on what is carried over or shared (`.item()` for a running total), or "
         "compute it anew for this loss." + _NOT_RETAIN,
     )
+
+
+RULE = Rule(("backward-twice",), "errors", find)

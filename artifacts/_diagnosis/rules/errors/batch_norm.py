@@ -1,9 +1,10 @@
 """BatchNorm in training mode on a single row."""
 
+from ...._records.findings import Finding
 from ... import wording
 from ...case import Case
-from ...finding import Finding
 from ...provenance.data import short_last_batch, size_changes
+from ..rule import Rule
 
 
 def find(facts: Case) -> list[Finding]:
@@ -33,4 +34,16 @@ def find(facts: Case) -> list[Finding]:
         f"{who} is in training mode and got an input of shape {stated[1]}: one value per "
         "channel has no variance to normalise by"
     )
-    return [Finding("batchnorm-single-row", facts.failing_module, summary, evidence, hint)]
+    return [
+        Finding(
+            id="batchnorm-single-row",
+            severity="cause",
+            module=facts.failing_module,
+            summary=summary,
+            evidence=list(filter(None, evidence)),
+            hint=hint,
+        )
+    ]
+
+
+RULE = Rule(("batchnorm-single-row",), "errors", find)

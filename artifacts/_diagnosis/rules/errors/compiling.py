@@ -2,11 +2,12 @@
 
 import re
 
+from ...._records.findings import Finding
 from ... import wording
 from ...case import GRAPH_BREAKS, Case
-from ...finding import Finding
 from ...provenance.data import size_changes
 from ...wording import code
+from ..rule import Rule
 
 _REASONS = (
     (
@@ -56,7 +57,16 @@ def find(facts: Case) -> list[Finding]:
     where = f" in {code(modules[0])}" if modules[0] else ""
     line = f"{facts.quoted(clue['site'])}{where}" if clue else "the compiled code"
     summary, hint = _explain(error["type"], message, line)
-    return [Finding("compile-error", modules[0], wording.sentence(summary), evidence, hint)]
+    return [
+        Finding(
+            id="compile-error",
+            severity="cause",
+            module=modules[0],
+            summary=wording.sentence(summary),
+            evidence=list(filter(None, evidence)),
+            hint=hint,
+        )
+    ]
 
 
 def _explain(kind: str, message: str, line: str) -> tuple[str, str]:
@@ -87,3 +97,6 @@ def _new_inputs(facts: Case) -> str | None:
     now = (facts.steps.get("last_pass") or {}).get("inputs", [])
     new = [each["name"] for each in now if known and each["name"] not in known]
     return f"It is the first call with a tensor for {wording.codes(new)}." if new else None
+
+
+RULE = Rule(("compile-error",), "errors", find)

@@ -2,12 +2,13 @@
 
 import re
 
+from ...._records.findings import Finding
 from ...._values.text import shorten
 from ... import wording
 from ...case import Case
-from ...finding import Finding
 from ...provenance.tape import Json
 from ...wording import code
+from ..rule import Rule
 
 _MAX_VALUE = 70
 
@@ -37,7 +38,16 @@ def find(facts: Case) -> list[Finding]:
     hint = "Make the dataset handle such samples, or filter them out when it is built."
     if index is not None:
         hint = f"`dataset[{index}]` shows it without a DataLoader. {hint}"
-    return [Finding("data-loading", None, summary, evidence, hint)]
+    return [
+        Finding(
+            id="data-loading",
+            severity="cause",
+            module=None,
+            summary=summary,
+            evidence=list(filter(None, evidence)),
+            hint=hint,
+        )
+    ]
 
 
 def _frame(facts: Case, frame: Json, *, innermost: bool) -> str:
@@ -67,20 +77,33 @@ def _uneven(sample: Json, where: str, error: str, evidence: list[str | None]) ->
         summary = f"Joining samples of {code(sample['dataset'])} into a batch fails{where}."
         hint = "Check what the collate function expects of each sample."
         return Finding(
-            "data-loading", None, summary, [f"The error is {code(error)}.", *evidence], hint
+            id="data-loading",
+            severity="cause",
+            module=None,
+            summary=summary,
+            evidence=list(filter(None, [f"The error is {code(error)}.", *evidence])),
+            hint=hint,
         )
     which = "One sample" if odd["index"] is None else f"Sample {odd['index']}"
     field = f" in field {code(odd['field'])}" if odd["field"] else ""
     return Finding(
-        "data-loading",
-        None,
-        f"{which} of {code(sample['dataset'])} has {odd['has']}{field} where others have "
+        id="data-loading",
+        severity="cause",
+        module=None,
+        summary=f"{which} of {code(sample['dataset'])} has {odd['has']}{field} where others have "
         f"{odd['others']}, so the collate function{where} cannot stack them.",
-        [
-            f"The batch holds {odd['kinds']} different layouts." if odd["kinds"] > 2 else None,
-            *evidence,
-        ],
-        "Pad, crop or convert samples to one shape, in the dataset or in a `collate_fn`.",
+        evidence=list(
+            filter(
+                None,
+                [
+                    f"The batch holds {odd['kinds']} different layouts."
+                    if odd["kinds"] > 2
+                    else None,
+                    *evidence,
+                ],
+            )
+        ),
+        hint="Pad, crop or convert samples to one shape, in the dataset or in a `collate_fn`.",
     )
 
 
@@ -92,5 +115,13 @@ def _dead_worker(facts: Case) -> Finding:
         hint = "This is usually the OOM killer: use fewer workers, or hold less in the dataset."
     summary = "A DataLoader worker died without raising an error."
     return Finding(
-        "worker-died", None, summary, [facts.message.partition("\n")[0][:200]], hint, "warning"
+        id="worker-died",
+        severity="warning",
+        module=None,
+        summary=summary,
+        evidence=list(filter(None, [facts.message.partition("\n")[0][:200]])),
+        hint=hint,
     )
+
+
+RULE = Rule(("data-loading", "worker-died"), "errors", find)

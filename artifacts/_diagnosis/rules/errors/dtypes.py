@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Callable
 
+from ...._records.findings import Finding
 from ... import wording
 from ...case import Case
-from ...finding import Finding
 from ...provenance.data import dtype_change
 from ...provenance.tape import Call, Value
 from ...wording import code
+from ..rule import Rule
 
 _ABOUT_DEVICES = (
     r"(?i)same device|on (the )?expected device|on (cuda|cpu|meta|mps)\b|\.cuda\.\w+Tensor"
@@ -63,7 +64,14 @@ def _dtype(facts: Case, operands: list[Value]) -> Finding:
     module, trail = _trail(facts, odd, lambda value: value.dtype, call)
     evidence = [dtype_change(facts), *trail, f"It fails on {facts.quoted(facts.failure_site)}."]
     hint = f"Convert it with {code(cast)} where it is made.{numpy}"
-    return Finding("dtype-mismatch", facts.failing_module or module, summary, evidence, hint)
+    return Finding(
+        id="dtype-mismatch",
+        severity="cause",
+        module=facts.failing_module or module,
+        summary=summary,
+        evidence=list(filter(None, evidence)),
+        hint=hint,
+    )
 
 
 def _odd_dtype(facts: Case, operands: list[Value], call: Call | None) -> tuple[Value, str | None]:
@@ -98,12 +106,13 @@ def _device(facts: Case, operands: list[Value]) -> Finding:
         "it is added.",
     }
     return Finding(
-        "device-mismatch",
-        facts.failing_module or module,
-        f"{facts.culprit_name(call)} got {odd.label} on {odd.device} and {other.label} on "
+        id="device-mismatch",
+        severity="cause",
+        module=facts.failing_module or module,
+        summary=f"{facts.culprit_name(call)} got {odd.label} on {odd.device} and {other.label} on "
         f"{other.device}.",
-        [*trail, f"It fails on {facts.quoted(facts.failure_site)}."],
-        hints.get(odd.role, "Move it with `.to(device)`, or pass `device=` where it is made."),
+        evidence=list(filter(None, [*trail, f"It fails on {facts.quoted(facts.failure_site)}."])),
+        hint=hints.get(odd.role, "Move it with `.to(device)`, or pass `device=` where it is made."),
     )
 
 
@@ -121,3 +130,6 @@ def _trail(
     began = wording.sentence(f"{value.label} is already {wrong} when the step begins")
     module = value.name.rpartition(".")[0] if value.is_weight and value.name else None
     return module, [None if dtype_change(facts) else began, facts.made_where(value, used_at)]
+
+
+RULE = Rule(("dtype-mismatch", "device-mismatch"), "errors", find)

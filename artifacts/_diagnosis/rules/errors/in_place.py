@@ -1,10 +1,11 @@
 """A tensor that was written in place after autograd saved it."""
 
+from ...._records.findings import Finding
 from ... import wording
 from ...case import Case
-from ...finding import Finding
 from ...provenance.tape import Call, Json, Trace
 from ...wording import code
+from ..rule import Rule
 
 _OPERATORS = {"iadd": "+=", "isub": "-=", "imul": "*=", "idiv": "/=", "itruediv": "/="}
 _OPERATORS |= {"add_": "+=", "sub_": "-=", "mul_": "*=", "div_": "/="}
@@ -28,7 +29,16 @@ def find(facts: Case) -> list[Finding]:
             "the backward pass."
         )
         hint = "Write to a `.clone()` of it, or change it only after `backward()`."
-        return [Finding("in-place-write", None, summary, [], hint)]
+        return [
+            Finding(
+                id="in-place-write",
+                severity="cause",
+                module=None,
+                summary=summary,
+                evidence=[],
+                hint=hint,
+            )
+        ]
     return []
 
 
@@ -48,7 +58,14 @@ def _within_the_step(facts: Case, trace: Trace) -> Finding:
         + (f" for {code(node)}." if node else "."),
         f"The error only shows later, on {facts.quoted(facts.failure_site)}.",
     ]
-    return Finding("in-place-write", writer.module, summary, evidence, hint)
+    return Finding(
+        id="in-place-write",
+        severity="cause",
+        module=writer.module,
+        summary=summary,
+        evidence=list(filter(None, evidence)),
+        hint=hint,
+    )
 
 
 def _spelling(writer: Call) -> tuple[str, str]:
@@ -68,15 +85,23 @@ def _by_the_optimizer(facts: Case, clue: Json) -> Finding:
     writer = f"The optimizer step on {facts.quoted(update)}" if update else "An update"
     holders = [each["name"] for each in clue["holders"] if each["name"] not in (None, clue["loss"])]
     return Finding(
-        "in-place-write",
-        stale["module"],
-        f"{writer} changed {code(stale['parameter'])} between the forward pass that used it and "
+        id="in-place-write",
+        severity="cause",
+        module=stale["module"],
+        summary=f"{writer} changed {code(stale['parameter'])} between the forward pass that used it and "
         f"the backward on {facts.quoted(facts.failure_site)}.",
-        [
-            f"{code(stale['node'])} needs the weights as they were in that forward pass.",
-            f"The older graph comes in through {wording.codes(holders)}." if holders else None,
-        ],
-        "Call every `backward()` before the `step()`, run the forward again after it, or "
+        evidence=list(
+            filter(
+                None,
+                [
+                    f"{code(stale['node'])} needs the weights as they were in that forward pass.",
+                    f"The older graph comes in through {wording.codes(holders)}."
+                    if holders
+                    else None,
+                ],
+            )
+        ),
+        hint="Call every `backward()` before the `step()`, run the forward again after it, or "
         "`detach()` what is carried over. `retain_graph=True` only postpones the error.",
     )
 
@@ -85,11 +110,15 @@ def _on_a_leaf(facts: Case) -> Finding:
     operands = facts.operands
     label = operands[0].label if operands else "a tensor that requires grad"
     return Finding(
-        "in-place-write",
-        facts.failing_module,
-        wording.sentence(
+        id="in-place-write",
+        severity="cause",
+        module=facts.failing_module,
+        summary=wording.sentence(
             f"{facts.quoted(facts.failure_site)} writes in place to {label}, a leaf of the graph"
         ),
-        [],
-        "To update it by hand, do so under `torch.no_grad()`; otherwise compute a new tensor.",
+        evidence=[],
+        hint="To update it by hand, do so under `torch.no_grad()`; otherwise compute a new tensor.",
     )
+
+
+RULE = Rule(("in-place-write",), "errors", find)

@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
+from ...._records.findings import Finding
 from ... import wording
 from ...case import Case
-from ...finding import Finding
 from ...provenance.data import size_changes
 from ...provenance.tape import Call, Json, Value, sources
 from ...wording import code
+from ..rule import Rule
 
 _ABOUT_INDICES = (
     r"(?i)index out of range in self|(index|target)[^\n]*out of (bounds|range)"
@@ -60,11 +61,12 @@ def find(facts: Case) -> list[Finding]:
     ]
     return [
         Finding(
-            "target-out-of-range" if is_target else "index-out-of-range",
-            facts.failing_module,
-            _summary(facts, call, table, worst["value"]),
-            evidence,
-            _hint(table, worst["value"], inputs),
+            id="target-out-of-range" if is_target else "index-out-of-range",
+            severity="cause",
+            module=facts.failing_module,
+            summary=_summary(facts, call, table, worst["value"]),
+            evidence=list(filter(None, evidence)),
+            hint=_hint(table, worst["value"], inputs),
         )
     ]
 
@@ -173,3 +175,6 @@ def _hint(table: Table, value: int, inputs: list[Value]) -> str:
     if value < 0:
         return "Map negative ids, such as a marker for missing or padding, to a real row first."
     return f"Make room for at least {value + 1} entries, or keep the indices below {table.size}."
+
+
+RULE = Rule(("index-out-of-range", "target-out-of-range"), "errors", find)

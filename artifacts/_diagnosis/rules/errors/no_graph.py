@@ -1,11 +1,12 @@
 """A loss from which no gradient can flow."""
 
+from ...._records.findings import Finding
 from ... import wording
 from ...case import Case
-from ...finding import Finding
 from ...provenance.freezing import freezing_evidence
 from ...provenance.tape import Call, history
 from ...wording import code
+from ..rule import Rule
 
 _HINTS = {
     "detach": "Remove the `detach()` from the path to the loss.",
@@ -47,11 +48,12 @@ def _all_frozen(facts: Case, used: int | None = None) -> Finding:
     if used is not None:
         which = f"All {used} parameters that this loss depends on"
     return Finding(
-        "no-graph",
-        None,
-        f"{which} have `requires_grad=False`, so the loss has no graph to go back through.",
-        freezing_evidence(facts),
-        "Leave the parameters that should train with `requires_grad=True`; check the names that "
+        id="no-graph",
+        severity="cause",
+        module=None,
+        summary=f"{which} have `requires_grad=False`, so the loss has no graph to go back through.",
+        evidence=list(filter(None, freezing_evidence(facts))),
+        hint="Leave the parameters that should train with `requires_grad=True`; check the names that "
         "select them against `named_parameters()`.",
     )
 
@@ -60,7 +62,14 @@ def _cut(facts: Case, cut: Call) -> Finding:
     if cut.grad_enabled:
         summary = f"{code(cut.name)} {facts.place(cut)} cuts the loss off from the weights."
         evidence = ["Its input has `requires_grad=True` and its result does not."]
-        return Finding("no-graph", cut.module, summary, evidence, _HINTS.get(cut.name, _NO_SLOPE))
+        return Finding(
+            id="no-graph",
+            severity="cause",
+            module=cut.module,
+            summary=summary,
+            evidence=list(filter(None, evidence)),
+            hint=_HINTS.get(cut.name, _NO_SLOPE),
+        )
     switches = [
         site
         for name in ("no_grad", "set_grad_enabled", "inference_mode")
@@ -70,12 +79,15 @@ def _cut(facts: Case, cut: Call) -> Finding:
         call.grad_enabled for call in facts.trace.calls.values() if call.name != "backward"
     )
     return Finding(
-        "no-graph",
-        None if is_global else cut.module,
-        f"Gradients were switched off when {code(cut.name)} ran {facts.place(cut)}, so no graph "
+        id="no-graph",
+        severity="cause",
+        module=None if is_global else cut.module,
+        summary=f"Gradients were switched off when {code(cut.name)} ran {facts.place(cut)}, so no graph "
         "was recorded for the loss.",
-        [f"They are switched on {facts.quoted(site)}." for site in switches[:3]],
-        "Run the training forward outside `torch.no_grad()`, and undo any "
+        evidence=list(
+            filter(None, [f"They are switched on {facts.quoted(site)}." for site in switches[:3]])
+        ),
+        hint="Run the training forward outside `torch.no_grad()`, and undo any "
         "`torch.set_grad_enabled(False)` left over from evaluation.",
     )
 
@@ -95,4 +107,14 @@ def _rebuilt(facts: Case) -> Finding:
         "the loss is a fresh tensor with `requires_grad=False`, not one computed from the "
         "model's output"
     )
-    return Finding("no-graph", None, summary, evidence, _REBUILT)
+    return Finding(
+        id="no-graph",
+        severity="cause",
+        module=None,
+        summary=summary,
+        evidence=list(filter(None, evidence)),
+        hint=_REBUILT,
+    )
+
+
+RULE = Rule(("no-graph",), "errors", find)

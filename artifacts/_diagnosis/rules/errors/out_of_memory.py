@@ -2,12 +2,13 @@
 
 import math
 
+from ...._records.findings import Finding
 from ... import wording
 from ...case import Case
-from ...finding import Finding
 from ...provenance.data import size_changes
 from ...provenance.tape import Call, Json
 from ...wording import code, shape, size
+from ..rule import Rule
 from ..silent.broadcasts import broadcast, is_accidental
 
 _UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40, "PiB": 2**50}
@@ -39,11 +40,12 @@ def find(facts: Case) -> list[Finding]:
     ]
     return [
         Finding(
-            "out-of-memory",
-            facts.failing_module,
-            summary,
-            evidence,
-            hint or _hint(memory, is_absurd),
+            id="out-of-memory",
+            severity="cause",
+            module=facts.failing_module,
+            summary=summary,
+            evidence=list(filter(None, evidence)),
+            hint=hint or _hint(memory, is_absurd),
         )
     ]
 
@@ -104,3 +106,6 @@ def _hint(memory: Json, is_absurd: bool) -> str:
         "Use a smaller batch with gradient accumulation, mixed precision or activation "
         "checkpointing, and evaluate under `torch.no_grad()`."
     )
+
+
+RULE = Rule(("out-of-memory",), "errors", find)

@@ -3,12 +3,13 @@
 import math
 from typing import NamedTuple
 
+from ...._records.findings import Finding
 from ... import wording
 from ...case import Case
-from ...finding import Finding
 from ...provenance.data import Change, short_last_batch, size_changes
 from ...provenance.tape import Call, Value, history, sources
 from ...wording import code, shape
+from ..rule import Rule
 
 _ABOUT_SHAPES = (
     r"(?i)\bshapes?\b|\bsizes?\b|batch_size|dimension|\bdims?\b|channels|\b\d-?D\b"
@@ -61,17 +62,31 @@ def find(facts: Case) -> list[Finding]:
         *(facts.made_where(each, None) for each in inputs[:1] if not is_ragged),
     ]
     hint = suspect.hint if suspect else _general_hint(changes)
-    return [Finding("shape-mismatch", module, summary, evidence, hint)]
+    return [
+        Finding(
+            id="shape-mismatch",
+            severity="cause",
+            module=module,
+            summary=summary,
+            evidence=list(filter(None, evidence)),
+            hint=hint,
+        )
+    ]
 
 
 def _not_contiguous(facts: Case, call: Call, earlier: list[Call]) -> Finding:
     maker = next((each for each in earlier[:4] if each.name in _RESTRIDES), None)
     return Finding(
-        "shape-mismatch",
-        facts.failing_module,
-        f"{code(call.name)} {facts.place(call)} got a tensor that is not contiguous in memory.",
-        [f"It comes from {code(maker.name)} {facts.place(maker)}." if maker else None],
-        "Use `reshape`, which copies when it has to.",
+        id="shape-mismatch",
+        severity="cause",
+        module=facts.failing_module,
+        summary=f"{code(call.name)} {facts.place(call)} got a tensor that is not contiguous in memory.",
+        evidence=list(
+            filter(
+                None, [f"It comes from {code(maker.name)} {facts.place(maker)}." if maker else None]
+            )
+        ),
+        hint="Use `reshape`, which copies when it has to.",
     )
 
 
@@ -229,3 +244,6 @@ def _general_hint(changes: list[Change], call: Call | None = None) -> str:
     if call is not None and call.is_loss:
         return "Reshape the prediction or the target to what the loss documents."
     return "Make the layer's size and the shape that reaches it agree."
+
+
+RULE = Rule(("shape-mismatch",), "errors", find)

@@ -2,11 +2,12 @@
 
 from collections import Counter
 
+from ...._records.findings import Finding
 from ... import wording
 from ...case import Case
-from ...finding import Finding
 from ...provenance.tape import Json
 from ...wording import code, codes, shape
+from ..rule import Rule
 
 _WRAPPERS = {
     "module.": "DataParallel or DistributedDataParallel",
@@ -25,7 +26,16 @@ def find(facts: Case) -> list[Finding]:
         f"It is loaded on {facts.quoted(facts.failure_site)}.",
         f"A checkpoint is saved on {facts.quoted(saves[0])}." if len(saves) == 1 else "",
     ]
-    return [Finding("state-dict-mismatch", None, summary, evidence, hint)]
+    return [
+        Finding(
+            id="state-dict-mismatch",
+            severity="cause",
+            module=None,
+            summary=summary,
+            evidence=list(filter(None, evidence)),
+            hint=hint,
+        )
+    ]
 
 
 Explanation = tuple[str, list[str], str]
@@ -131,3 +141,6 @@ def _other(clue: Json) -> Explanation:
         "Build the model as it was when saved, or load with `strict=False` if the difference "
         "is meant.",
     )
+
+
+RULE = Rule(("state-dict-mismatch",), "errors", find)

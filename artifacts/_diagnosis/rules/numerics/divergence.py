@@ -3,12 +3,13 @@
 import math
 from statistics import median
 
+from ...._records.findings import Finding
 from ... import wording
 from ...case import Case
-from ...finding import Finding
 from ...provenance.non_finite import Story, blame, kind_of, largest, tell
 from ...provenance.tape import Json
 from ...wording import number
+from ..rule import Rule
 
 # Healthy runs spike, but not to this many times their start, nor for steps on end.
 _GROWTH = {"loss": 100, "grad_norm": 1000}
@@ -52,7 +53,16 @@ def find(facts: Case) -> list[Finding]:
         "Lower the learning rate, by 10 to begin with. Also check that gradients are zeroed at "
         "each step and that inputs and targets are normalised; `clip_grad_norm_` bounds the harm."
     )
-    return [Finding("divergence", None, summary, evidence, hint, blame(facts))]
+    return [
+        Finding(
+            id="divergence",
+            severity=blame(facts),
+            module=None,
+            summary=summary,
+            evidence=list(filter(None, evidence)),
+            hint=hint,
+        )
+    ]
 
 
 def _came_with_the_data(story: Story) -> bool:
@@ -100,3 +110,6 @@ def _optimizer(facts: Case, rates: list[float]) -> str | None:
     if rates and max(rates) > 2 * rates[0]:
         rise = f"; the rate rose from {number(rates[0])} to {number(max(rates))}"
     return f"The optimizer is {optimizer['type']} with {wording.listed(shown)}{rise}."
+
+
+RULE = Rule(("divergence",), "numerics", find)

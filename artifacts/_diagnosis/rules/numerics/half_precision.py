@@ -1,10 +1,11 @@
 """A value too large for float16."""
 
+from ...._records.findings import Finding
 from ... import wording
 from ...case import Case
-from ...finding import Finding
 from ...provenance.data import input_jump
 from ...provenance.non_finite import blame, extent, tell
+from ..rule import Rule
 
 _HINT = (
     "Use bfloat16, which has float32's range; or run this op in float32, outside autocast; or "
@@ -33,7 +34,16 @@ def find(facts: Case) -> list[Finding]:
         "It runs in float16 because autocast is on." if call and call.autocast else None,
         story.aftermath(),
     ]
-    return [Finding("half-precision", story.module(origin), summary, evidence, _HINT, blame(facts))]
+    return [
+        Finding(
+            id="half-precision",
+            severity=blame(facts),
+            module=story.module(origin),
+            summary=summary,
+            evidence=list(filter(None, evidence)),
+            hint=_HINT,
+        )
+    ]
 
 
 def _constant(facts: Case) -> Finding:
@@ -41,10 +51,23 @@ def _constant(facts: Case) -> Finding:
     large = [each for each in call.numbers if abs(each) > 65504] if call else []
     constant = f"The constant {wording.number(large[0])}" if large else "A constant"
     return Finding(
-        "half-precision",
-        facts.failing_module,
-        f"{constant} on {facts.quoted(facts.failure_site)} does not fit float16, whose largest "
+        id="half-precision",
+        severity="cause",
+        module=facts.failing_module,
+        summary=f"{constant} on {facts.quoted(facts.failure_site)} does not fit float16, whose largest "
         "value is 65504.",
-        ["The tensor is float16 because autocast is on." if call and call.autocast else None],
-        "Use `torch.finfo(x.dtype).min` or `.max` in its place.",
+        evidence=list(
+            filter(
+                None,
+                [
+                    "The tensor is float16 because autocast is on."
+                    if call and call.autocast
+                    else None
+                ],
+            )
+        ),
+        hint="Use `torch.finfo(x.dtype).min` or `.max` in its place.",
     )
+
+
+RULE = Rule(("half-precision",), "numerics", find)

@@ -1,11 +1,12 @@
 """A NaN or Inf that the step did not make: it came with the data, or was in the weights."""
 
+from ...._records.findings import Finding
 from ... import wording
 from ...case import Case
-from ...finding import Finding
 from ...provenance.non_finite import Story, blame, extent, kind_of, tell
 from ...provenance.tape import Value
 from ...wording import code
+from ..rule import Rule
 
 _DATA_HINT = (
     "Look at that row in the data and at the code that prepares it (empty cells, a division by a "
@@ -42,7 +43,16 @@ def find(facts: Case) -> list[Finding]:
         f"The {'target' if is_target else 'input'} {label} of step {story.trace.step} already "
         f"holds {extent(origin)}, before the model computes anything from it."
     )
-    return [Finding("nan-input", None, summary, evidence, _DATA_HINT, blame(facts))]
+    return [
+        Finding(
+            id="nan-input",
+            severity=blame(facts),
+            module=None,
+            summary=summary,
+            evidence=list(filter(None, evidence)),
+            hint=_DATA_HINT,
+        )
+    ]
 
 
 def _masks_attention(story: Story) -> bool:
@@ -60,11 +70,25 @@ def _in_weights(story: Story, value: Value) -> Finding:
     if story.trace.data["notes"]:
         evidence = [wording.sentence(note) for note in story.trace.data["notes"]]
         hint = "Run under `artifacts run --sync` to catch the step that spoils it."
-        return Finding("nan-weights", module, summary, evidence, hint, "warning")
+        return Finding(
+            id="nan-weights",
+            severity="warning",
+            module=module,
+            summary=summary,
+            evidence=list(filter(None, evidence)),
+            hint=hint,
+        )
     if value.role != "parameter" or not before:
         hint = "Check how it is initialised, loaded or updated; `torch.empty` holds garbage."
         evidence = [facts.made_where(value, None) or ""]
-        return Finding("nan-weights", module, summary, evidence, hint, blame(facts))
+        return Finding(
+            id="nan-weights",
+            severity=blame(facts),
+            module=module,
+            summary=summary,
+            evidence=list(filter(None, evidence)),
+            hint=hint,
+        )
     healthy = (
         f"Step {before[-1]['step']} had a finite loss ({wording.number(before[-1]['loss'])}) and "
         f"gradient norm ({wording.number(before[-1]['grad_norm'])}), so its update did it."
@@ -72,16 +96,23 @@ def _in_weights(story: Story, value: Value) -> Finding:
     # The smallest float16 is about 6e-8.
     if value.dtype == "float16" and eps is not None and eps < 6e-8:
         return Finding(
-            "half-precision",
-            module,
-            f"{kinds[0]} turned float16 weights non-finite: its `eps` of {eps} rounds to 0 in "
+            id="half-precision",
+            severity=blame(facts),
+            module=module,
+            summary=f"{kinds[0]} turned float16 weights non-finite: its `eps` of {eps} rounds to 0 in "
             "float16, so the update divides by zero.",
-            [summary, healthy],
-            "Keep the weights in float32 and use `torch.autocast`, or use bfloat16, or `eps=1e-4`.",
-            blame(facts),
+            evidence=list(filter(None, [summary, healthy])),
+            hint="Keep the weights in float32 and use `torch.autocast`, or use bfloat16, or `eps=1e-4`.",
         )
     hint = "Check the optimizer's settings, and any code that changes weights or gradients by hand."
-    return Finding("nan-weights", module, summary, [healthy], hint, blame(facts))
+    return Finding(
+        id="nan-weights",
+        severity=blame(facts),
+        module=module,
+        summary=summary,
+        evidence=list(filter(None, [healthy])),
+        hint=hint,
+    )
 
 
 def _from_the_record(facts: Case) -> list[Finding]:
@@ -94,7 +125,16 @@ def _from_the_record(facts: Case) -> list[Finding]:
                 f"The input {code(each['name'])} of step {record['step']} already holds "
                 f"{wording.count(each['nan'], 'NaN value')}."
             )
-            return [Finding("nan-input", None, summary, [], _DATA_HINT, blame(facts))]
+            return [
+                Finding(
+                    id="nan-input",
+                    severity=blame(facts),
+                    module=None,
+                    summary=summary,
+                    evidence=[],
+                    hint=_DATA_HINT,
+                )
+            ]
     spoiled = facts.spoiled
     if bad is None and not spoiled:
         return []
@@ -111,4 +151,16 @@ def _from_the_record(facts: Case) -> list[Finding]:
         else None,
     ]
     hint = "Run under `artifacts run` (with `--sync` on a GPU) to have that step run op by op."
-    return [Finding("non-finite", None, summary, evidence, hint, "warning")]
+    return [
+        Finding(
+            id="non-finite",
+            severity="warning",
+            module=None,
+            summary=summary,
+            evidence=list(filter(None, evidence)),
+            hint=hint,
+        )
+    ]
+
+
+RULE = Rule(("nan-input", "nan-weights", "half-precision", "non-finite"), "numerics", find)

@@ -1,11 +1,12 @@
 """A NaN or Inf that an op made from finite values, in the forward or the backward pass."""
 
+from ...._records.findings import Finding
 from ... import wording
 from ...case import Case
-from ...finding import Finding
 from ...provenance.non_finite import Story, blame, extent, kind_of, tell
 from ...provenance.tape import Json
 from ...wording import code
+from ..rule import Rule
 
 _GENERAL_HINT = "Keep this op's input inside its domain, with `clamp` or a small epsilon."
 _FORWARD_HINTS = {
@@ -73,7 +74,14 @@ def _forward(story: Story, origin: Json) -> Finding:
     ]
     summary = f"In step {story.trace.step}, {story.where(origin)} makes {extent(origin)}."
     kind = "nan-backward" if is_hidden else "nan-forward"
-    return Finding(kind, story.module(origin), summary, evidence, hint, blame(facts))
+    return Finding(
+        id=kind,
+        severity=blame(facts),
+        module=story.module(origin),
+        summary=summary,
+        evidence=list(filter(None, evidence)),
+        hint=hint,
+    )
 
 
 def _mask_source(story: Story, mask: Json) -> str:
@@ -104,7 +112,14 @@ def _backward(story: Story, origin: Json) -> Finding:
         f"gradient {kind_of(origin)}."
     )
     hint = _HIDDEN_HINT if is_hidden else _hint(_BACKWARD_HINTS, call.name if call else "")
-    return Finding("nan-backward", story.module(origin), summary, evidence, hint, blame(facts))
+    return Finding(
+        id="nan-backward",
+        severity=blame(facts),
+        module=story.module(origin),
+        summary=summary,
+        evidence=list(filter(None, evidence)),
+        hint=hint,
+    )
 
 
 def _hint(hints: dict[tuple[str, ...], str], name: str) -> str:
@@ -112,3 +127,6 @@ def _hint(hints: dict[tuple[str, ...], str], name: str) -> str:
         hint for names, hint in hints.items() if name.removeprefix("linalg_").startswith(names)
     )
     return next(matching, _GENERAL_HINT)
+
+
+RULE = Rule(("nan-forward", "nan-backward"), "numerics", find)

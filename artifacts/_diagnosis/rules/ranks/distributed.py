@@ -1,7 +1,6 @@
 """Says so when a rank's failure only follows from another rank's."""
 
-from typing import Any
-
+from ...._records.findings import Finding
 from ...._storage.ranks.rank_bundles import (
     HUNG,
     LOST_PEER,
@@ -10,8 +9,8 @@ from ...._storage.ranks.rank_bundles import (
     TIMED_OUT,
     RankBundle,
 )
-from ...._storage.reader import BundleReader
-from ...finding import Finding
+from ...case import Case
+from ..rule import Rule
 
 _SEE_THE_RUN = "`artifacts show` on the output directory names the rank to look at."
 _SUMMARIES = {
@@ -25,15 +24,10 @@ _DOUBTS = {
 }
 
 
-def with_other_ranks(findings: list[dict[str, Any]], reader: BundleReader) -> list[dict[str, Any]]:
-    """The rules see one rank; what they find does not explain a failure that came from outside."""
-    member = RankBundle.of(reader)
-    finding = None if member is None or member.place.world_size == 1 else _finding(member)
-    if finding is None:
-        return findings
-    if finding.severity != "cause":
-        return [*findings, finding.to_dict()]
-    return [finding.to_dict(), *(each for each in findings if each["severity"] != "cause")]
+def find(case: Case) -> list[Finding]:
+    rank = case.rank
+    finding = None if rank is None or rank.place.world_size == 1 else _finding(rank)
+    return [] if finding is None else [finding]
 
 
 def _finding(member: RankBundle) -> Finding | None:
@@ -42,11 +36,42 @@ def _finding(member: RankBundle) -> Finding | None:
         hint = f"Read rank {earlier.rank}'s bundle, {earlier.bundle}. {_SEE_THE_RUN}"
         failed = f"rank {earlier.rank} failed first, with {earlier.error}"
         if symptom is not None:
-            return Finding("peer-failure", None, f"This is a consequence: {failed}.", [], hint)
+            return Finding(
+                id="peer-failure",
+                severity="cause",
+                module=None,
+                summary=f"This is a consequence: {failed}.",
+                evidence=[],
+                hint=hint,
+            )
         summary = f"This rank's step was not run again, since {failed}."
-        return Finding("peer-failure", None, summary, [], hint, "warning")
+        return Finding(
+            id="peer-failure",
+            severity="warning",
+            module=None,
+            summary=summary,
+            evidence=[],
+            hint=hint,
+        )
     if symptom in _SUMMARIES:
-        return Finding("peer-failure", None, _SUMMARIES[symptom], [], _SEE_THE_RUN)
+        return Finding(
+            id="peer-failure",
+            severity="cause",
+            module=None,
+            summary=_SUMMARIES[symptom],
+            evidence=[],
+            hint=_SEE_THE_RUN,
+        )
     if symptom in _DOUBTS:
-        return Finding("peer-failure", None, _DOUBTS[symptom], [], _SEE_THE_RUN, "warning")
+        return Finding(
+            id="peer-failure",
+            severity="warning",
+            module=None,
+            summary=_DOUBTS[symptom],
+            evidence=[],
+            hint=_SEE_THE_RUN,
+        )
     return None
+
+
+RULE = Rule(("peer-failure",), "ranks", find)

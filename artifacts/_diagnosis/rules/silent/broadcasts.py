@@ -2,10 +2,11 @@
 
 import math
 
+from ...._records.findings import Finding
 from ...case import Case
-from ...finding import Finding, severity
 from ...provenance.tape import Call, Value
 from ...wording import code, shape
+from ..rule import Rule, cause_if
 
 _ADDS_A_DIMENSION = frozenset({"unsqueeze", "index", "view", "reshape", "T", "t", "transpose"})
 
@@ -23,13 +24,17 @@ def find(facts: Case) -> list[Finding]:
     is_cause = facts.is_own_check and (call.is_loss or call.module is None)
     return [
         Finding(
-            "silent-broadcast",
-            call.module,
-            f"{code(call.name)} {facts.place(call)} broadcasts {shape(first.shape)} against "
+            id="silent-broadcast",
+            severity=cause_if(is_cause),
+            module=call.module,
+            summary=f"{code(call.name)} {facts.place(call)} broadcasts {shape(first.shape)} against "
             f"{shape(second.shape)}, so it pairs every row with every other.",
-            [f"The result has shape {shape(broadcast(first.shape, second.shape))}."],
-            "Give both the same shape, with `squeeze(-1)` or `[:, None]` on one of them.",
-            severity(is_cause),
+            evidence=list(
+                filter(
+                    None, [f"The result has shape {shape(broadcast(first.shape, second.shape))}."]
+                )
+            ),
+            hint="Give both the same shape, with `squeeze(-1)` or `[:, None]` on one of them.",
         )
     ]
 
@@ -65,3 +70,6 @@ def broadcast(first: list[int], second: list[int]) -> list[int] | None:
     if any(a != b and 1 not in (a, b) for a, b in pairs):
         return None
     return [b if a == 1 else a for a, b in pairs]
+
+
+RULE = Rule(("silent-broadcast",), "silent", find)

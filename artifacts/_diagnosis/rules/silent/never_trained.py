@@ -2,12 +2,13 @@
 
 from itertools import takewhile
 
+from ...._records.findings import Finding
 from ... import wording
 from ...case import Case
-from ...finding import Finding, severity
 from ...provenance.freezing import freezing_evidence
 from ...provenance.tape import Json
 from ...wording import code
+from ..rule import Rule, cause_if
 
 
 def find(facts: Case) -> list[Finding]:
@@ -51,16 +52,21 @@ def _unregistered(facts: Case) -> Finding | None:
         summary = f"{name} is not an `nn.Parameter`, so its values"
         hint = "Wrap it in `nn.Parameter(...)` last, after any `.to()` or arithmetic."
     return Finding(
-        "unregistered-parameters",
-        first["owner"],
-        f"{summary} are missing from `parameters()`, and the optimizer never updates them.",
-        [
-            f"Gradients do reach these {sum(each['values'] for each in alike)} values.",
-            facts.defined_where(attribute),
-            _loss_course(facts),
-        ],
-        hint,
-        severity(_disappointed(facts)),
+        id="unregistered-parameters",
+        severity=cause_if(_disappointed(facts)),
+        module=first["owner"],
+        summary=f"{summary} are missing from `parameters()`, and the optimizer never updates them.",
+        evidence=list(
+            filter(
+                None,
+                [
+                    f"Gradients do reach these {sum(each['values'] for each in alike)} values.",
+                    facts.defined_where(attribute),
+                    _loss_course(facts),
+                ],
+            )
+        ),
+        hint=hint,
     )
 
 
@@ -84,14 +90,14 @@ def _not_optimized(facts: Case) -> Finding | None:
     ]
     gets_gradients = any(each["grad"] is not None for each in left_out)
     return Finding(
-        "not-in-optimizer",
-        module,
-        f"{_names(left_out)} can train but {_is_are(left_out)} not in the {kind} optimizer, so no "
+        id="not-in-optimizer",
+        severity=cause_if(_disappointed(facts) and (gets_gradients or bool(foreign))),
+        module=module,
+        summary=f"{_names(left_out)} can train but {_is_are(left_out)} not in the {kind} optimizer, so no "
         "step ever updates them.",
-        evidence,
-        "Build the optimizer from `model.parameters()` after the model has its final layers, or "
+        evidence=list(filter(None, evidence)),
+        hint="Build the optimizer from `model.parameters()` after the model has its final layers, or "
         "use `add_param_group`. If this is meant, set `requires_grad=False` on them.",
-        severity(_disappointed(facts) and (gets_gradients or bool(foreign))),
     )
 
 
@@ -101,13 +107,13 @@ def _unused(facts: Case) -> Finding | None:
     if not unused or facts.steps.get("completed") is None or facts.clues.get("backward"):
         return None
     return Finding(
-        "no-gradient",
-        _common_module(unused),
-        f"{_names(unused)} got no gradient: the loss does not depend on them.",
-        [*(_cuts(facts)), _loss_course(facts)],
-        "If they should train, look for a layer that forward skips, or a `detach()` or "
+        id="no-gradient",
+        severity=cause_if(_disappointed(facts) and bool(_cuts(facts))),
+        module=_common_module(unused),
+        summary=f"{_names(unused)} got no gradient: the loss does not depend on them.",
+        evidence=list(filter(None, [*(_cuts(facts)), _loss_course(facts)])),
+        hint="If they should train, look for a layer that forward skips, or a `detach()` or "
         "`no_grad()` after it.",
-        severity(_disappointed(facts) and bool(_cuts(facts))),
     )
 
 
@@ -129,16 +135,23 @@ def _frozen(facts: Case) -> Finding | None:
     expected = [each for each in frozen if each["name"] in held]
     evidence = freezing_evidence(facts)
     return Finding(
-        "frozen-parameters",
-        _common_module(frozen),
-        f"{_names(frozen)} {_is_are(frozen)} frozen (`requires_grad=False`), so they never train.",
-        [
-            *evidence,
-            f"The optimizer was given {len(expected)} of them, to no effect." if expected else None,
-            _loss_course(facts),
-        ],
-        "If they should train, set `requires_grad=True` and give them to the optimizer.",
-        severity(bool(expected) or any("matches no" in line for line in evidence)),
+        id="frozen-parameters",
+        severity=cause_if(bool(expected) or any("matches no" in line for line in evidence)),
+        module=_common_module(frozen),
+        summary=f"{_names(frozen)} {_is_are(frozen)} frozen (`requires_grad=False`), so they never train.",
+        evidence=list(
+            filter(
+                None,
+                [
+                    *evidence,
+                    f"The optimizer was given {len(expected)} of them, to no effect."
+                    if expected
+                    else None,
+                    _loss_course(facts),
+                ],
+            )
+        ),
+        hint="If they should train, set `requires_grad=True` and give them to the optimizer.",
     )
 
 
@@ -158,3 +171,10 @@ def _common_module(parameters: list[Json]) -> str:
     paths = [each["name"].split(".")[:-1] for each in parameters]
     levels = takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))
     return ".".join(names[0] for names in levels)
+
+
+RULE = Rule(
+    ("unregistered-parameters", "not-in-optimizer", "no-gradient", "frozen-parameters"),
+    "silent",
+    find,
+)

@@ -1,0 +1,32 @@
+"""The modules that hold a `RULE`. Within a group, the most specific comes first."""
+
+from importlib import import_module
+
+from .rule import Rule
+
+RULES = [
+    ".deaths",
+    ".errors.data_loading",
+    ".errors.out_of_memory",
+    ".errors.state_dict",
+    ".errors.in_place",
+    ".errors.backward_twice",
+    ".errors.no_graph",
+    ".errors.batch_norm",
+    ".errors.indices",
+    ".errors.dtypes",
+    ".errors.shapes",
+    ".errors.compiling",
+    ".numerics.divergence",
+    ".numerics.half_precision",
+    ".numerics.nan_input",
+    ".numerics.nan_op",
+    ".silent.broadcasts",
+    ".silent.never_trained",
+    ".ranks.distributed",
+]
+
+
+def load_rule(module: str) -> Rule:
+    rule: Rule = import_module(module, __package__).RULE
+    return rule
