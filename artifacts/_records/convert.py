@@ -11,7 +11,7 @@ import cattrs
 from cattrs.cols import list_structure_factory, mapping_structure_factory
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn
 
-from .fields import SPARSE, WRITTEN_IF
+from .fields import SPARSE, WRITTEN_IF, KeepsGivenKeys
 
 T = TypeVar("T")
 _Hook = Callable[[Any, Any], Any]
@@ -104,6 +104,8 @@ def _record_writer(kind: Any) -> Callable[[Any], Any]:
         for name, condition in conditions.items():
             if not condition(record):
                 del plain[name]
+        if isinstance(record, KeepsGivenKeys):
+            plain.update({name: getattr(record, name) for name in record.given - plain.keys()})
         return {name: plain[name] for name in names if name in plain}
 
     return write_record

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-from .fields import SectionRecord
+from .fields import KeepsGivenKeys, SectionRecord, sparse, sparse_factory
 
 
 @dataclass
@@ -16,18 +16,40 @@ class StepInput:
 
 
 @dataclass
-class Step:
+class PassInput(StepInput):
+    min: float | None = None
+    max: float | None = None
+    nan: int | None = None
+    inf: int | None = None
+
+
+@dataclass(kw_only=True)
+class Step(KeepsGivenKeys):
+    """One backward. Only the recent ones keep `lr` and `inputs`."""
+
     step: int = 0
+    lr: float | None = sparse(None)
+    inputs: list[StepInput] = sparse_factory(list)
     loss: float | None = None
     grad_norm: float | None = None
-    lr: float | None = None
-    inputs: list[StepInput] = field(default_factory=list)
+    # By a GradScaler, for non-finite gradients.
+    skipped: bool = sparse(False)
 
 
 @dataclass
-class BadStep:
+class BadStep(KeepsGivenKeys):
     step: int = 0
-    what: str = ""
+    what: Literal["loss", "gradient"] = "loss"
+    # Why the weights from before that step's update are gone.
+    weights_lost: str | None = sparse(None)
+
+
+@dataclass
+class PassSummary:
+    step: int = 0
+    finished: bool = False
+    grad_enabled: bool = True
+    inputs: list[PassInput] = field(default_factory=list)
 
 
 @dataclass
@@ -36,12 +58,24 @@ class MemorySample:
     rss: float | None = None
 
 
-@dataclass
-class Steps(SectionRecord):
+@dataclass(kw_only=True)
+class Steps(SectionRecord, KeepsGivenKeys):
     section = "steps"
 
     completed: int | None = None
     recent: list[Step] = field(default_factory=list)
+    # The whole run, thinned.
     history: list[Step] = field(default_factory=list)
     first_bad: BadStep | None = None
-    memory: list[MemorySample] = field(default_factory=list)
+    # Only the script's own export has these.
+    last_pass: PassSummary | None = sparse(None)
+    bad_pass: PassSummary | None = sparse(None)
+    before_bad_pass: PassSummary | None = sparse(None)
+    pass_before: PassSummary | None = sparse(None)
+    recovered: int = sparse(0)
+    last_recovered_step: int | None = sparse(None)
+    scaler_skips: int = sparse(0)
+    # Why the recorder stopped.
+    fault: str | None = sparse(None)
+    # Only the supervisor's has this.
+    memory: list[MemorySample] = sparse_factory(list)

@@ -58,7 +58,7 @@ def test_any_values_are_drawn_inside_the_picture(values):
 
 
 def test_a_bad_pass_is_not_hidden_by_a_later_one_of_the_same_step():
-    rows = [Step(0, 1.0), Step(1, math.nan), Step(1, 2.0)]
+    rows = [Step(step=0, loss=1.0), Step(step=1, loss=math.nan), Step(step=1, loss=2.0)]
 
     (plot,) = plots.step_plots(Steps(history=rows))
 
@@ -66,7 +66,7 @@ def test_a_bad_pass_is_not_hidden_by_a_later_one_of_the_same_step():
 
 
 def test_a_run_without_optimizer_steps_is_plotted_by_pass():
-    (plot,) = plots.step_plots(Steps(history=[Step(0, 1.0), Step(0, 2.0)]))
+    (plot,) = plots.step_plots(Steps(history=[Step(step=0, loss=1.0), Step(step=0, loss=2.0)]))
 
     assert plot.x_label == "pass"
     assert plot.dots[0][0] < plot.dots[1][0]
