@@ -110,12 +110,15 @@ def _list_differences(reader: BundleReader) -> None:
         emit(f"The environments cannot be compared: {error}")
         return
     mismatches = verify(lock, Subjects(), find_project_root(), is_the_run=False).mismatches
-    relevant = [each for each in mismatches if each.name.startswith(_RELEVANT)]
-    lines = [f"  {each.name}: {each.expected} in the run, {each.actual} here" for each in relevant]
+    relevant = [mismatch for mismatch in mismatches if mismatch.name.startswith(_RELEVANT)]
+    lines = [
+        f"  {mismatch.name}: {mismatch.expected} in the run, {mismatch.actual} here"
+        for mismatch in relevant
+    ]
     packages = [
-        each.name.removeprefix("package ")
-        for each in mismatches
-        if each.name.startswith("package ") and each not in relevant
+        mismatch.name.removeprefix("package ")
+        for mismatch in mismatches
+        if mismatch.name.startswith("package ") and mismatch not in relevant
     ]
     if packages:
         lines.append(f"  packages that the replay does not use: {some_of(packages)}")

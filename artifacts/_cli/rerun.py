@@ -107,7 +107,7 @@ def run(args: argparse.Namespace) -> int:
 def _output_directory(name: str) -> Path:
     """Checked now, rather than after a run of hours."""
     path = Path(os.path.abspath(os.path.expanduser(arguments.directory(name))))
-    existing = next(each for each in (path, *path.parents) if os.path.exists(each))
+    existing = next(folder for folder in (path, *path.parents) if os.path.exists(folder))
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise ArtifactsError(f"cannot write to {one_line(name)}")
     return path

@@ -1,4 +1,4 @@
-"""Notes on a tape what went wrong in its re-run, and where."""
+"""Notes on a tape what went wrong in its playback, and where."""
 
 from torch import Tensor
 
@@ -28,10 +28,10 @@ class Blame:
         if stale.tensor is not None:
             saved = [*saver.outputs, *saver.inputs]
             key = internals.storage_key(stale.tensor)
-            saved = [each for each in saved if each.storage == key] or saved
+            saved = [value for value in saved if value.storage == key] or saved
         # A call may overwrite what it has just saved, but a later writer is likelier.
         for writer in (*tape.calls[saver.index + 1 :], saver):
-            written = {each.storage for each in writer.writes}
+            written = {value.storage for value in writer.writes}
             for value in saved:
                 if value.storage in written:
                     tape.stale = (saver, value, writer)
@@ -67,12 +67,12 @@ class Blame:
         """No backward to go by: look at what the error was about, or at `results`, latest first."""
         tape = self._tape
         if tape.error is None:
-            losses = [each for each in results if each.numel() == 1]
-            if not self.non_finite(losses, "loss") and not any(_is_loss(each) for each in losses):
+            losses = [result for result in results if result.numel() == 1]
+            if not self.non_finite(losses, "loss") and not any(_is_loss(loss) for loss in losses):
                 self.non_finite(results, "output")
             return
         last_calls = [tape.failing_call] if tape.failing_call else tape.calls[-_CHECK_LENGTH:]
-        for value in (each for call in reversed(last_calls) for each in call.inputs):
+        for value in (argument for call in reversed(last_calls) for argument in call.inputs):
             if value.scan is None or value.scan.is_finite:
                 continue
             origin = self._watcher.origin_at(value.storage)

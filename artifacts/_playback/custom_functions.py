@@ -1,20 +1,16 @@
 """Notes custom autograd Functions on a tape. A function mode sees only the calls inside them."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor, is_grad_enabled
 from torch.autograd import Function
 
 from .._torch import internals, trees
 from .tape import FunctionSpan
-
-if TYPE_CHECKING:
-    from .taping import Taper
+from .taping import Taper
 
 # Reentrant checkpointing: its backward is only the forward again.
 CHECKPOINT = "CheckpointFunction"
@@ -89,7 +85,7 @@ class _Follower:
         return result
 
     def _follow_backward(self, function: Any) -> None:
-        owner: Any = next(each for each in function.__mro__ if "backward" in vars(each))
+        owner: Any = next(base for base in function.__mro__ if "backward" in vars(base))
         if owner in self._followed or owner in Function.__mro__:
             return
         self._followed.add(owner)
@@ -101,7 +97,7 @@ class _Follower:
                 return original(context, *gradients)
             span.backward = []
             span.output_gradients = trees.replace(
-                gradients, Tensor, lambda each: taper.value_of(each, taper.running)
+                gradients, Tensor, lambda gradient: taper.value_of(gradient, taper.running)
             )
             with taper.aside(span.backward):
                 result = original(context, *gradients)

@@ -34,14 +34,16 @@ def _heading(call: Call) -> str:
 
 
 def _line(call: Call) -> str:
-    arguments = [show(each) for each in call.args]
-    arguments += [f"{name}={show(each)}" for name, each in call.kwargs.items()]
+    arguments = [show(argument) for argument in call.args]
+    arguments += [f"{name}={show(argument)}" for name, argument in call.kwargs.items()]
     text = f"{call.name}({', '.join(arguments)})"
-    made = [each for each in call.outputs if each.maker is call]
+    made = [value for value in call.outputs if value.maker is call]
     if not made:
         return text
-    results = ", ".join(f"%{each.index}: {_type(each)}" for each in made[:8])
-    flags = {"NaN" if each.scan.nan else "Inf" for each in made if each.scan and each.scan.first}
+    results = ", ".join(f"%{value.index}: {_type(value)}" for value in made[:8])
+    flags = {
+        "NaN" if value.scan.nan else "Inf" for value in made if value.scan and value.scan.first
+    }
     return f"{results} = {text}" + (f"    # has {' and '.join(sorted(flags))}" if flags else "")
 
 
@@ -58,7 +60,7 @@ def show(argument: Any, depth: int = 2) -> str:
     if isinstance(argument, (tuple, list)):
         if not depth or len(argument) > 8:
             return f"<{len(argument)} items>"
-        return "[" + ", ".join(show(each, depth - 1) for each in argument) + "]"
+        return "[" + ", ".join(show(item, depth - 1) for item in argument) + "]"
     if isinstance(argument, slice):
         parts = (argument.start, argument.stop, *([argument.step] if argument.step else []))
         return ":".join("" if part is None else show(part, 0) for part in parts)

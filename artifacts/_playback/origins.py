@@ -60,7 +60,7 @@ class OriginWatcher(internals.DispatchMode):
         if is_unseen and not is_our_file(sys._getframe(1).f_code.co_filename):
             # TorchScript calls ops past the function mode, so they go on the tape here.
             with internals.without_function_modes(), self:
-                return taper.record(func, args, kwargs)
+                return taper.run_call(func, args, kwargs)
         if getattr(func, "is_view", False):
             return func(*args, **kwargs)
         if time.monotonic() > self._deadline:
@@ -68,7 +68,9 @@ class OriginWatcher(internals.DispatchMode):
         name = internals.op_name(func)
         operands = trees.flatten((args, kwargs), Tensor)
         written = internals.written_arguments(func, args, kwargs)
-        inherited = [origin for each in operands if (origin := self.origin_of(each)) is not None]
+        inherited = [
+            origin for operand in operands if (origin := self.origin_of(operand)) is not None
+        ]
         result = func(*args, **kwargs)
         with internals.without_function_modes():
             for output in {id(t): t for t in (*trees.flatten(result, Tensor), *written)}.values():
@@ -81,25 +83,27 @@ class OriginWatcher(internals.DispatchMode):
                     if origin is None:
                         origin = self._birth(name, output, found, (args, kwargs), inherited)
                     self._origins[key] = self.latest = origin
-                elif _covers_storage(output) or not any(output is each for each in written):
+                elif _covers_storage(output) or not any(output is tensor for tensor in written):
                     self._origins[key] = None
         return result
 
     def _inherit(self, found: Scan, inherited: list[Origin]) -> Origin | None:
-        alike = [each for each in inherited if each.kind == "nan" or not found.nan]
+        alike = [origin for origin in inherited if origin.kind == "nan" or not found.nan]
         return min(alike, key=_blame_order, default=None)
 
     def _birth(
         self, op: str, output: Tensor, found: Scan, arguments: Any, inherited: list[Origin]
     ) -> Origin:
-        literals = [each for each in trees.flatten(arguments, float) if not math.isfinite(each)]
-        is_literal = any(math.isnan(each) == bool(found.nan) for each in literals)
+        literals = [
+            number for number in trees.flatten(arguments, float) if not math.isfinite(number)
+        ]
+        is_literal = any(math.isnan(literal) == bool(found.nan) for literal in literals)
         origin = self._new(output, found, "literal" if is_literal else "op")
         origin.op = op
         origin.parent = min(inherited, key=_blame_order, default=None)
         origin.operands = [
-            None if each is output else scan(each)
-            for each in trees.flatten(arguments, Tensor)[:_MAX_OPERANDS]
+            None if operand is output else scan(operand)
+            for operand in trees.flatten(arguments, Tensor)[:_MAX_OPERANDS]
         ]
         tape = self._taper.tape
         node = internals.current_autograd_node()

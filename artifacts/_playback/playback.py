@@ -19,6 +19,7 @@ from .._torch import autograd_graph, internals, trees
 from .._torch.modules import all_modules, communicates, held_values, join, unwrap
 from . import sandbox
 from .blame import Blame
+from .custom_functions import following_functions
 from .origins import OriginWatcher
 from .tape import Tape
 from .taping import Taper
@@ -28,7 +29,7 @@ _GRACE_SECONDS = 1.0
 
 @dataclass
 class Playback:
-    record: Pass
+    pass_: Pass
     # id(module) -> path, and id(tensor) -> the script's name for it.
     names: dict[int, str]
     variables: Mapping[int, str] = field(default_factory=dict)
@@ -44,7 +45,7 @@ class Playback:
         for module in modules:
             if reason := communicates(module):
                 raise Unavailable(reason)
-        tape = Tape(self.record.step, self.on_cpu, keep)
+        tape = Tape(self.pass_.step, self.on_cpu, keep)
         weights = self.bad.weights if self.bad is not None and self.bad.weights else {}
         stand_ins = sandbox.StandIns(on_cpu=self.on_cpu, weights=weights)
         with sandbox.borrowed(modules, stand_ins), sandbox.protect_weights():
@@ -58,12 +59,12 @@ class Playback:
 
     def modules(self) -> list[nn.Module]:
         """The pass's living modules; a function between them may use their parameters."""
-        found = (call.target() for call in self.record.module_calls)
+        found = (call.target() for call in self.pass_.module_calls)
         return [unwrap(module) for module in found if module is not None]
 
     def _events(self) -> dict[int, Event]:
         """The events that the last one depends on or feeds, by their place in the pass."""
-        events = self.record.events
+        events = self.pass_.events
         if self.failed is not None:
             events = events[: events.index(self.failed) + 1]
         group = list(range(len(events)))
@@ -77,9 +78,9 @@ class Playback:
             for link in event.links():
                 group[find(link.event)] = find(index)
         wanted = {find(len(events) - 1)}
-        if self.failed is None and self.record.module_calls:
-            models = [call for call in self.record.module_calls if call.has_parameters]
-            wanted.add(find(events.index((models or self.record.module_calls)[-1])))
+        if self.failed is None and self.pass_.module_calls:
+            models = [call for call in self.pass_.module_calls if call.has_parameters]
+            wanted.add(find(events.index((models or self.pass_.module_calls)[-1])))
         return {
             index: event
             for index, event in enumerate(events)
@@ -118,14 +119,14 @@ class _Run:
         for module, training in bad.training if bad is not None else ():
             if self._stand_ins.is_borrowed(module):
                 module.training = training
-        with self._taper.following_modules():
+        with self._taper.following_modules(), following_functions(self._taper):
             for index, event in events.items():
                 self._play(index, event)
                 if tape.error is not None:
                     break
         if tape.origin is None:
             latest_first = reversed(self._results.values())
-            self._blame.what_is_left([each for found in latest_first for each in found])
+            self._blame.what_is_left([result for found in latest_first for result in found])
 
     def _play(self, index: int, event: Event) -> None:
         target = _target(event)
@@ -141,7 +142,7 @@ class _Run:
                     self._backward(target, args, kwargs, event)
                     return
                 if event.is_custom_function:
-                    result = self._taper.record(target, args, kwargs)
+                    result = self._taper.run_call(target, args, kwargs)
                 else:
                     with self._taper:
                         result = target(*args, **kwargs)
@@ -201,13 +202,13 @@ class _Run:
         named = trees.leaves(event.named_arguments(), Held) if event.has_parameters else []
         names = {id(held): name for name, held in reversed(named)}
 
-        def resolve(each: Link | Held) -> Tensor:
-            if isinstance(each, Held):
-                return self._input(each, names.get(id(each)))
-            results = self._results.get(each.event, [])
-            if each.position >= len(results):
+        def resolve(reference: Link | Held) -> Tensor:
+            if isinstance(reference, Held):
+                return self._input(reference, names.get(id(reference)))
+            results = self._results.get(reference.event, [])
+            if reference.position >= len(results):
                 raise Unavailable("the step took another course when it ran again")
-            return results[each.position]
+            return results[reference.position]
 
         def fresh(value: Any) -> Any:
             is_opaque = trees.children(value) is None and not isinstance(value, (Link, Held))
@@ -245,15 +246,15 @@ class _Run:
         if not failed and (self._blame.non_finite(losses, "loss") or self._playback.bad is None):
             return
         leaves = autograd_graph.leaves(losses)
-        foreign = [each for each in leaves if not self._stand_ins.made(each)]
-        if any(each.grad is not None or isinstance(each, nn.Parameter) for each in foreign):
+        foreign = [leaf for leaf in leaves if not self._stand_ins.made(leaf)]
+        if any(leaf.grad is not None or isinstance(leaf, nn.Parameter) for leaf in foreign):
             # The step reaches live weights by a closure or a global; their gradients must stay.
-            ours = [each for each in leaves if self._stand_ins.made(each)]
+            ours = [leaf for leaf in leaves if self._stand_ins.made(leaf)]
             if not ours:
                 raise Unavailable("the step's backward would write to live gradients")
             args, kwargs = args[:2], {**kwargs, "inputs": ours}
         try:
-            self._taper.record(backward, args, kwargs)
+            self._taper.run_call(backward, args, kwargs)
         except RuntimeError as error:
             if "inplace" in str(error):
                 self._blame.stale_save(losses)

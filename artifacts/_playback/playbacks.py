@@ -45,36 +45,36 @@ def play_back_passes(
     deadline = time.monotonic() + seconds
     playbacks: dict[Tape, Playback] = {}
 
-    def play(record: Pass, **options: Any) -> Tape:
-        playback = Playback(record, names, variables, **options)
+    def play(pass_: Pass, **options: Any) -> Tape:
+        playback = Playback(pass_, names, variables, **options)
         tape = playback.run(deadline - time.monotonic())
         playbacks[tape] = playback
         return tape
 
     latest = [] if observer is None else [observer.current, observer.previous]
-    passes = [record for record in latest if record is not None and record.events]
+    passes = [pass_ for pass_ in latest if pass_ is not None and pass_.events]
     if is_device_assert(error):
         return Playbacks(_on_the_cpu(passes, play), None, playbacks)
-    record, failed = _last_pass(error, passes, fallback)
+    pass_, failed = _last_pass(error, passes, fallback)
     bad = None if observer is None else observer.health.bad
-    rerun = Playbacks(playbacks=playbacks)
+    tapes = Playbacks(playbacks=playbacks)
     if bad is not None and bad.record.has_forward:
-        rerun.birth = play(bad.record, bad=bad)
+        tapes.birth = play(bad.record, bad=bad)
         if bad.weights is None:
-            rerun.birth.notes.append(f"the weights from before the update are gone: {bad.reason}")
-    if record is not None and (failed is not None or rerun.birth is None):
-        rerun.last = play(record, failed=failed)
-        if observer is not None and record.step != observer.recorder.step and record in passes:
-            rerun.last.notes.append("the step had finished, so it ran with the updated weights")
+            tapes.birth.notes.append(f"the weights from before the update are gone: {bad.reason}")
+    if pass_ is not None and (failed is not None or tapes.birth is None):
+        tapes.last = play(pass_, failed=failed)
+        if observer is not None and pass_.step != observer.recorder.step and pass_ in passes:
+            tapes.last.notes.append("the step had finished, so it ran with the updated weights")
     if not playbacks:
         raise Unavailable("no call to a model was recorded or found in the traceback")
-    return rerun
+    return tapes
 
 
 def is_device_assert(error: BaseException | None) -> bool:
     return any(
-        isinstance(each, RuntimeError) and "device-side assert" in str(each.args[:1])
-        for each in error_chain(error)
+        isinstance(linked, RuntimeError) and "device-side assert" in str(linked.args[:1])
+        for linked in error_chain(error)
     )
 
 
@@ -83,11 +83,11 @@ def _on_the_cpu(passes: list[Pass], play: Any) -> Tape:
     if not passes:
         raise Unavailable("after a device-side assert, only the recorder's copies can be read")
     tapes: list[Tape] = []
-    for record in passes:
+    for pass_ in passes:
         # A GPU reports the error at some later call, which on the CPU has none to report.
-        for event in record.events:
+        for event in pass_.events:
             event.raised = None
-        tapes.append(play(record, on_cpu=True))
+        tapes.append(play(pass_, on_cpu=True))
         tapes[-1].notes.append("run on the CPU, with zeros for what only the GPU held")
         if tapes[-1].error is not None:
             return tapes[-1]
@@ -97,12 +97,12 @@ def _on_the_cpu(passes: list[Pass], play: Any) -> Tape:
 def _last_pass(
     error: BaseException | None, passes: list[Pass], fallback: Pass | None
 ) -> tuple[Pass | None, Event | None]:
-    raised = {(id(each), type(each)) for each in error_chain(error)}
-    for record in (*passes[:1], fallback):
-        for event in reversed(record.events) if record is not None else ():
+    raised = {(id(linked), type(linked)) for linked in error_chain(error)}
+    for pass_ in (*passes[:1], fallback):
+        for event in reversed(pass_.events) if pass_ is not None else ():
             if event.raised in raised:
-                return record, event
-    recorded = [record for record in passes if record.has_forward]
+                return pass_, event
+    recorded = [pass_ for pass_ in passes if pass_.has_forward]
     return (recorded[0] if recorded else fallback), None
 
 
@@ -114,17 +114,17 @@ def pass_of_call(
     error: BaseException | None = None,
 ) -> Pass:
     """A pass of one call to a module or function, from the state as it is now."""
-    record = Pass(0)
+    pass_ = Pass(0)
     is_module = isinstance(target, nn.Module)
-    event = record.add("module" if is_module else "function", lambda: target, args, kwargs, site)
+    event = pass_.add("module" if is_module else "function", lambda: target, args, kwargs, site)
     event.grad_enabled = True
     if error is not None:
         event.raised = (id(error), type(error))
     if is_module:
         event.inventory, event.training = Inventory(target, lambda _: None), target.training
         event.inventory.note_call(target)
-        record.module_calls.append(event)
-    return record
+        pass_.module_calls.append(event)
+    return pass_
 
 
 def list_ops(

@@ -1,4 +1,4 @@
-"""Lets the user's modules run again without a trace.
+"""Lets the user's modules run again and change nothing.
 
 The module objects stay, so hooks, closures and bound methods work as they did; only each module's
 `__dict__` is swapped for a stand-in, and swapped back. No weights are copied unless written.

@@ -1,4 +1,4 @@
-"""A quick look at a tensor's values during a re-run, unseen by the modes that watch it."""
+"""A quick look at a tensor's values during a playback, unseen by the modes that watch it."""
 
 import math
 from typing import NamedTuple
@@ -104,7 +104,7 @@ def index_extremes(tensor: Tensor) -> list[dict[str, object]]:
             return []
         distinct = values.unique()
         found = []
-        negative = [each for each in distinct[:2].tolist() if each < 0]
+        negative = [value for value in distinct[:2].tolist() if value < 0]
         for value in sorted({distinct[0].item(), *negative, distinct[-1].item()}):
             where = values == value
             count = int(where.count_nonzero())

@@ -1,4 +1,4 @@
-"""The record of a re-run: every torch call, with the tensors that flowed between them."""
+"""What a playback did: every torch call, with the tensors that flowed between them."""
 
 from __future__ import annotations
 
@@ -154,7 +154,7 @@ class Tape:
     # The same for the latest call that raised, which any run can afford to keep.
     failing_inputs: dict[Value, Value] = field(default_factory=dict)
     first_sequence: int = -1
-    # What the re-run raised, without its traceback, and where.
+    # What the playback raised, without its traceback, and where.
     error: BaseException | None = None
     error_site: Site | None = None
     failing_call: Call | None = None

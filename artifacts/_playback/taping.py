@@ -19,7 +19,6 @@ from .._host.sites import Site, is_our_file, is_user_file, site_of
 from .._recorder.ambient import autocast_state
 from .._recorder.held import shape_of
 from .._torch import internals, trees
-from .custom_functions import following_functions
 from .scan import index_extremes, scan, without_repeats
 from .tape import Call, ModuleSpan, Tape, Value
 
@@ -121,9 +120,9 @@ class Taper(internals.FunctionMode):
             result = func(*args, **kwargs)
             if not isinstance(result, Tensor):
                 return result
-        return self.record(func, args, kwargs)
+        return self.run_call(func, args, kwargs)
 
-    def record(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def run_call(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Make the call and put it on the tape. Function modes must be off."""
         tensors = trees.flatten((args, kwargs), Tensor)
         site, library_site = self.sites(sys._getframe())
@@ -146,19 +145,19 @@ class Taper(internals.FunctionMode):
         before = _state_of(torch.default_generator)
         for generator in trees.flatten((args, kwargs), torch.Generator)[:1]:
             call.generator_state = _state_of(generator)
-        versions = [_version(each) for each in tensors]
+        versions = [_version(tensor) for tensor in tensors]
         self.running = call
         try:
             result = func(*args, **kwargs)
         except Exception as error:
             self._raised.append((error, call, self._span))
             self.tape.failing_inputs = {
-                value: _with_contents(value, each, Tensor.detach)
-                for each in tensors
-                if (value := self.value_of(each)).maker is not None
+                value: _with_contents(value, tensor, Tensor.detach)
+                for tensor in tensors
+                if (value := self.value_of(tensor)).maker is not None
             }
             self.tape.extremes = {
-                self.value_of(each).index: index_extremes(each) for each in tensors[:16]
+                self.value_of(tensor).index: index_extremes(tensor) for tensor in tensors[:16]
             }
             raise
         finally:
@@ -167,12 +166,12 @@ class Taper(internals.FunctionMode):
             if (after := _state_of(torch.default_generator)) != before:
                 call.draw = (before, after)
         call.writes = [
-            self.value_of(each)
-            for each, version in zip(tensors, versions, strict=True)
-            if _version(each) != version
+            self.value_of(tensor)
+            for tensor, version in zip(tensors, versions, strict=True)
+            if _version(tensor) != version
         ]
         if trees.flatten(result, Tensor):
-            call.result = trees.replace(result, Tensor, lambda each: self.value_of(each, call))
+            call.result = trees.replace(result, Tensor, lambda tensor: self.value_of(tensor, call))
         elif not call.writes and call.name not in _KEPT_WITHOUT_TENSORS:
             self.tape.calls.pop()
         return result
@@ -219,8 +218,7 @@ class Taper(internals.FunctionMode):
         module_class: Any = nn.Module
         module_class.__call__ = call
         try:
-            with following_functions(self):
-                yield
+            yield
         finally:
             module_class.__call__ = original
 
@@ -298,4 +296,4 @@ def _moved_to_cpu(
         )
         return torch.device("cpu") if is_device else value
 
-    return func, tuple(map(on_cpu, args)), {name: on_cpu(each) for name, each in kwargs.items()}
+    return func, tuple(map(on_cpu, args)), {name: on_cpu(value) for name, value in kwargs.items()}

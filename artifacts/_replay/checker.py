@@ -27,7 +27,7 @@ _NOT_INHERITED = re.compile(
     | PYTHON(INSPECT|STARTUP|WARNINGS|BREAKPOINT)""",
     re.VERBOSE,
 )
-# `python runner.py` would put our own folder, with its minimal.py and export.py, on the path.
+# `python runner.py` would put our own folder, with its minimal.py, on the path.
 _START = "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"
 _POLL_SECONDS = 0.005
 _MEMORY_SHARE = 0.75
@@ -122,9 +122,9 @@ class Checker:
         process, self._process = self._process, None
         if process is None:
             return
-        for member in _family(process) if process.poll() is None else ():
+        for relative in _family(process) if process.poll() is None else ():
             with suppress(psutil.Error):
-                member.kill()
+                relative.kill()
         with process:
             process.kill()
 
@@ -145,9 +145,9 @@ def _family(process: subprocess.Popen[bytes]) -> list[psutil.Process]:
 
 def _largest_size(process: subprocess.Popen[bytes]) -> int:
     largest = 0
-    for member in _family(process):
+    for relative in _family(process):
         with suppress(psutil.Error):
-            largest = max(largest, member.memory_info().rss)
+            largest = max(largest, relative.memory_info().rss)
     return largest
 
 

@@ -16,8 +16,8 @@ from .._scene.scene import Scene
 from .._torch.modules import held_values, join
 from . import early_updates, graph_breaks, stock_modules
 from .early_updates import EarlyUpdate
-from .goals import COMPILE, SCRIPT, Goal, differentiable, step_at
-from .instructions import Instruction, flatten, step_of
+from .goals import COMPILE, SCRIPT, Goal, differentiable, instruction_at
+from .instructions import Instruction, flatten, instruction_of
 from .nan_goal import aim_at_birth
 from .outcomes import is_from_dynamo, message_of
 
@@ -80,7 +80,7 @@ def _may_follow_from_values(error: BaseException | None) -> bool:
         return True
     if is_from_dynamo(error):  # It fails before any value exists.
         return False
-    if any(_ABOUT_VALUES.search(message_of(each)) for each in error_chain(error)):
+    if any(_ABOUT_VALUES.search(message_of(linked)) for linked in error_chain(error)):
         return True
     if error.__traceback__ is None:
         return True
@@ -96,24 +96,22 @@ def _aim_at_error(goal: Goal) -> None:
     if call is None and goal.wrapper == SCRIPT and tape.calls and tape.calls[-1].result is None:
         # The interpreter swaps an op's error for one of its own.
         call = tape.calls[-1]
-    if call is None:
-        failing = _failing_module(goal)
-    else:
-        failing = step_at(goal, call)
-        del goal.steps[goal.steps.index(failing) + 1 :]
+    failing = _failing_module(goal) if call is None else instruction_at(goal, call)
     if failing.call.name.startswith(("_assert", "_check")) and not failing.reads:
         # All that the tape has of such a check is its verdict and its message.
         raise Unavailable(_PYTHON_ERROR)
-    goal.failing, goal.core = failing, [failing]
+    goal.fail_at(failing)
+    goal.core = [failing]
     if tape.stale is not None:
         saver, value, writer = tape.stale
-        ends = {step_at(goal, saver), step_at(goal, writer)}
+        ends = {instruction_at(goal, saver), instruction_at(goal, writer)}
         goal.core = [
-            step
-            for step in goal.steps
-            if step in ends or any(each.storage == value.storage for each in step.results)
+            instruction
+            for instruction in goal.instructions
+            if instruction in ends
+            or any(result.storage == value.storage for result in instruction.results)
         ]
-        goal.roots = differentiable(step_at(goal, saver).results)
+        goal.roots = differentiable(instruction_at(goal, saver).results)
 
 
 def _failing_module(goal: Goal) -> Instruction:
@@ -121,7 +119,9 @@ def _failing_module(goal: Goal) -> Instruction:
     stock = None if span is None else stock_modules.describe(span.module)
     if span is None or stock is None:
         raise Unavailable(_PYTHON_ERROR)
-    goal.steps = [step for step in goal.steps if step.call.index < span.first]
+    goal.instructions = [
+        instruction for instruction in goal.instructions if instruction.call.index < span.first
+    ]
     near = goal.tape.calls[span.first - 1] if span.first else None
     call = Call(
         span.first,
@@ -135,8 +135,8 @@ def _failing_module(goal: Goal) -> Instruction:
         near is None or near.grad_enabled,
         near.autocast if near else (),
     )
-    goal.steps.append(step_of(call, set()))
-    return goal.steps[-1]
+    goal.instructions.append(instruction_of(call, set()))
+    return goal.instructions[-1]
 
 
 def _wrapper_of(error: BaseException) -> str | None:
@@ -146,18 +146,16 @@ def _wrapper_of(error: BaseException) -> str | None:
 
 
 def _aim_at_graph_break(goal: Goal, error: BaseException) -> bool:
-    found = graph_breaks.find(goal.steps, error)
+    found = graph_breaks.find(goal.instructions, error)
     if found is None:
         return False
-    del goal.steps[goal.steps.index(found.step) + 1 :]
-    goal.failing, goal.core, goal.wrapper, goal.use = found.step, [found.step], COMPILE, found.use
+    goal.fail_at(found.instruction)
+    goal.core, goal.wrapper, goal.use = [found.instruction], COMPILE, found.use
     return True
 
 
 def _aim_at_early_update(goal: Goal, update: EarlyUpdate) -> None:
-    readers = [
-        step for step in goal.steps if update.weight in step.reads and step.call.grad_enabled
-    ]
+    readers = [reader for reader in goal.readers_of(update.weight) if reader.call.grad_enabled]
     if not readers:
         raise Unavailable("the forward that saved the overwritten weight was not recorded")
     goal.core, goal.roots, goal.update = readers[-1:], differentiable(readers[-1].results), update
@@ -179,10 +177,10 @@ def _aim_at_spent_graph(goal: Goal, error: BaseException) -> bool:
         for value in goal.tape.values
         if value.graph is not None or (value.role == "attribute" and value.name in carried)
     ]
-    if not goal.spent or not goal.steps or not goal.steps[-1].runs_backward:
+    if not goal.spent or not goal.instructions or not goal.instructions[-1].runs_backward:
         return False
-    goal.failing = goal.steps[-1]
-    reader = next((step for step in goal.steps if {*step.reads} & {*goal.spent}), goal.failing)
+    goal.failing = goal.instructions[-1]
+    reader = next(iter(goal.readers_of(*goal.spent)), goal.failing)
     goal.core, goal.roots = [reader], reader.results[:1]
     goal.notes.append("a graph from an earlier backward cannot be saved, so a freed one stands in")
     return True

@@ -31,7 +31,7 @@ def find(tape: Tape, scene: Scene) -> EarlyUpdate | None:
         return None
     arguments = [(event.args, event.kwargs) for event in observer.current.events]
     live = [held.source() for held in trees.flatten(arguments, Held) if held.graph is not None]
-    stale = autograd_graph.first_stale_save(each for each in live if each is not None)
+    stale = autograd_graph.first_stale_save(tensor for tensor in live if tensor is not None)
     if stale is None or stale.tensor is None:
         return None
     storage = internals.storage_key(stale.tensor)

@@ -18,8 +18,8 @@ _CONTEXT_OF_BACKWARD = (3, 8, 1, 14, 0)
 class Excerpt:
     goal: Goal
     scope: str
-    steps: list[Instruction]
-    # The last step, if it is expected to raise.
+    instructions: list[Instruction]
+    # The last instruction, if it is expected to raise.
     failing: Instruction | None = None
     # What to run backward from, in place of the loss that the excerpt does not reach.
     roots: list[Value] = field(default_factory=list)
@@ -30,30 +30,36 @@ class Excerpt:
     @property
     def inputs(self) -> list[Value]:
         watched = self.goal.birth.values if self.goal.birth else []
-        return inputs_of(self.steps, [*watched, *([self.reached] if self.reached else [])])
+        return inputs_of(self.instructions, [*watched, *([self.reached] if self.reached else [])])
 
 
 def whole_step(goal: Goal) -> Excerpt:
     tape = goal.tape
     targets = [*goal.core, *([goal.failing] if goal.failing else [])]
     if goal.update is not None:
-        return part(goal, "step", set(goal.steps))
+        return part(goal, "step", set(goal.instructions))
     if goal.birth is None:
-        return Excerpt(goal, "step", needed(goal.steps, targets), goal.failing)
+        return Excerpt(goal, "step", needed(goal.instructions, targets), goal.failing)
     reached = None if goal.failing else tape.reached_value
     is_gradient = tape.reached == "gradient"
     if is_gradient:
-        targets += [step for step in goal.steps if step.call.name == "backward"]
-    steps = needed(goal.steps, targets, [reached] if reached else [])
-    return Excerpt(goal, "step", steps, goal.failing, [], reached, is_gradient)
+        targets += [
+            instruction for instruction in goal.instructions if instruction.call.name == "backward"
+        ]
+    instructions = needed(goal.instructions, targets, [reached] if reached else [])
+    return Excerpt(goal, "step", instructions, goal.failing, [], reached, is_gradient)
 
 
 def part(goal: Goal, scope: str, allowed: Collection[Instruction]) -> Excerpt:
     roots = goal.roots
-    steps = [step for step in goal.steps if step in allowed or step in goal.core]
-    steps = needed(steps, goal.core, for_backward=bool(roots))
+    instructions = [
+        instruction
+        for instruction in goal.instructions
+        if instruction in allowed or instruction in goal.core
+    ]
+    instructions = needed(instructions, goal.core, for_backward=bool(roots))
     is_failing = goal.birth is None and not roots
-    return Excerpt(goal, scope, steps, goal.failing if is_failing else None, roots)
+    return Excerpt(goal, scope, instructions, goal.failing if is_failing else None, roots)
 
 
 def narrower_ranges(goal: Goal) -> Iterator[tuple[str, range]]:
@@ -71,11 +77,15 @@ def narrower_ranges(goal: Goal) -> Iterator[tuple[str, range]]:
 
 
 def within(goal: Goal, scope: str, calls: range) -> Excerpt:
-    return part(goal, scope, {step for step in goal.steps if step.call.index in calls})
+    return part(
+        goal,
+        scope,
+        {instruction for instruction in goal.instructions if instruction.call.index in calls},
+    )
 
 
 def short_excerpts(goal: Goal) -> Iterator[Excerpt]:
-    is_backward = any(step.runs_backward for step in goal.core)
-    nearest = list(islice(ancestors(goal.steps, goal.core), max(_CONTEXT)))
+    is_backward = any(instruction.runs_backward for instruction in goal.core)
+    nearest = list(islice(ancestors(goal.instructions, goal.core), max(_CONTEXT)))
     for count in _CONTEXT_OF_BACKWARD if is_backward else _CONTEXT:
         yield part(goal, "op", set(nearest[:count]))

@@ -121,11 +121,11 @@ class Expressions:
         return source if module.training else f"{source}.eval()"
 
     def _arguments(self, args: Any, kwargs: dict[str, Any]) -> str:
-        written = [self.literal(each) for each in args]
-        for key, each in kwargs.items():
+        written = [self.literal(argument) for argument in args]
+        for key, argument in kwargs.items():
             if not (key.isascii() and key.isidentifier()):
                 raise Unavailable("a call has a keyword that cannot be written as Python")
-            written.append(f"{key}={self.literal(each)}")
+            written.append(f"{key}={self.literal(argument)}")
         return ", ".join(written)
 
     def _subscript(self, index: Any) -> str:
@@ -137,7 +137,7 @@ class Expressions:
         if not isinstance(index, slice):
             return self.literal(index)
         parts = [index.start, index.stop, *([] if index.step is None else [index.step])]
-        return ":".join("" if each is None else self._bound(each) for each in parts)
+        return ":".join("" if bound is None else self._bound(bound) for bound in parts)
 
     def _bound(self, bound: Any) -> str:
         # The tape does not look inside slices, so a tensor there is still a tensor.
@@ -183,7 +183,7 @@ def _atom(value: Any) -> str:
         return DEVICE if is_accelerator(string) else text(string)
     if isinstance(value, (torch.dtype, torch.layout, torch.memory_format)):
         return str(value)
-    if any(value is each for each in (bool, int, float)):
+    if any(value is kind for kind in (bool, int, float)):
         return str(value.__name__)
     raise Unavailable(f"a call takes a {type(value).__name__}, which cannot be written as Python")
 
@@ -215,13 +215,13 @@ def _function(func: Any, name: str) -> str:
 def _public_names() -> dict[int, str]:
     found: list[tuple[tuple[bool, ...], str, Any]] = []
     for prefix, module in _NAMESPACES.items():
-        for name, each in list(vars(import_module(module)).items()):
-            if inspect.isroutine(each):
-                own_name = getattr(each, "__name__", "")
+        for name, function in list(vars(import_module(module)).items()):
+            if inspect.isroutine(function):
+                own_name = getattr(function, "__name__", "")
                 rank = (name[0] == "_", "._C." in prefix, name != own_name, prefix != "F")
-                found.append((rank, f"{prefix}.{name}", each))
+                found.append((rank, f"{prefix}.{name}", function))
     found.sort(key=lambda entry: entry[0], reverse=True)
-    return {id(each): name for _, name, each in found}
+    return {id(function): name for _, name, function in found}
 
 
 def _without_defaults(func: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -232,7 +232,9 @@ def _without_defaults(func: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
     func = (
         getattr(torch.nn.functional, f"_{func.__name__}", func) if "pool" in func.__name__ else func
     )
-    defaults = {name: each.default for name, each in inspect.signature(func).parameters.items()}
+    defaults = {
+        name: parameter.default for name, parameter in inspect.signature(func).parameters.items()
+    }
     return {
         name: value
         for name, value in kwargs.items()

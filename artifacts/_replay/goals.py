@@ -17,9 +17,9 @@ class Birth:
     label: str
     kind: str
     values: list[Value]
-    # The step that computes the values. None if they came from outside.
-    step: Instruction | None = None
-    # If so, it is their gradients that turn bad, in the backward of `step`.
+    # The instruction that computes the values. None if they came from outside.
+    instruction: Instruction | None = None
+    # If so, it is their gradients that turn bad, in the backward of `instruction`.
     in_backward: bool = False
     magnitude: float = 1.0
 
@@ -27,7 +27,7 @@ class Birth:
 @dataclass
 class Goal:
     tape: Tape
-    steps: list[Instruction]
+    instructions: list[Instruction]
     # What even the shortest script needs.
     core: list[Instruction] = field(default_factory=list)
     failing: Instruction | None = None
@@ -43,20 +43,30 @@ class Goal:
     use: str | None = None
     notes: list[str] = field(default_factory=list)
 
+    def fail_at(self, failing: Instruction) -> None:
+        """Nothing after it ran."""
+        self.failing = failing
+        del self.instructions[self.instructions.index(failing) + 1 :]
 
-def step_at(goal: Goal, call: Call) -> Instruction:
-    """A Function that is one call on the tape has several steps; this is the last."""
-    steps = [step for step in goal.steps if step.call.index == call.index]
-    if not steps:
+    def readers_of(self, *values: Value) -> list[Instruction]:
+        return [reader for reader in self.instructions if {*reader.reads} & {*values}]
+
+
+def instruction_at(goal: Goal, call: Call) -> Instruction:
+    """A Function that is one call on the tape has several instructions; this is the last."""
+    instructions = [
+        instruction for instruction in goal.instructions if instruction.call.index == call.index
+    ]
+    if not instructions:
         raise Unavailable(f"{call.name} makes no torch call that could be written down")
     is_whole = any(span.call is call for span in goal.tape.functions)
-    return steps[-1] if is_whole else steps[0]
+    return instructions[-1] if is_whole else instructions[0]
 
 
 def floats(values: list[Value]) -> list[Value]:
-    return list(dict.fromkeys(each for each in values if each.dtype.is_floating_point))
+    return list(dict.fromkeys(value for value in values if value.dtype.is_floating_point))
 
 
 def differentiable(values: list[Value]) -> list[Value]:
     """A value can come to need a gradient after it was made, so the flag is only a preference."""
-    return floats([each for each in values if each.requires_grad]) or floats(values)[:1]
+    return floats([value for value in values if value.requires_grad]) or floats(values)[:1]

@@ -16,36 +16,42 @@ _EQUALITY = re.compile(rf"data-dependent expression (Eq|Ne)\([a-z]+\d+, ({_NUMBE
 
 
 class GraphBreak(NamedTuple):
-    step: Instruction
-    # What Python did with the step's result, `{}`. None if Dynamo refused the step itself.
+    instruction: Instruction
+    # What Python did with its result, `{}`. None if Dynamo refused the instruction itself.
     use: str | None
 
 
-def find(steps: list[Instruction], error: BaseException) -> GraphBreak | None:
+def find(instructions: list[Instruction], error: BaseException) -> GraphBreak | None:
     stack = getattr(error, "real_stack", None) if is_from_dynamo(error) else None
     for frame in reversed(stack or ()):
-        lines = {step: _line_in(step, frame) for step in steps}
-        there = [step for step in steps if lines[step] == frame.lineno]
+        lines = {instruction: _line_in(instruction, frame) for instruction in instructions}
+        there = [instruction for instruction in instructions if lines[instruction] == frame.lineno]
         if "builtin operator `print`" in message_of(error):
-            before = [step for step in steps if step.makes and 0 < lines[step] <= frame.lineno]
-            there = [step for step in there if step.makes] or before
+            before = [
+                instruction
+                for instruction in instructions
+                if instruction.makes and 0 < lines[instruction] <= frame.lineno
+            ]
+            there = [instruction for instruction in there if instruction.makes] or before
             return GraphBreak(there[-1], "print({})") if there else None
-        if leaving := [step for step in there if step.call.name in _LEAVE_THE_GRAPH]:
+        if leaving := [
+            instruction for instruction in there if instruction.call.name in _LEAVE_THE_GRAPH
+        ]:
             return GraphBreak(leaving[0], _use(leaving[0], message_of(error)))
         if there:
             return GraphBreak(there[-1], None)
     return None
 
 
-def _line_in(step: Instruction, frame: Any) -> int:
-    sites = (step.call.site, step.call.library_site)
+def _line_in(instruction: Instruction, frame: Any) -> int:
+    sites = (instruction.call.site, instruction.call.library_site)
     place = (frame.filename, frame.name)
-    return next((each.line for each in sites if each and (each.file, each.function) == place), 0)
+    return next((site.line for site in sites if site and (site.file, site.function) == place), 0)
 
 
-def _use(step: Instruction, message: str) -> str | None:
+def _use(instruction: Instruction, message: str) -> str | None:
     """The tape ends where a number leaves torch. Dynamo's message tells what it was tested for."""
-    if step.call.name == "bool":
+    if instruction.call.name == "bool":
         return "if {}:"
     if match := _COMPARISON.search(message):
         return f"if {{}} {match[1]}:"

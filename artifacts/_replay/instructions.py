@@ -1,4 +1,4 @@
-"""The tape as a flat list of steps, and which of them a result depends on."""
+"""The tape as a flat list of instructions, and which of them a result depends on."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -31,7 +31,7 @@ class Instruction:
     reads: list[Value]
     makes: list[Value]
     changes: list[Value]
-    # Set for the step that gives a custom Function's results their gradient.
+    # Set for the instruction that gives a custom Function's results their gradient.
     function: FunctionSpan | None = None
     backward: list["Instruction"] = field(default_factory=list)
 
@@ -45,36 +45,36 @@ class Instruction:
 
 
 def flatten(tape: Tape) -> list[Instruction]:
-    """A custom Function becomes its inner calls, then a step that attaches its backward."""
+    """A custom Function becomes its inner calls, then one that attaches its backward."""
     seen: set[Value] = set()
-    finished = [each for each in tape.functions if each.name != CHECKPOINT and each.end is not None]
-    whole = {each.call: each for each in tape.functions if each.call is not None}
-    checkpoints = [each for each in tape.functions if each.name == CHECKPOINT and each.grad_enabled]
-    steps: list[Instruction] = []
+    finished = [span for span in tape.functions if span.name != CHECKPOINT and span.end is not None]
+    whole = {span.call: span for span in tape.functions if span.call is not None}
+    checkpoints = [span for span in tape.functions if span.name == CHECKPOINT and span.grad_enabled]
+    instructions: list[Instruction] = []
     for call in tape.calls:
-        with_gradients = any(_holds(each, call) for each in checkpoints)
+        with_gradients = any(_holds(span, call) for span in checkpoints)
         for part in whole[call].forward if call in whole else [call]:
-            steps.append(step_of(part, seen))
-            steps[-1].call = replace(
-                steps[-1].call,
+            instructions.append(instruction_of(part, seen))
+            instructions[-1].call = replace(
+                instructions[-1].call,
                 index=call.index,
                 grad_enabled=part.grad_enabled or with_gradients,
             )
         # Inner Functions finish first.
-        ended = (each for each in reversed(finished) if max(each.end or 0, 1) == call.index + 1)
-        steps += [_attaching(each, call, seen) for each in ended if each.grad_enabled]
-    return steps
+        ended = (span for span in reversed(finished) if max(span.end or 0, 1) == call.index + 1)
+        instructions += [_attaching(span, call, seen) for span in ended if span.grad_enabled]
+    return instructions
 
 
 def _holds(span: FunctionSpan, call: Call) -> bool:
     return span.first <= call.index and (span.end is None or call.index < span.end)
 
 
-def step_of(call: Call, seen: set[Value]) -> Instruction:
+def instruction_of(call: Call, seen: set[Value]) -> Instruction:
     call = _with_data_set_apart(call)
-    reads = call.inputs + [each.value for each in trees.flatten((call.args, call.kwargs), Data)]
+    reads = call.inputs + [data.value for data in trees.flatten((call.args, call.kwargs), Data)]
     seen.update(reads)
-    makes = list(dict.fromkeys(each for each in call.outputs if each not in seen))
+    makes = list(dict.fromkeys(value for value in call.outputs if value not in seen))
     seen.update(makes)
     # The version counter misses changes to flags, and writes to inference tensors.
     sets = getattr(call.func, "__name__", None) == "__set__"
@@ -95,20 +95,20 @@ def _attaching(span: FunctionSpan, near: Call, seen: set[Value]) -> Instruction:
     )
     gradients = trees.flatten(span.output_gradients, Value)
     local = {*seen, *gradients}
-    backward = [step_of(each, local) for each in span.backward or ()]
+    backward = [instruction_of(inner, local) for inner in span.backward or ()]
     returned = trees.flatten(span.input_gradients, Value)
     if span.input_gradients is not None:
         backward = needed(backward, [], returned)
-    own = {*gradients, *(value for step in backward for value in step.makes)}
-    used = [value for step in backward for value in step.reads] + returned
-    reads = [*call.inputs, *call.outputs, *(each for each in used if each not in own)]
+    own = {*gradients, *(value for instruction in backward for value in instruction.makes)}
+    used = [value for instruction in backward for value in instruction.reads] + returned
+    reads = [*call.inputs, *call.outputs, *(value for value in used if value not in own)]
     return Instruction(call, reads, [], call.outputs, span, backward)
 
 
 def _with_data_set_apart(call: Call) -> Call:
     def set_apart(argument: Any, longest_written: int | None) -> Any:
         if isinstance(argument, tuple) and call.name in ("index", "assign"):
-            return tuple(set_apart(each, longest_written) for each in argument)
+            return tuple(set_apart(item, longest_written) for item in argument)
         is_list = longest_written is not None and isinstance(argument, (list, tuple))
         if isinstance(argument, np.ndarray):
             return _data(argument, ".numpy()") or argument
@@ -123,8 +123,8 @@ def _with_data_set_apart(call: Call) -> Call:
         longest = 0
     elif call.name in ("index", "assign"):
         longest = _LONGEST_WRITTEN_INDEX
-    args = tuple(set_apart(each, longest) for each in call.args)
-    kwargs = {key: set_apart(each, longest) for key, each in call.kwargs.items()}
+    args = tuple(set_apart(argument, longest) for argument in call.args)
+    kwargs = {key: set_apart(argument, longest) for key, argument in call.kwargs.items()}
     return replace(call, args=args, kwargs=kwargs)
 
 
@@ -139,55 +139,55 @@ def _data(numbers: Any, conversion: str) -> Data | None:
 
 
 def needed(
-    steps: list[Instruction],
+    instructions: list[Instruction],
     targets: Iterable[Instruction],
     results: Iterable[Value] = (),
     *,
     for_backward: bool = False,
 ) -> list[Instruction]:
-    """The targets, and the steps that they or the results depend on, in order."""
+    """The targets, and the instructions that they or the results depend on, in order."""
     chosen = set(targets)
     live = set(results)
-    memory = {each.storage for each in live}
+    memory = {value.storage for value in live}
     while True:
         count = len(chosen)
-        for step in reversed(steps):
-            if step in chosen or _feeds(step, live, memory):
-                chosen.add(step)
-                live.update(step.reads, step.makes)
-                memory.update(each.storage for each in (*step.reads, *step.makes))
+        for instruction in reversed(instructions):
+            if instruction in chosen or _feeds(instruction, live, memory):
+                chosen.add(instruction)
+                live.update(instruction.reads, instruction.makes)
+                memory.update(value.storage for value in (*instruction.reads, *instruction.makes))
         # Backward reads saved tensors last, so even a write after their last use matters.
-        is_backward = for_backward or any(step.runs_backward for step in chosen)
+        is_backward = for_backward or any(instruction.runs_backward for instruction in chosen)
         if len(chosen) == count or not is_backward:
-            return [step for step in steps if step in chosen]
+            return [instruction for instruction in instructions if instruction in chosen]
 
 
-def _feeds(step: Instruction, live: set[Value], memory: set[int | None]) -> bool:
-    return any(each in live for each in step.results) or any(
-        each in live or (each.storage is not None and each.storage in memory)
-        for each in step.changes
+def _feeds(instruction: Instruction, live: set[Value], memory: set[int | None]) -> bool:
+    return any(value in live for value in instruction.results) or any(
+        value in live or (value.storage is not None and value.storage in memory)
+        for value in instruction.changes
     )
 
 
-def inputs_of(steps: list[Instruction], results: Iterable[Value] = ()) -> list[Value]:
-    """The values that these steps read and do not make."""
-    made = {value for step in steps for value in step.makes}
-    read = [*(value for step in steps for value in step.reads), *results]
-    return list(dict.fromkeys(each for each in read if each not in made))
+def inputs_of(instructions: list[Instruction], results: Iterable[Value] = ()) -> list[Value]:
+    """The values that these instructions read and do not make."""
+    made = {value for instruction in instructions for value in instruction.makes}
+    read = [*(value for instruction in instructions for value in instruction.reads), *results]
+    return list(dict.fromkeys(value for value in read if value not in made))
 
 
-def ancestors(steps: list[Instruction], core: list[Instruction]) -> Iterator[Instruction]:
-    """The steps that led to `core`, nearest first."""
-    position = {step: index for index, step in enumerate(steps)}
+def ancestors(instructions: list[Instruction], core: list[Instruction]) -> Iterator[Instruction]:
+    """The instructions that led to `core`, nearest first."""
+    position = {instruction: index for index, instruction in enumerate(instructions)}
     sources: dict[Value, list[Instruction]] = {}
-    for step in steps:
-        for value in (*step.makes, *step.changes):
-            sources.setdefault(value, []).append(step)
+    for instruction in instructions:
+        for value in (*instruction.makes, *instruction.changes):
+            sources.setdefault(value, []).append(instruction)
     found, seen = list(core), set(core)
-    for step in found:
-        for value in step.reads:
+    for instruction in found:
+        for value in instruction.reads:
             for source in reversed(sources.get(value, ())):
-                if source not in seen and position[source] < position[step]:
+                if source not in seen and position[source] < position[instruction]:
                     seen.add(source)
                     found.append(source)
                     yield source

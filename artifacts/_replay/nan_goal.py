@@ -3,7 +3,7 @@
 from .._containment import Unavailable
 from .._playback.origins import is_mask
 from .._playback.tape import Call, Origin
-from .goals import Birth, Goal, differentiable, floats, step_at
+from .goals import Birth, Goal, differentiable, floats, instruction_at
 from .instructions import Instruction
 from .variables import outside_name
 
@@ -14,8 +14,7 @@ def aim_at_birth(goal: Goal, origin: Origin) -> None:
     while origin.parent and not is_mask(origin.parent) and origin.parent.call is not origin.call:
         origin = origin.parent
     if tape.failing_call is not None and tape.reached == "error":
-        goal.failing = step_at(goal, tape.failing_call)
-        del goal.steps[goal.steps.index(goal.failing) + 1 :]
+        goal.fail_at(instruction_at(goal, tape.failing_call))
     if origin.source == "outside":
         _aim_at_outsider(goal, origin)
     elif origin.call is None:
@@ -23,9 +22,10 @@ def aim_at_birth(goal: Goal, origin: Origin) -> None:
     elif origin.backward_node is not None:
         _aim_at_backward(goal, origin, origin.call)
     else:
-        step = step_at(goal, origin.call)
-        label = f"{_place(step.call)} produced"
-        goal.birth, goal.core = Birth(label, origin.kind, floats(step.results), step), [step]
+        instruction = instruction_at(goal, origin.call)
+        label = f"{_place(instruction.call)} produced"
+        goal.birth = Birth(label, origin.kind, floats(instruction.results), instruction)
+        goal.core = [instruction]
 
 
 def _aim_at_outsider(goal: Goal, origin: Origin) -> None:
@@ -34,7 +34,7 @@ def _aim_at_outsider(goal: Goal, origin: Origin) -> None:
         raise Unavailable("the NaN or Inf came from a tensor that the step does not name")
     name = outside_name(value)
     what = f"the {value.role}" + ("" if name == value.role else f" {name}")
-    reader = next((step for step in goal.steps if value in step.reads), None)
+    reader = next(iter(goal.readers_of(value)), None)
     before = f"before {_place(reader.call)}, " if reader else ""
     goal.birth = Birth(f"{before}{what} already held", origin.kind, [value])
     goal.core = [reader] if reader else []
@@ -42,36 +42,40 @@ def _aim_at_outsider(goal: Goal, origin: Origin) -> None:
 
 def _aim_at_backward(goal: Goal, origin: Origin, call: Call) -> None:
     functions = [
-        step
-        for step in goal.steps
-        if step.function is not None
-        and f"{step.function.name}Backward" == origin.backward_node
-        and step.call.index >= call.index
+        instruction
+        for instruction in goal.instructions
+        if instruction.function is not None
+        and f"{instruction.function.name}Backward" == origin.backward_node
+        and instruction.call.index >= call.index
     ]
-    step = functions[0] if functions else step_at(goal, call)
-    if step.runs_backward and goal.tape.reached_value is not None:
+    instruction = functions[0] if functions else instruction_at(goal, call)
+    if instruction.runs_backward and goal.tape.reached_value is not None:
         # Checkpointing made the node anew, so no forward call can be told.
         label = f"{origin.backward_node} produced"
         goal.birth = Birth(label, origin.kind, [goal.tape.reached_value], in_backward=True)
-        goal.core = [step]
+        goal.core = [instruction]
         return
-    ends = [abs(end) for each in origin.operands[:1] if each for end in each[:2] if end]
+    ends = [abs(end) for operand in origin.operands[:1] if operand for end in operand[:2] if end]
     goal.birth = Birth(
-        f"the backward of {_place(step.call)} produced",
+        f"the backward of {_place(instruction.call)} produced",
         origin.kind,
-        differentiable(step.call.inputs),
-        step,
+        differentiable(instruction.call.inputs),
+        instruction,
         in_backward=True,
         magnitude=max(ends, default=1.0),
     )
-    inner = [each for each in goal.steps if step.function and _is_inside(each, step)]
-    goal.core, goal.roots = [*inner, step], differentiable(step.results)
+    inner = [
+        other
+        for other in goal.instructions
+        if instruction.function and _is_inside(other, instruction)
+    ]
+    goal.core, goal.roots = [*inner, instruction], differentiable(instruction.results)
 
 
-def _is_inside(step: Instruction, attaching: Instruction) -> bool:
+def _is_inside(instruction: Instruction, attaching: Instruction) -> bool:
     assert attaching.function is not None
-    return step is not attaching and (
-        attaching.function.first <= step.call.index <= attaching.call.index
+    return instruction is not attaching and (
+        attaching.function.first <= instruction.call.index <= attaching.call.index
     )
 
 

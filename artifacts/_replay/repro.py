@@ -80,13 +80,19 @@ def _keeping(calls: range, goal: Goal, playback: Playback, scene: Scene, seconds
         tape.kept = tape.failing_inputs
         return goal
     again = goal_of(run_again(playback, seconds, calls), scene)
-    if [step.call.name for step in again.steps] != [step.call.name for step in goal.steps]:
+    if [instruction.call.name for instruction in again.instructions] != [
+        instruction.call.name for instruction in goal.instructions
+    ]:
         raise Unavailable("the step took another course when it ran again")
     return again
 
 
 def _size(excerpt: Excerpt) -> int:
-    draws = sum(1 for step in excerpt.steps if step.call.draw or step.call.generator_state)
+    draws = sum(
+        1
+        for instruction in excerpt.instructions
+        if instruction.call.draw or instruction.call.generator_state
+    )
     return sum(map(size_of, excerpt.inputs)) + min(draws, 1) * _STATE_BYTES
 
 
@@ -139,8 +145,8 @@ def add_batch_and_weights(
             tensors.source_of(value)
     weights = _weights(tape, playback)
     saved = {entry["name"]: entry for entry in tensors.index if entry["group"] == WEIGHTS}
-    missing = [each for each in weights if not any(name in saved for name in each.names)]
-    fits = tensors.size + sum(size_of(each.value) for each in missing) <= cap
+    missing = [weight for weight in weights if not any(name in saved for name in weight.names)]
+    fits = tensors.size + sum(size_of(weight.value) for weight in missing) <= cap
     for weight in missing if fits else ():
         if is_storable(weight.value.tensor):
             tensors.source_of(weight.value)
@@ -151,7 +157,7 @@ def add_batch_and_weights(
         tensors.index += [
             {**entry, "name": name} for name in weight.names if entry and name not in saved
         ]
-    return all(any(name in saved for name in each.names) for each in weights)
+    return all(any(name in saved for name in weight.names) for weight in weights)
 
 
 @dataclass
@@ -162,14 +168,14 @@ class _Weight:
 
 def _weights(tape: Tape, playback: Playback) -> list[_Weight]:
     """The weights and buffers of the modules that the step called, as the step met them."""
-    on_tape = {each.name: each for each in tape.values if each.role in ("parameter", "buffer")}
+    on_tape = {value.name: value for value in tape.values if value.role in ("parameter", "buffer")}
     before_update = (playback.bad.weights if playback.bad else None) or {}
     found: dict[int, _Weight] = {}
     for root in {id(span.module): span.module for span in tape.spans if not span.parent}.values():
         for path, module in all_modules(root):
             prefix = playback.names.get(id(module), join(type(root).__name__, path))
             own = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
-            for name, live in ((join(prefix, name), each) for name, each in own):
+            for name, live in ((join(prefix, name), tensor) for name, tensor in own):
                 if id(live) in found:
                     found[id(live)].names += [] if name in found[id(live)].names else [name]
                 elif name in on_tape:

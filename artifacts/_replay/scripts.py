@@ -74,9 +74,9 @@ def as_in_the_run(source: str, value: Value, actual: Value, excerpt: Excerpt) ->
         return source
     is_leaf = value.maker is None and value.graph is None
     is_written = any(
-        each is value or (each.storage is not None and each.storage == value.storage)
-        for step in excerpt.steps
-        for each in step.changes
+        changed is value or (changed.storage is not None and changed.storage == value.storage)
+        for instruction in excerpt.instructions
+        for changed in instruction.changes
     )
     # Only a leaf refuses writes in place.
     return f"{source}.requires_grad_()" + (".clone()" if is_written and not is_leaf else "")

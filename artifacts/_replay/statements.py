@@ -1,4 +1,4 @@
-"""Writes an excerpt's steps as statements, with their modes, comments and checks."""
+"""Writes an excerpt's instructions as statements, with their modes, comments and checks."""
 
 import linecache
 from collections.abc import Callable, Iterable
@@ -50,19 +50,22 @@ class Statements:
         self._site: Site | None = None
         self._generator_state: bytes | None = None
         self._losses = {
-            value for step in excerpt.steps if step.runs_backward for value in step.reads[:1]
+            value
+            for instruction in excerpt.instructions
+            if instruction.runs_backward
+            for value in instruction.reads[:1]
         }
         if excerpt.reached is not None and excerpt.goal.tape.reached == "loss":
             self._losses.add(excerpt.reached)
 
     def lines(self) -> list[str]:
         birth, excerpt = self._birth, self._excerpt
-        if birth is not None and birth.step is None and not birth.in_backward:
+        if birth is not None and birth.instruction is None and not birth.in_backward:
             self._lines += ["", *self._looks()]
         before, after = self._update()
         self._lines += before
-        for step in excerpt.steps:
-            self._write(step)
+        for instruction in excerpt.instructions:
+            self._write(instruction)
         self._lines += after
         for root in excerpt.roots[:1]:
             name, size = self._variables[root], self._style.gradient
@@ -91,19 +94,23 @@ class Statements:
             *_indented(writes),
         ]
 
-    def _write(self, step: Instruction) -> None:
-        call, birth = step.call, self._birth
-        is_birth = birth is not None and step is birth.step
+    def _write(self, instruction: Instruction) -> None:
+        call, birth = instruction.call, self._birth
+        is_birth = birth is not None and instruction is birth.instruction
         lines = self._restore_generator(call)
         if birth is not None and birth.in_backward:
-            # Before the step, which may overwrite its input.
-            lines += self._looks() if is_birth or (not birth.step and step.runs_backward) else []
-        if step.function is not None:
-            lines += self._function(step)
-        elif step is self._excerpt.failing:
-            lines += self._failing(step)
+            # Before the instruction, which may overwrite its input.
+            lines += (
+                self._looks()
+                if is_birth or (not birth.instruction and instruction.runs_backward)
+                else []
+            )
+        if instruction.function is not None:
+            lines += self._function(instruction)
+        elif instruction is self._excerpt.failing:
+            lines += self._failing(instruction)
         else:
-            lines.append(self._statement(step, may_rebind=True))
+            lines.append(self._statement(instruction, may_rebind=True))
         if is_birth and birth is not None and not birth.in_backward:
             lines += self._looks()
         self._append(call, lines)
@@ -119,53 +126,55 @@ class Statements:
         self._lines += _indented(lines) if modes else lines
         self._modes, self._place = modes, place
 
-    def _statement(self, step: Instruction, *, may_rebind: bool) -> str:
-        expression = self._expressions.of_call(step.call, may_rebind=may_rebind and not step.makes)
-        if not step.makes:
+    def _statement(self, instruction: Instruction, *, may_rebind: bool) -> str:
+        expression = self._expressions.of_call(
+            instruction.call, may_rebind=may_rebind and not instruction.makes
+        )
+        if not instruction.makes:
             return expression
-        for value in step.makes:
-            hint = "loss" if value in self._losses else result_name(step, value)
+        for value in instruction.makes:
+            hint = "loss" if value in self._losses else result_name(instruction, value)
             self._variables.name(value, hint)
-        return f"{self._targets(step.call.result, step.makes)} = {expression}"
+        return f"{self._targets(instruction.call.result, instruction.makes)} = {expression}"
 
     def _targets(self, result: Any, named: list[Value], *, nested: bool = False) -> str:
         if not isinstance(result, (tuple, list)):
             return self._variables[result] if isinstance(result, Value) and result in named else "_"
-        parts = ", ".join(self._targets(each, named, nested=True) for each in result)
+        parts = ", ".join(self._targets(item, named, nested=True) for item in result)
         return f"[{parts}]" if nested or len(result) < 2 else parts
 
-    def _failing(self, step: Instruction) -> list[str]:
+    def _failing(self, instruction: Instruction) -> list[str]:
         wrapper = self._style.wrapper
-        statement = self._expressions.of_call(step.call, may_rebind=wrapper is None)
+        statement = self._expressions.of_call(instruction.call, may_rebind=wrapper is None)
         if self._birth is not None:
             handler = ["if found:", f"{_INDENT}{self._raise()} from error", "raise"]
             return ["try:", _INDENT + statement, "except Exception as error:", *_indented(handler)]
         if wrapper is None:
             return [statement]
-        names = ", ".join(dict.fromkeys(self._variables[each] for each in step.reads))
+        names = ", ".join(dict.fromkeys(self._variables[value] for value in instruction.reads))
         if (use := self._excerpt.goal.use) is not None:
-            body = [use.format(names if step.call.name == "bool" else statement)]
+            body = [use.format(names if instruction.call.name == "bool" else statement)]
             body += [f"{_INDENT}return 1", "return 0"] if use.endswith(":") else []
         else:
-            body = [statement if step.changes else f"return {statement}"]
+            body = [statement if instruction.changes else f"return {statement}"]
         call = f"failing_call({names})"
         return [_DECORATORS[wrapper], f"def {call}:", *_indented(body), "", call]
 
-    def _function(self, step: Instruction) -> list[str]:
+    def _function(self, instruction: Instruction) -> list[str]:
         """The results were computed above with gradients off; this gives them their backward."""
-        span, variables = step.function, self._variables
+        span, variables = instruction.function, self._variables
         assert span is not None
         name = variables.fresh(span.name)
-        results = [variables[each] for each in step.changes]
+        results = [variables[value] for value in instruction.changes]
         methods = ["@staticmethod", "def forward(ctx, *inputs):"]
-        methods.append(f"{_INDENT}return " + ", ".join(f"{each}.detach()" for each in results))
+        methods.append(f"{_INDENT}return " + ", ".join(f"{result}.detach()" for result in results))
         if span.backward is not None:
-            given = [each for each in span.output_gradients if isinstance(each, Value)]
-            parameters = ", ".join(variables.name(each, "grad") for each in given)
+            given = [value for value in span.output_gradients if isinstance(value, Value)]
+            parameters = ", ".join(variables.name(value, "grad") for value in given)
             methods += ["", "@staticmethod", f"def backward(ctx, {parameters}):"]
-            methods += _indented(self._backward(step))
+            methods += _indented(self._backward(instruction))
         inputs = ", ".join(
-            variables[each] if isinstance(each, Value) else "None" for each in span.args
+            variables[value] if isinstance(value, Value) else "None" for value in span.args
         )
         return [
             f"class {name}(torch.autograd.Function):",
@@ -174,15 +183,15 @@ class Statements:
             f"{', '.join(results)} = {name}.apply({inputs})",
         ]
 
-    def _backward(self, step: Instruction) -> list[str]:
-        assert step.function is not None
+    def _backward(self, instruction: Instruction) -> list[str]:
+        assert instruction.function is not None
         lines = []
-        for inner in step.backward:
+        for inner in instruction.backward:
             self._generator_state = None
             lines += self._restore_generator(inner.call)
             lines.append(self._statement(inner, may_rebind=False))
         self._generator_state = None
-        return [*lines, f"return {self._expressions.literal(step.function.input_gradients)}"]
+        return [*lines, f"return {self._expressions.literal(instruction.function.input_gradients)}"]
 
     def _restore_generator(self, call: Call) -> list[str]:
         if call.draw is None or self._style.state is None or call.generator_state is not None:
@@ -193,7 +202,7 @@ class Statements:
 
     def _generator(self, call: Call) -> str:
         generators = trees.flatten((call.args, call.kwargs), torch.Generator)
-        on_cpu = all(each.device.type == "cpu" for each in generators)
+        on_cpu = all(generator.device.type == "cpu" for generator in generators)
         if self._style.state is None or call.generator_state is None or not on_cpu:
             return "None"
         return f"torch.Generator().set_state({self._style.state(call.generator_state)})"
@@ -201,7 +210,7 @@ class Statements:
     def _looks(self) -> list[str]:
         assert self._birth is not None
         form = "{}.register_hook(look)" if self._birth.in_backward else "look({})"
-        return [form.format(self._variables[each]) for each in self._birth.values]
+        return [form.format(self._variables[value]) for value in self._birth.values]
 
     def _condition(self) -> str:
         excerpt = self._excerpt
@@ -227,8 +236,8 @@ class Statements:
             code = linecache.getline(site.file, site.line).strip()
             is_new, self._site = site != self._site, site
             parts.append(f"{where}:{site.line}" + (f": {code}" if code and is_new else ""))
-        safe = [one_line(self._scene.redactor.text(each, python=True)) for each in parts]
-        return f"# {', '.join(each[:_MAX_COMMENT] for each in safe)}" if safe else None
+        safe = [one_line(self._scene.redactor.text(part, python=True)) for part in parts]
+        return f"# {', '.join(part[:_MAX_COMMENT] for part in safe)}" if safe else None
 
 
 def _modes(call: Call) -> str | None:

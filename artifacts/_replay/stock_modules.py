@@ -30,7 +30,7 @@ class StockModule:
 
 def describe(module: nn.Module) -> StockModule | None:
     """None unless torch's own forward ran, and the constructor's arguments can be told."""
-    kind = next(each for each in type(module).__mro__ if each.__module__.startswith("torch.nn."))
+    kind = next(base for base in type(module).__mro__ if base.__module__.startswith("torch.nn."))
     if getattr(nn, kind.__name__, None) is not kind or kind is nn.Module:
         return None
     if getattr(type(module), "forward", None) is not kind.forward:
@@ -46,7 +46,7 @@ def describe(module: nn.Module) -> StockModule | None:
             return None
         if setting != parameter.default:
             settings[name] = setting
-    dtypes = (each.dtype for each in module.parameters() if each.is_floating_point())
+    dtypes = (weight.dtype for weight in module.parameters() if weight.is_floating_point())
     return StockModule(kind.__name__, settings, module.training, next(dtypes, None))
 
 

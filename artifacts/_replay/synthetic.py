@@ -71,7 +71,7 @@ def _floats(
         source = f"torch.empty({_size(shape)}{_dtype(dtype)})"
         source += f".uniform_({low / shrink}, {high / shrink})"
     odd = [(scan.nan, math.nan), (scan.plus_inf, math.inf), (scan.minus_inf, -math.inf)]
-    present = [each for count, each in odd if count]
+    present = [special for count, special in odd if count]
     if present:
         where = _row(shape) if filling in (LOW, HIGH, ZERO) else _first(shape)
         return source, [(where, number(present[-1] if filling == LOW else present[0]))]

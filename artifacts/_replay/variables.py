@@ -50,9 +50,9 @@ def outside_name(value: Value) -> str:
     return value.name or value.role
 
 
-def result_name(step: Instruction, value: Value) -> str:
+def result_name(instruction: Instruction, value: Value) -> str:
     """A module's result goes by the module's name, anything else by its op's."""
-    span = step.call.span
+    span = instruction.call.span
     if span is not None and span.path and span.result is value:
         return f"{span.path}_out"
-    return step.call.name
+    return instruction.call.name

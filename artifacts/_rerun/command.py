@@ -123,7 +123,7 @@ def _rebased(word: str, recorded: str | None, folder: Path) -> str:
     prefix, found, rest = word.partition(recorded)
     if not found or prefix[-1:] not in ("", "=") or rest[:1] not in ("", "/", "\\"):
         return word
-    old, new = (_as_on_disk(f"{each}{rest}", folder) for each in (recorded, folder))
+    old, new = (_as_on_disk(f"{root}{rest}", folder) for root in (recorded, folder))
     if os.path.exists(old) and not os.path.exists(new):
         return word
     return f"{prefix}{folder}{rest}"

@@ -99,7 +99,7 @@ def rerun(
     stop_when_past: bool,
     output: Path | None,
 ) -> Result:
-    patterns = tuple(re.escape(each) for each in secrets if len(each) >= _SHORTEST_SECRET)
+    patterns = tuple(re.escape(secret) for secret in secrets if len(secret) >= _SHORTEST_SECRET)
     options = Options(graphs=bool(output), replay=bool(output), redact=patterns)
     with _scratch_folder() as scratch:
         Request(asdict(recorded.start), recorded.step, stop_when_past).write(scratch)
@@ -152,16 +152,19 @@ def judge(recorded: Recorded, result: Result) -> Verdict:
     has_died = result.status != 0 and not progress.was_stopped
     endings = result.endings
     if not has_died:
-        endings = [each for each in endings if not _was_survived(each, recorded, progress)]
+        endings = [ending for ending in endings if not _was_survived(ending, recorded, progress)]
     was_interrupted = result.status == -signal.SIGINT or (
-        has_died and any(each.type == "KeyboardInterrupt" for each in endings[-1:])
+        has_died and any(ending.type == "KeyboardInterrupt" for ending in endings[-1:])
     )
     if was_interrupted and not progress.is_past:
         return Verdict("Interrupted: the rerun was stopped before it could tell.", False, True)
     if was_interrupted:
-        endings, has_died = [each for each in endings if each.type != "KeyboardInterrupt"], False
-    if before is not None and (alike := [each for each in endings if before.is_like(each)]):
-        now = next((each for each in alike if each.step == before.step), alike[-1])
+        endings, has_died = (
+            [ending for ending in endings if ending.type != "KeyboardInterrupt"],
+            False,
+        )
+    if before is not None and (alike := [ending for ending in endings if before.is_like(ending)]):
+        now = next((ending for ending in alike if ending.step == before.step), alike[-1])
         moved = "" if str(now) == str(before) else f"\nBefore: {before}"
         when = "" if recorded.step in (None, now.step or 0) else ", at another step"
         return Verdict(f"Failed alike{when}: {now}{moved}")

@@ -1,4 +1,4 @@
-"""Running the failed step again leaves no trace, and ends on time."""
+"""Running the failed step again changes nothing, and ends on time."""
 
 import contextlib
 import random
@@ -14,7 +14,7 @@ from artifacts._playback.playbacks import play_back_passes
 from artifacts._torch.modules import module_names
 
 
-def rerun(recorder, model, error=None, seconds=20):
+def play_back(recorder, model, error=None, seconds=20):
     with recorder.paused():
         names = module_names({"model": model})
         return play_back_passes(error, recorder.observer, None, names, {}, seconds)
@@ -63,7 +63,7 @@ def test_nothing_of_the_user_s_changes(recorder, capsys):
         )
 
     before = state()
-    tape = rerun(recorder, model).birth
+    tape = play_back(recorder, model).birth
 
     assert tape.origin.parent.backward_node == "SqrtBackward0"
     assert state() == before
@@ -77,7 +77,7 @@ def test_the_values_are_the_step_s_own(recorder):
     loss = (output.float() + torch.rand_like(output.float())).square().mean()
     torch.rand(100)
 
-    tape = rerun(recorder, model).last
+    tape = play_back(recorder, model).last
     assert tape.calls[-1].outputs[0].scan.low == loss.item()
 
 
@@ -85,7 +85,7 @@ def test_a_batch_buffer_that_is_refilled_is_remembered_as_it_was(recorder):
     model, buffer = nn.Linear(3, 1), np.ones((2, 3), np.float32)
     model(torch.from_numpy(buffer))
     buffer[:] = 7
-    assert rerun(recorder, model).last.calls[0].inputs[0].scan.high == 1
+    assert play_back(recorder, model).last.calls[0].inputs[0].scan.high == 1
 
 
 def test_an_error_that_the_script_caught_is_not_run_into(recorder):
@@ -94,7 +94,7 @@ def test_an_error_that_the_script_caught_is_not_run_into(recorder):
     with contextlib.suppress(RuntimeError):
         output.view(7)
     output.sum()
-    assert rerun(recorder, model).last.error is None
+    assert play_back(recorder, model).last.error is None
 
 
 @pytest.mark.parametrize("work", [lambda x: x + 1, lambda x: time.sleep(0.01)])
@@ -110,7 +110,7 @@ def test_a_step_that_never_ends_is_stopped(recorder, work):
     model(torch.ones(1))
     endless = True
 
-    assert rerun(recorder, model, seconds=0.2).last.out_of_time
+    assert play_back(recorder, model, seconds=0.2).last.out_of_time
     assert model.weight is weight
 
 
@@ -125,7 +125,7 @@ def test_a_step_that_communicates_is_refused(recorder, tmp_path):
         model = Summing(1, 1)
         model(torch.ones(1))
         with pytest.raises(Unavailable, match="other ranks"):
-            rerun(recorder, model)
+            play_back(recorder, model)
     finally:
         torch.distributed.destroy_process_group()
 
@@ -143,7 +143,7 @@ def test_a_forward_that_trains_touches_neither_gradients_nor_optimizer(recorder)
     gradient = model.weight.grad
 
     with pytest.raises(Unavailable, match="optimizer's state"):
-        rerun(recorder, model)
+        play_back(recorder, model)
     assert model.weight.grad is gradient
     assert optimizer.state[model.weight]["step"] == 1
 
@@ -156,4 +156,4 @@ def test_a_generator_that_the_model_keeps_is_rewound(recorder):
     model = Noisy(1, 1)
     model.generator = torch.Generator()
     output = model(torch.ones(1))
-    assert rerun(recorder, model).last.calls[-1].outputs[0].scan.low == output.item()
+    assert play_back(recorder, model).last.calls[-1].outputs[0].scan.low == output.item()
