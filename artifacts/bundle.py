@@ -70,6 +70,7 @@ class Bundle:
             "replay": self._replay(),
             "sections": manifest["sections"],
             "redactions": manifest["redactions"],
+            "faults": manifest["faults"],
             "holds_tensor_data": reader.holds_tensor_data,
             "warnings": reader.warnings,
         }

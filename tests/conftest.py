@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from artifacts._containment import take_faults
+
 # Inherited by every process that a test starts.
 os.environ["ARTIFACTS_STRICT"] = "1"
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -34,3 +36,5 @@ def _in_scratch_directory(tmp_path, monkeypatch):
 def lenient(monkeypatch):
     """Contain our own errors, as for users."""
     monkeypatch.delenv("ARTIFACTS_STRICT")
+    yield
+    take_faults()  # Else the next test's bundle would get them.

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from .._scene.scene import Inputs, Options
+from .._scene.additions import Inputs, MetricAddition
+from .._scene.scene import Options
 from .._values import peek
 from ..errors import ArtifactsError
 
@@ -112,7 +113,7 @@ def _existing(what: str, path: str | os.PathLike[str]) -> Path:
     return Path(os.path.abspath(path))
 
 
-def metric(name: object, value: Any, step: Any) -> dict[str, Any]:
+def metric(name: object, value: Any, step: Any) -> MetricAddition:
     name = text("a metric's name", name)
     if isinstance(value, str | bytes):
         raise wrong_type(f"the metric {name!r}", "one number", value)
@@ -121,11 +122,7 @@ def metric(name: object, value: Any, step: Any) -> dict[str, Any]:
     except (TypeError, ValueError, RuntimeError, OverflowError):
         raise wrong_type(f"the metric {name!r}", "one number", value) from None
     try:
-        return {
-            "name": name,
-            "value": number,
-            "step": None if step is None else operator.index(step),
-        }
+        return MetricAddition(name, number, None if step is None else operator.index(step))
     except TypeError:
         raise wrong_type("step", "an integer", step) from None
 

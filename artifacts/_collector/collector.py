@@ -7,11 +7,21 @@ from collections.abc import Callable, Iterable, Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, SupportsFloat, SupportsIndex, TypeVar, cast
 
-from .._containment import describe, is_strict, say
+from .._containment import describe, is_strict, note_fault, say
 from .._export.exported_failures import current_failure, is_failure
-from .._export.plan import Addition, Kind, Plan, choose_directory
+from .._export.plan import Plan, choose_directory
 from .._process import start
 from .._process.rerun_watch import redirected_output
+from .._scene.additions import (
+    Addition,
+    AttachmentAddition,
+    ConfigAddition,
+    DatasetAddition,
+    GraphAddition,
+    ModelAddition,
+    OptimizerAddition,
+    StatusAddition,
+)
 from .._scene.scene import Options
 from .._storage.layout import DEFAULT_DIRECTORY
 from ..errors import ArtifactsError
@@ -79,33 +89,33 @@ class DebugArtifacts:
         if model is not None:
             self.add_model(model)
         if optimizer is not None:
-            for each in arguments.optimizers(optimizer):
-                self._add("optimizer", each)
+            for checked in arguments.optimizers(optimizer):
+                self._add(OptimizerAddition(checked))
         if config is not None:
             self.add_config(config)
         if dataset is not None:
-            self._add("dataset", arguments.dataset(dataset))
+            self._add(DatasetAddition(arguments.dataset(dataset)))
 
-    def _add(self, kind: Kind, value: object) -> None:
+    def _add(self, addition: Addition) -> None:
         # An export that runs the failed step again would repeat that step's additions.
         if not nesting.is_exporting():
-            self._plan.additions.append(Addition(kind, value))
+            self._plan.additions.append(addition)
 
     def add_source_code(self, source: object) -> None:
         """Add text, a function, a class, a module, an nn.Module instance or a Path."""
         from .._sections.source.added_source import snapshot_source
 
-        self._add("source", snapshot_source(source))
+        self._add(snapshot_source(source))
 
     def add_parameter_status(self, name: str, status: str) -> None:
         """Add a line to parameters.txt, beside the statuses that are worked out."""
-        self._add("status", (arguments.text("name", name), arguments.text("status", status)))
+        self._add(StatusAddition(arguments.text("name", name), arguments.text("status", status)))
 
     def add_graph(self, name: str, graph: object) -> None:
         """Add a graph as it is now. A name may repeat; files are numbered in the order added."""
         from .._sections.graphs.graph_formats import graph_text
 
-        self._add("graph", (arguments.text("a graph's name", name), graph_text(graph)))
+        self._add(GraphAddition(arguments.text("a graph's name", name), graph_text(graph)))
 
     def add_model(
         self, model: nn.Module, *, name: str = "model", example_inputs: object = None
@@ -115,12 +125,12 @@ class DebugArtifacts:
         `example_inputs` is one argument, a tuple of them, or a mapping of keyword arguments.
         """
         name = arguments.text("a model's name", name)
-        addition = Addition(
-            "model", (name, arguments.model(model), arguments.example_inputs(example_inputs))
+        addition = ModelAddition(
+            name, arguments.model(model), arguments.example_inputs(example_inputs)
         )
         additions = self._plan.additions
         for index, earlier in enumerate(additions):
-            if earlier.kind == "model" and earlier.value[0] == name:
+            if isinstance(earlier, ModelAddition) and earlier.name == name:
                 additions[index] = addition
                 return
         additions.append(addition)
@@ -129,12 +139,14 @@ class DebugArtifacts:
         """Set the config: a mapping, dataclass, Namespace or the like, or a file's path."""
         from .._scene.config import read_config
 
-        self._add("config", read_config(config))
+        self._add(ConfigAddition(read_config(config)))
 
     def add_attachment(self, name: str, data: bytes | str | os.PathLike[str]) -> None:
         """Add bytes, text, or a file, which is read at the export."""
         self._add(
-            "attachment", (arguments.text("an attachment's name", name), arguments.attachment(data))
+            AttachmentAddition(
+                arguments.text("an attachment's name", name), arguments.attachment(data)
+            )
         )
 
     def add_metric(
@@ -170,6 +182,7 @@ class DebugArtifacts:
             # Raising from the user's `except` block would put our error in the place of theirs.
             if failure is None or is_strict():
                 raise
+            note_fault(error, "export")
             say(f"artifacts: the export failed: {describe(error)}")
             unwritten = choose_directory(plans) / "not-written"
             return Bundle(BundleReader(unwritten, Folder(unwritten)))

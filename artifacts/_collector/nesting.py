@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from .._containment import contained, describe, is_strict, say
+from .._containment import contained, describe, is_strict, note_fault, say
 from .._export import isolation
 from .._export.plan import Plan
 from .._process import output
@@ -137,6 +137,7 @@ def on_failure(
     except Exception as error:
         if is_strict():
             raise
+        note_fault(error, "export")
         say(f"artifacts: the export failed: {describe(error)}")
         return False
     return True

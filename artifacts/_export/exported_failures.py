@@ -11,7 +11,8 @@ from typing import Any
 
 from .._containment import describe
 from .._host.tracebacks import group_members
-from .plan import Addition, Plan
+from .._scene.additions import Addition
+from .plan import Plan
 
 
 @dataclass

@@ -7,23 +7,18 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from .._host.hydra_job import launch_directory
+from .._scene.additions import (
+    Addition,
+    ConfigAddition,
+    DatasetAddition,
+    ModelAddition,
+    OptimizerAddition,
+)
 from .._scene.scene import Options, Scene
 from .._storage.layout import DEFAULT_DIRECTORY
-
-Kind = Literal[
-    "attachment", "config", "dataset", "graph", "metric", "model", "optimizer", "source", "status"
-]
-
-
-@dataclass(frozen=True, eq=False, slots=True)
-class Addition:
-    """One checked `add_*` call. Compared by identity, since values may be tensors."""
-
-    kind: Kind
-    value: Any
 
 
 @dataclass(eq=False)
@@ -47,8 +42,12 @@ class Plan:
         self.directory = choose_directory([later, self])
         self.directory_is_chosen |= later.directory_is_chosen
         self.options = merge_options([later, self])
-        names = {item.value[0] for item in later.additions if item.kind == "model"}
-        kept = [a for a in self.additions if a.kind != "model" or a.value[0] not in names]
+        names = {item.name for item in later.additions if isinstance(item, ModelAddition)}
+        kept = [
+            item
+            for item in self.additions
+            if not (isinstance(item, ModelAddition) and item.name in names)
+        ]
         self.additions = [*kept, *later.additions]
 
 
@@ -78,37 +77,27 @@ def merge_options(plans: Sequence[Plan]) -> Options:
 def fill_scene(scene: Scene, plans: Sequence[Plan]) -> None:
     for plan in plans:
         for addition in plan.additions:
-            if addition.kind == "model":
-                _add_model(scene, *addition.value)
-    lists: dict[Kind, list[Any]] = {
-        "attachment": scene.attachments,
-        "graph": scene.graphs,
-        "metric": scene.metrics,
-        "source": scene.sources,
-        "status": scene.statuses,
-    }
+            if isinstance(addition, ModelAddition):
+                _add_model(scene, addition)
     for plan in reversed(plans):
         scene.command = plan.command or scene.command
         scene.context.update(plan.context)
-        for addition in list(plan.additions):
-            kind, value = addition.kind, addition.value
-            if kind in lists:
-                lists[kind].append(value)
-            elif kind == "config":
-                scene.config = value
-            elif kind == "dataset":
-                scene.dataset = value
-            elif kind == "optimizer" and not any(value is known for known in scene.optimizers):
-                scene.optimizers.append(value)
+        scene.additions += plan.additions
+    if configs := scene.added(ConfigAddition):
+        scene.config = configs[-1].config
+    if datasets := scene.added(DatasetAddition):
+        scene.dataset = datasets[-1].dataset
+    optimizers = {id(item.optimizer): item.optimizer for item in scene.added(OptimizerAddition)}
+    scene.optimizers = list(optimizers.values())
 
 
-def _add_model(scene: Scene, wanted_name: str, model: Any, inputs: Any) -> None:
-    name = next((name for name, known in scene.models.items() if known is model), None)
+def _add_model(scene: Scene, addition: ModelAddition) -> None:
+    name = next((name for name, known in scene.models.items() if known is addition.model), None)
     if name is None:
-        name, number = wanted_name, 1
+        name, number = addition.name, 1
         while name in scene.models:
             number += 1
-            name = f"{wanted_name}_{number}"
-        scene.models[name] = model
-    if inputs is not None:
-        scene.example_inputs.setdefault(name, inputs)
+            name = f"{addition.name}_{number}"
+        scene.models[name] = addition.model
+    if addition.inputs is not None:
+        scene.example_inputs.setdefault(name, addition.inputs)

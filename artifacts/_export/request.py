@@ -10,32 +10,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .._containment import contained, describe, is_strict, say
+from .._containment import contained, describe, is_strict, note_fault, say
 from .._host.user_files import find_project_root
 from .._process import link
 from .._recorder import recorder
 from .._scene.scene import Scene
 from .._sections.failure.section import original_error
+from .._storage.bundle_data import BundleData
+from .._storage.reader import BundleReader
 from .._storage.writer import BundleWriter
 from .._torch.process_group import seat_in_process_group
 from .._values.redaction.redactor import Redactor
 from .._values.text import printable
 from . import exported_failures, isolation, stages
-from .plan import Kind, Plan, choose_directory, fill_scene, merge_options
+from .plan import Plan, choose_directory, fill_scene, merge_options
 from .ranks import peers
 from .ranks.symptoms import symptom_of_error
-
-_SECTIONS_FED: dict[Kind, tuple[str, ...]] = {
-    "attachment": ("attachments",),
-    "config": ("config", "lock"),
-    "dataset": ("config", "lock"),
-    "graph": ("graphs",),
-    "metric": ("metrics",),
-    "model": ("model", "parameters", "graphs"),
-    "optimizer": ("parameters",),
-    "source": ("source",),
-    "status": ("parameters",),
-}
 
 
 def export_once(
@@ -101,9 +91,10 @@ def _amend(
     earlier.additions |= new
     earlier.plans = list(dict.fromkeys([*earlier.plans, *plans]))
     scene = _build_scene(earlier.plans, exception)
+    scene.begun = BundleData(BundleReader.open(earlier.path))
     writer = BundleWriter.resume(earlier.path, scene.redactor)
     with _writing(scene, writer, earlier):
-        stages.amend_bundle(scene, writer, {s for item in new for s in _SECTIONS_FED[item.kind]})
+        stages.amend_bundle(scene, writer, new)
 
 
 def _build_scene(plans: list[Plan], exception: BaseException | None) -> Scene:
@@ -152,6 +143,8 @@ def _writing(
         interrupted = isinstance(error, KeyboardInterrupt)
         gave_up = not interrupted and not is_strict()
         reason = "was interrupted" if interrupted else f"stopped ({describe(error)})"
+        if gave_up:
+            note_fault(error, "export")
         with contained():
             writer.commit()
         say(printable(f"artifacts: the export {reason}; {writer.path} is incomplete"))

@@ -1,29 +1,28 @@
-"""The sections of a bundle, in the order in which they are captured."""
+"""Writes one section of a bundle, and records how that went."""
 
 import sys
 import time
 from collections.abc import Callable
-from importlib import import_module
 
 from .._containment import Unavailable, contained
+from .._records.manifest import Status
 from .._scene.scene import Captured, Redacted, Scene
-from .._sections import table
 from .._sections.table import Section
 from .._storage.writer import BundleWriter
 
 
 def write_section(section: Section, scene: Scene, writer: BundleWriter) -> None:
     """Capture and write one section. If it fails, that is recorded and the export goes on."""
-    store_section(section.name, lambda: _capture(section, scene), scene, writer)
+    store_section(section, lambda: _capture(section, scene), scene, writer)
 
 
 def store_section(
-    name: str, capture: Callable[[], Captured], scene: Scene, writer: BundleWriter
+    section: Section, capture: Callable[[], Captured], scene: Scene, writer: BundleWriter
 ) -> None:
     def write() -> None:
         captured = capture()
-        scene.results[name] = captured.data
-        writer.write_json(f"data/{name}.json", captured.data)
+        scene.results[section.name] = captured.data
+        writer.write_json(f"data/{section.name}.json", captured.data)
         for file_name, content in captured.files.items():
             if isinstance(content, Redacted):
                 # Written as text first, so that the writer watches it for secrets learned later.
@@ -31,17 +30,19 @@ def store_section(
             else:
                 writer.write_file(file_name, content)
 
-    record_outcome(name, write, writer)
+    record_outcome(section.name, write, writer)
+    if section.heading:
+        writer.show_section(section.name, section.heading)
 
 
 def record_outcome(name: str, work: Callable[[], object], writer: BundleWriter) -> None:
     """Do one piece of an export, and put how it went into the manifest's `sections`."""
     started = time.perf_counter()
 
-    def record(status: str, reason: str | None = None) -> None:
+    def record(status: Status, reason: str | None = None) -> None:
         writer.record_section(name, status, reason, time.perf_counter() - started)
 
-    with contained(lambda reason: record("failed", reason)):
+    with contained(lambda reason: record("failed", reason), where=f"section {name}"):
         try:
             work()
         except Unavailable as reason:
@@ -55,5 +56,4 @@ def record_outcome(name: str, work: Callable[[], object], writer: BundleWriter) 
 def _capture(section: Section, scene: Scene) -> Captured:
     if section.needs_torch and sys.modules.get("torch") is None:
         raise Unavailable("the run did not import torch")
-    captured: Captured = import_module(section.module, table.__package__).capture(scene)
-    return captured
+    return section.capture(scene)

@@ -12,14 +12,16 @@ from typing import Any
 from .._containment import contained, say
 from .._diagnosis.engine import diagnose
 from .._process.rerun_watch import redirected_output
+from .._records.manifest import Status
 from .._replay import checker
 from .._report.terminal import render_notice
+from .._scene.additions import Addition
 from .._scene.config import settings_of
 from .._scene.discovery.completion import complete_scene
 from .._scene.scene import Scene
 from .._sections import replay
 from .._sections.environment import section as environment_section
-from .._sections.table import OBSERVING, RUNNING, Section
+from .._sections.table import SECTIONS, Section, sections_of
 from .._storage.layout import INDEX, REPORT
 from .._storage.reader import BundleReader
 from .._storage.writer import BundleWriter
@@ -31,8 +33,7 @@ from .ranks import peers
 from .ranks.error_file import write_error_file
 from .section_writing import record_outcome, write_section
 
-REPLAY_IS_OFF = ("skipped", "replay is turned off")
-_ACTIVITIES = {"rerun": "running the failed step again", "graphs": "tracing the model"}
+REPLAY_IS_OFF: tuple[Status, str] = ("skipped", "replay is turned off")
 _IDS = ("attempt", "signature", "config_hash")
 # torchrun, SLURM and Kubernetes send SIGKILL 30 s after SIGTERM; the rest is for the report.
 _SECONDS_AFTER_SIGTERM = 24.0
@@ -59,7 +60,7 @@ def write_bundle(scene: Scene, writer: BundleWriter) -> None:
             if not _is_follower(writer, progress):
                 replay.prefetch(scene)
         prepare(scene, writer)
-        write_sections(OBSERVING, scene, writer, progress)
+        write_sections(sections_of("observing"), scene, writer, progress)
         held_back = None
         with contained():
             held_back = _settle_with_other_ranks(writer, progress)
@@ -108,28 +109,27 @@ def _fit_before_sigkill(scene: Scene) -> str | None:
 def _write_running_sections(
     scene: Scene, writer: BundleWriter, progress: Progress, held_back: str | None
 ) -> None:
-    for section in RUNNING:
+    for section in sections_of("running"):
         reason = held_back or _fit_before_sigkill(scene)
         if reason is None:
             write_sections([section], scene, writer, progress)
-        elif section.name == "graphs":  # Added graphs and the module tree need no tracer.
-            untraced = replace(scene, options=replace(scene.options, graphs=False))
-            write_sections([section], untraced, writer, progress)
+        elif section.also_observes:
+            looking = replace(scene, options=replace(scene.options, graphs=False, replay=False))
+            write_sections([section], looking, writer, progress)
         else:
             writer.record_section(section.name, "skipped", reason)
 
 
-def amend_bundle(scene: Scene, writer: BundleWriter, names: Collection[str]) -> None:
+def amend_bundle(scene: Scene, writer: BundleWriter, added: Collection[Addition]) -> None:
     """Capture some sections again, for what was added after a failure's bundle was written."""
     with Progress() as progress:
         prepare(scene, writer)
-        if "graphs" in names:  # Their numbers shift.
-            for name in BundleReader.open(writer.path).manifest["files"]:
-                if name.endswith(".graph.txt") and "/" not in name:
-                    writer.remove(name)
+        chosen = [s for s in SECTIONS if any(isinstance(item, s.fed_by) for item in added)]
+        for section in chosen:
+            if section.numbered_files:
+                writer.remove_matching(section.numbered_files)
         if peers.why_not_run_again(peers.own_member(writer)):
             scene.options = replace(scene.options, graphs=False)
-        chosen = [section for section in (*OBSERVING, *RUNNING) if section.name in names]
         write_sections(chosen, scene, writer, progress)
         finish_bundle(writer)
 
@@ -137,7 +137,8 @@ def amend_bundle(scene: Scene, writer: BundleWriter, names: Collection[str]) -> 
 def prepare(scene: Scene, writer: BundleWriter) -> None:
     """Find what was not given, and learn the secrets before the first section is written."""
     with contained(_record_failure(writer, "discovery")):
-        complete_scene(scene)
+        if faults := complete_scene(scene):
+            _record_failure(writer, "discovery")("; ".join(faults))
     with contained(_record_failure(writer, "redaction")):
         learn_secrets(scene)
 
@@ -154,8 +155,7 @@ def write_sections(
     sections: Iterable[Section], scene: Scene, writer: BundleWriter, progress: Progress
 ) -> None:
     for section in sections:
-        is_running = section.name in _ACTIVITIES and scene.options.may_run_user_code
-        progress.now(_ACTIVITIES[section.name] if is_running else "collecting")
+        progress.now((scene.options.may_run_user_code and section.activity) or "collecting")
         write_section(section, scene, writer)
         commit_sections(scene, writer)
 
@@ -235,3 +235,5 @@ def announce(writer: BundleWriter) -> None:
             write_error_file(member)
             if run := peers.update_run_page(member):
                 write_error_file(member, run)
+    with contained():
+        writer.commit_late_faults()

@@ -12,6 +12,7 @@ from .._export.plan import merge_options
 from .._export.shown_warnings import warnings_muted
 from .._host.sites import is_user_file
 from .._host.user_files import main_script, module_file
+from .._scene.additions import ConfigAddition
 from .._torch.process_group import seat_in_process_group
 from .._values import jsonform
 from ..errors import ConfigError
@@ -60,7 +61,7 @@ def _settings() -> Any:
     from .._values.config.canonical import plain_settings
 
     additions = (item for plan in nesting.open_plans() for item in reversed(plan.additions))
-    config = next((item.value for item in additions if item.kind == "config"), None)
+    config = next((item.config for item in additions if isinstance(item, ConfigAddition)), None)
     if config is None:
         config = choose_config(sightings([]), None, script_globals([]))
     with suppress(ConfigError):

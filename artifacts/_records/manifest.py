@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
+
+Status = Literal["ok", "skipped", "failed"]
 
 
 @dataclass
 class SectionStatus:
-    status: str = "ok"
+    status: Status = "ok"
     reason: str | None = None
     seconds: float | None = None
+    # For a section that the report shows without a template of its own.
+    heading: str | None = None
 
 
 @dataclass

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .._host.sites import Site, is_user_file
 from .._host.tracebacks import entries, error_chain, is_ours
 from .._values import peek
-from .scene import Inputs
+from .additions import Inputs
 
 if TYPE_CHECKING:
     from torch import nn

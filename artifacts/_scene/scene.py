@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from .additions import Addition, Inputs
+
 if TYPE_CHECKING:
     from torch import nn
     from torch.optim import Optimizer
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from .._storage.bundle_data import BundleData
     from .._values.redaction.redactor import Redactor
 
+_Addition = TypeVar("_Addition", bound=Addition)
 _Record = TypeVar("_Record", bound="SectionRecord")
 
 
@@ -36,14 +39,6 @@ class Options:
         return self.graphs or self.replay
 
 
-@dataclass(frozen=True)
-class Inputs:
-    """The arguments of one call to a model."""
-
-    args: tuple[Any, ...] = ()
-    kwargs: dict[str, Any] = field(default_factory=dict)
-
-
 @dataclass
 class Scene:
     """The live objects of one export."""
@@ -60,19 +55,19 @@ class Scene:
     config: Any = None
     dataset: Any = None
     command: list[str] | None = None
-    sources: list[Any] = field(default_factory=list)
-    statuses: list[tuple[str, str]] = field(default_factory=list)
-    graphs: list[tuple[str, str]] = field(default_factory=list)
-    attachments: list[tuple[str, bytes | str | Path]] = field(default_factory=list)
-    metrics: list[dict[str, Any]] = field(default_factory=list)
+    # All that the open collectors were given, from the outermost in.
+    additions: list[Addition] = field(default_factory=list)
     # Facts from an integration, by its name: {"lightning": {"batch_idx": 7}}.
     context: dict[str, Any] = field(default_factory=dict)
     # Left by earlier sections for later ones.
     results: dict[str, Any] = field(default_factory=dict)
-    # The bundle that this export finishes, if a dead script began it.
+    # The bundle so far, if this export amends one or finishes a dead script's.
     begun: BundleData | None = None
     settings: Any = None
     playbacks: Playbacks | None = None
+
+    def added(self, kind: type[_Addition]) -> list[_Addition]:
+        return [addition for addition in self.additions if isinstance(addition, kind)]
 
     def result(self, kind: type[_Record]) -> _Record | None:
         """An earlier section's record, or None if that section has none."""

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from .._containment import Unavailable
+from .._scene.additions import AttachmentAddition
 from .._scene.scene import Captured, Scene
 from .._values.text import format_size, safe_file_name, unique_name
 
@@ -11,11 +12,13 @@ MAX_ATTACHMENT_BYTES = 10**9
 
 
 def capture(scene: Scene) -> Captured:
-    if not scene.attachments:
+    attachments = scene.added(AttachmentAddition)
+    if not attachments:
         raise Unavailable("nothing was attached")
     captured = Captured({"files": []})
     taken: set[str] = set()
-    for name, content in scene.attachments:
+    for attachment in attachments:
+        name, content = attachment.name, attachment.content
         reason = _why_not(content)
         stored = None
         if reason is None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from .._containment import Unavailable
 from .._process import run_log
+from .._scene.additions import MetricAddition
 from .._scene.scene import Captured, Scene
 from .._values.config.plain import to_plain
 from .._values.text import safe_file_name, unique_name
@@ -17,8 +18,8 @@ _MARGIN_BYTES = 2**16
 def capture(scene: Scene) -> Captured:
     log = run_log.current
     added = run_log.Metrics()
-    for metric in list(scene.metrics):
-        added.add(str(metric["name"]), metric["value"], metric.get("step"))
+    for metric in scene.added(MetricAddition):
+        added.add(metric.name, metric.value, metric.step)
     logs = _logs(log, scene)
     data = {
         "metrics": [to_plain(point) for point in added.points()] + log.metrics.points(),

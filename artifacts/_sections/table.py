@@ -1,37 +1,95 @@
-"""The sections of a bundle, in the order in which they are captured."""
+"""The sections of a bundle, in the order in which each stage captures them."""
 
 from dataclasses import dataclass
+from importlib import import_module
+from typing import Literal
+
+from .._scene.additions import (
+    Addition,
+    AttachmentAddition,
+    ConfigAddition,
+    DatasetAddition,
+    GraphAddition,
+    MetricAddition,
+    ModelAddition,
+    OptimizerAddition,
+    SourceAddition,
+    StatusAddition,
+)
+from .._scene.scene import Captured, Scene
+
+# Observing sections only look. They are on disk before a running one runs the user's code again.
+Stage = Literal["observing", "running"]
 
 
 @dataclass(frozen=True)
 class Section:
-    """`module` has `capture(scene) -> Captured`; it is imported only when its turn comes."""
+    """Its record becomes data/NAME.json."""
 
     name: str
+    # Has `capture(scene) -> Captured`, and is imported only when its turn comes.
     module: str
+    stage: Stage = "observing"
     needs_torch: bool = False
+    # It is captured again if one of these is added after the failure's bundle was written.
+    fed_by: tuple[type[Addition], ...] = ()
+    # It finds the same in any process, so the supervisor captures it for a dead script.
+    after_death: bool = False
+    # What a slow export says while this section runs the user's code.
+    activity: str | None = None
+    # A running section that is worth capturing even where none of the user's code may run.
+    also_observes: bool = False
+    # A pattern for files whose numbers shift when the section is captured again.
+    numbered_files: str | None = None
+    # The report lists the record's fields under this, with no template of the section's own.
+    heading: str | None = None
+
+    def capture(self, scene: Scene) -> Captured:
+        captured: Captured = import_module(self.module, __package__).capture(scene)
+        return captured
 
 
-# These only look. They are on disk before any of the user's code runs again.
-OBSERVING = (
+_SETTINGS = (ConfigAddition, DatasetAddition)
+
+SECTIONS = [
     Section("rng", ".rng_state"),
-    Section("config", ".config"),
+    Section("config", ".config", fed_by=_SETTINGS, after_death=True),
     Section("failure", ".failure.section"),
-    Section("output", ".output"),
-    Section("start", ".start"),
+    Section("output", ".output", after_death=True),
+    Section("start", ".start", after_death=True),
     Section("steps", ".steps", needs_torch=True),
-    Section("git", ".git"),
-    Section("source", ".source.section"),
-    Section("model", ".model", needs_torch=True),
-    Section("parameters", ".parameters.section"),
+    Section("git", ".git", after_death=True),
+    Section("source", ".source.section", fed_by=(SourceAddition,)),
+    Section("model", ".model", needs_torch=True, fed_by=(ModelAddition,)),
+    Section(
+        "parameters",
+        ".parameters.section",
+        fed_by=(ModelAddition, OptimizerAddition, StatusAddition),
+    ),
     Section("clues", ".clues.section", needs_torch=True),
-    Section("metrics", ".metrics"),
-    Section("attachments", ".attachments"),
-    Section("packages", ".packages"),
+    Section("metrics", ".metrics", fed_by=(MetricAddition,)),
+    Section("attachments", ".attachments", fed_by=(AttachmentAddition,)),
+    Section("packages", ".packages", after_death=True),
     Section("environment", ".environment.section"),
-    Section("lock", ".lock"),
-)
-RUNNING = (
-    Section("rerun", ".playback.section", needs_torch=True),
-    Section("graphs", ".graphs.section"),
-)
+    Section("lock", ".lock", fed_by=_SETTINGS, after_death=True),
+    Section(
+        "rerun",
+        ".playback.section",
+        "running",
+        needs_torch=True,
+        activity="running the failed step again",
+    ),
+    Section(
+        "graphs",
+        ".graphs.section",
+        "running",
+        fed_by=(GraphAddition, ModelAddition),
+        activity="tracing the model",
+        also_observes=True,
+        numbered_files="*.graph.txt",
+    ),
+]
+
+
+def sections_of(stage: Stage) -> list[Section]:
+    return [section for section in SECTIONS if section.stage == stage]

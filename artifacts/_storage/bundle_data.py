@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any, TypeVar
 
+from .._containment import Fault
 from .._records.clues import Clues
 from .._records.config import Config
 from .._records.convert import WrongShape, from_plain
@@ -38,6 +39,7 @@ class BundleData:
         self.sections = self._from_manifest("sections", dict[str, SectionStatus]) or {}
         self.files = self._from_manifest("files", dict[str, FileEntry]) or {}
         self.redactions = self._from_manifest("redactions", list[Redaction]) or []
+        self.faults = self._from_manifest("faults", list[Fault]) or []
 
     @cached_property
     def failure(self) -> Failure | None:

@@ -4,6 +4,7 @@ import re
 from datetime import datetime, timezone
 from typing import Any
 
+from .._containment import MAX_FAULTS
 from .._values import jsonform
 from .._values.text import one_line
 from .._version import __version__
@@ -30,6 +31,7 @@ def new_manifest() -> dict[str, Any]:
         "sections": {},
         "files": {},
         "redactions": [],
+        "faults": [],
     }
 
 
@@ -78,6 +80,7 @@ def parse_manifest(raw: bytes) -> dict[str, Any]:
             for entry in _typed(found, "redactions", list, [])
             if _typed(entry, "kind", str) and _typed(entry, "count", int)
         ],
+        "faults": [_fault(entry) for entry in _typed(found, "faults", list, [])[:MAX_FAULTS]],
     }
 
 
@@ -98,6 +101,11 @@ def _section(entry: Any) -> dict[str, Any]:
         "status": _typed(entry, "status", str, "failed"),
         "seconds": _typed(entry, "seconds", float, 0.0),
     }
+
+
+def _fault(entry: Any) -> dict[str, Any]:
+    texts = {key: _typed(entry, key, str, "") for key in ("where", "error", "traceback")}
+    return {**texts, "count": _typed(entry, "count", int, 1)}
 
 
 def _typed(mapping: Any, key: str, kind: type, default: Any = None) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import fnmatch
 import hashlib
 import io
 import os
@@ -16,9 +17,12 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+from .._containment import Fault, add_fault, take_faults
 from .._records.convert import to_plain
+from .._records.manifest import Status
 from .._values import jsonform
 from .._values.redaction.redactor import Redactor
+from .._values.summaries import clip, redact_keeping_ends
 from .._values.text import one_line, well_formed
 from ..errors import BundleError
 from . import journal
@@ -28,6 +32,7 @@ from .numbering import claim_folder
 from .reader import BundleReader
 
 _RESERVE_BYTES = 64 * 1024
+_LONGEST_ERROR, _LONGEST_TRACEBACK = 500, 20_000
 _DISK_TROUBLE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 _RESERVED_NAMES = journal.SCRATCH | {MANIFEST, GITIGNORE}
 _OUR_NAME = re.compile(
@@ -146,11 +151,21 @@ class BundleWriter:
             with suppress(OSError):
                 (self.path / parent).rmdir()
 
+    def remove_matching(self, pattern: str) -> None:
+        """Of the files at the bundle's top."""
+        for name in fnmatch.filter(self._manifest["files"], pattern):
+            if "/" not in name:
+                self.remove(name)
+
     def record_section(
-        self, name: str, status: str, reason: str | None = None, seconds: float = 0.0
+        self, name: str, status: Status, reason: str | None = None, seconds: float = 0.0
     ) -> None:
         entry = {"status": status, "reason": reason, "seconds": round(float(seconds), 4)}
         self._manifest["sections"][name] = entry
+
+    def show_section(self, name: str, heading: str) -> None:
+        """Ask the report to list the data of a section that has been recorded."""
+        self._manifest["sections"][name]["heading"] = heading
 
     def update(self, **fields: Any) -> None:
         """Set manifest fields. `ids` is merged with the ids that are there."""
@@ -160,6 +175,7 @@ class BundleWriter:
 
     def commit(self, complete: bool = False) -> None:
         """Replace the manifest atomically."""
+        self._adopt_faults()
         self._remove_late_secrets()
         self._manifest["complete"] = complete
         if complete:
@@ -167,6 +183,24 @@ class BundleWriter:
         self._with_room(MANIFEST, self._write_manifest)
         if complete:
             self._discard(journal.JOURNAL)
+
+    def commit_late_faults(self) -> None:
+        """For those that came after the last commit."""
+        if self._adopt_faults():
+            self.commit(self._manifest["complete"])
+
+    def _adopt_faults(self) -> bool:
+        if not (new := take_faults()):
+            return False
+        faults = [Fault(**entry) for entry in self._manifest["faults"]]
+        for fault in new:
+            fault.error = clip(fault.error, self._redactor, _LONGEST_ERROR)
+            fault.traceback = redact_keeping_ends(
+                fault.traceback, self._redactor, _LONGEST_TRACEBACK
+            )
+            add_fault(faults, fault)
+        self._manifest["faults"] = to_plain(faults)
+        return True
 
     def _start(self, directory: Path) -> None:
         self.path = claim_folder(directory)

@@ -18,6 +18,7 @@ from .._export.exported_failures import earlier_export, is_failure
 from .._export.plan import choose_directory, merge_options
 from .._process import start
 from .._process.run_log import Metrics
+from .._scene.additions import ModelAddition
 from .._values import peek
 from .._values.config.plain import to_plain
 from .._values.redaction.redactor import Redactor
@@ -75,7 +76,7 @@ class Watch:
 
     def note_model(self, model: object) -> None:
         """The library's model is the root, unless the user named one."""
-        is_named = any(addition.kind == "model" for addition in self._plan.additions)
+        is_named = any(isinstance(addition, ModelAddition) for addition in self._plan.additions)
         if not is_named and peek.is_module(model):
             self.collector.add_model(model)  # type: ignore[arg-type]
 

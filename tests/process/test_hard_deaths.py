@@ -181,8 +181,11 @@ def test_output_counts_as_progress():
 # Something happens to the script when its export reaches the named section.
 DURING_EXPORT = """
     import os, signal, sys, time
-    from artifacts._capture import {section} as section
+    from importlib import import_module
+    from artifacts._sections.table import SECTIONS
 
+    [module] = [section.module for section in SECTIONS if section.name == {section!r}]
+    section = import_module(module, "artifacts._sections")
     capture = section.capture
 
     def disturbed(scene):

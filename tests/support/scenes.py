@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from artifacts._scene.scene import Inputs, Options, Scene
+from artifacts._scene.additions import Inputs
+from artifacts._scene.scene import Options, Scene
 from artifacts._values.redaction.redactor import Redactor
 
 

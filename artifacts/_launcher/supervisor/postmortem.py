@@ -15,10 +15,11 @@ from ..._export.ranks.symptoms import symptom_of_death, symptom_of_text
 from ..._export.section_writing import store_section, write_section
 from ..._host.user_files import find_project_root
 from ..._process import output, start
+from ..._records.manifest import Status
 from ..._scene.scene import Captured, Scene
 from ..._sections.environment import section as environment_section
 from ..._sections.source.section import source_of_files
-from ..._sections.table import OBSERVING, RUNNING
+from ..._sections.table import SECTIONS
 from ..._storage.bundle_data import BundleData
 from ..._storage.ranks.rank_bundles import HUNG
 from ..._storage.reader import BundleReader
@@ -29,9 +30,6 @@ from ..._values.text import printable
 from ...errors import BundleError
 from .death import Death, describe_death, describe_lost_error
 from .script_state import ScriptState
-
-# These find the same in any process.
-_INDEPENDENT = ("config", "output", "start", "git", "packages", "lock")
 
 
 def write_postmortem(plan: Plan, journal: ScriptState, death: Death) -> None:
@@ -125,16 +123,17 @@ def _write_missing_sections(
         "source": partial(_source, journal, scene),
         "environment": partial(_environment, journal, scene),
     }
+    lost: tuple[Status, str]
     if journal.unfinished is not None:
         lost = ("failed", f"the script ended ({death.name}) during its export")
     else:
         lost = ("skipped", f"the script ended ({death.name}) before it could export")
-    for section in (*OBSERVING, *RUNNING):
+    for section in SECTIONS:
         if section.name in done:
             continue
         if section.name in from_journal:
-            store_section(section.name, from_journal[section.name], scene, writer)
-        elif section.name in _INDEPENDENT:
+            store_section(section, from_journal[section.name], scene, writer)
+        elif section.after_death:
             write_section(section, scene, writer)
         else:
             writer.record_section(section.name, *lost)

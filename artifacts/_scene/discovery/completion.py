@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from ..._containment import contained
 from ..._torch.modules import all_modules, module_names, unwrap
 from ..._values import peek
+from ..additions import Inputs
 from ..live_frames import ModuleCall, Position, chain_positions, module_calls
-from ..scene import Inputs, Scene
+from ..scene import Scene
 from ..visible_values import Sighting, live_instances, positions_around, script_globals, sightings
 from .configs import choose_config
 from .inputs import inputs_from_source
@@ -21,25 +22,24 @@ if TYPE_CHECKING:
     from torch.optim import Optimizer
 
 
-def complete_scene(scene: Scene) -> None:
-    """Fill in what was not given. A fault in one search is raised after the others have run."""
+def complete_scene(scene: Scene) -> list[str]:
+    """Fill in what was not given. Returns the faults of searches; the others still run."""
     positions = positions_around(scene.exception)
     seen: list[Sighting] = []
     faults: list[str] = []
-    with contained(faults.append):
+    with contained(faults.append, where="discovery"):
         seen = sightings(positions)
     if "torch.nn" in sys.modules and "torch.optim" in sys.modules:
         calls = module_calls(chain_positions(scene.exception))
-        with contained(faults.append):
+        with contained(faults.append, where="discovery"):
             _complete_training(scene, seen, calls)
-        with contained(faults.append):
+        with contained(faults.append, where="discovery"):
             _complete_inputs(scene, calls, positions)
     if scene.config is None:
-        with contained(faults.append):
+        with contained(faults.append, where="discovery"):
             model = None if scene.root_model is None else unwrap(scene.root_model)
             scene.config = choose_config(seen, model, script_globals(positions))
-    if faults:
-        raise RuntimeError("; ".join(faults))
+    return faults
 
 
 def _complete_training(scene: Scene, seen: list[Sighting], calls: list[ModuleCall]) -> None:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from ..._host.source_text import syntax_tree
 from ..._torch.modules import unwrap
 from ..._values import peek
+from ..additions import Inputs
 from ..live_frames import Position, is_built_module, variables
-from ..scene import Inputs
 
 if TYPE_CHECKING:
     from torch import nn

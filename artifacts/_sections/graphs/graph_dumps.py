@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ..._containment import Unavailable, describe
-from ..._scene.scene import Inputs
+from ..._scene.additions import Inputs
 from ..._torch import internals, trees
 from ..._torch.modules import class_names
 from .graph_formats import graph_text

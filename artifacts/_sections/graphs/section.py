@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..._containment import Unavailable, contained
+from ..._scene.additions import GraphAddition
 from ..._scene.scene import Captured, Scene
 from ..._values.summaries import redact_keeping_ends
 from ..._values.text import safe_file_name
@@ -26,7 +27,7 @@ class Graph:
 
 
 def capture(scene: Scene) -> Captured:
-    graphs = [Graph(name, "added", text) for name, text in scene.graphs]
+    graphs = [Graph(added.name, "added", added.text) for added in scene.added(GraphAddition)]
     if sys.modules.get("torch") is not None:
         graphs += _generated(scene)
     if not graphs:

@@ -17,7 +17,8 @@ from ..._host.budget import OutOfTime, time_limit
 from ..._host.tracebacks import ran_out_of_memory
 from ..._playback import sandbox
 from ..._playback.playbacks import list_ops
-from ..._scene.scene import Inputs, Scene
+from ..._scene.additions import Inputs
+from ..._scene.scene import Scene
 from ..._torch import compile_internals, internals
 from ..._torch.modules import communicates, module_names, unwrap
 from . import graph_dumps

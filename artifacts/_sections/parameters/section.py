@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from ..._containment import Unavailable
+from ..._scene.additions import StatusAddition
 from ..._scene.scene import Captured, Scene
 from ..._values.text import one_line
 
@@ -13,19 +14,20 @@ from ..._values.text import one_line
 def capture(scene: Scene) -> Captured:
     parameters: list[dict[str, Any]] = []
     optimizers: list[dict[str, Any]] = []
+    added = [(addition.name, addition.status) for addition in scene.added(StatusAddition)]
     # Statuses added by hand are written even for a run without torch.
     if sys.modules.get("torch") is not None and (scene.models or scene.optimizers):
         from .statuses import survey
 
         parameters, optimizers = survey(scene)
-    elif not scene.statuses:
+    elif not added:
         raise Unavailable("no model or optimizer was found")
 
-    lines = [*scene.statuses, *((row["name"], ", ".join(row["status"])) for row in parameters)]
+    lines = [*added, *((row["name"], ", ".join(row["status"])) for row in parameters)]
     return Captured(
         {
             "parameters": parameters,
-            "added": [{"name": name, "status": status} for name, status in scene.statuses],
+            "added": [{"name": name, "status": status} for name, status in added],
             "optimizers": optimizers,
         },
         {"parameters.txt": "".join(_line(scene, name, status) for name, status in lines)},

@@ -4,7 +4,6 @@ import ast
 import inspect
 import os
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 from ..._containment import Unavailable
 from ..._host.source_text import read_source, split_lines, syntax_tree
 from ..._host.user_files import module_file
+from ..._scene.additions import SourceAddition
 from ..._scene.live_frames import is_built_module
 from ..._torch.modules import unwrap
 from ..._values import peek
@@ -20,24 +20,15 @@ from ...errors import ArtifactsError
 _MAX_WRAPPERS = 20
 
 
-@dataclass(frozen=True)
-class Snapshot:
-    """Either `text` or the `reason` why there is none."""
-
-    name: str
-    text: str | None = None
-    reason: str | None = None
-
-
-def snapshot_source(source: object) -> Snapshot:
+def snapshot_source(source: object) -> SourceAddition:
     if isinstance(source, str):
-        return Snapshot("text", source)
+        return SourceAddition("text", source)
     target = _unwrapped(source)
     name = _name(target)
     try:
-        return Snapshot(name, _text(target))
+        return SourceAddition(name, _text(target))
     except Unavailable as reason:
-        return Snapshot(name, reason=str(reason))
+        return SourceAddition(name, reason=str(reason))
 
 
 def _unwrapped(source: Any) -> Any:

@@ -20,13 +20,14 @@ from ..._host.user_files import (
     real_path,
     relative_name,
 )
+from ..._scene.additions import SourceAddition
 from ..._scene.live_frames import callers, chain_positions
 from ..._scene.scene import Captured, Scene
 from ..._values import peek
 from ..._values.text import safe_file_name
 from ..failure.edits import changed_since_import
 from ..failure.error_tree import syntax_error_site
-from .added_source import Snapshot, snapshot_source
+from .added_source import snapshot_source
 
 MAX_FILES = 2000
 MAX_TOTAL_BYTES = 16 * 2**20
@@ -38,9 +39,7 @@ _Files = dict[str, dict[str, Any] | None]
 
 def capture(scene: Scene) -> Captured:
     captured = _store(_user_files(scene), scene.project_root)
-    snapshots = [
-        each if isinstance(each, Snapshot) else snapshot_source(each) for each in scene.sources
-    ]
+    snapshots = scene.added(SourceAddition)
     if not snapshots and scene.root_model is not None:
         snapshots = [snapshot_source(scene.root_model)]
     captured.data["added"] = [
@@ -161,7 +160,7 @@ def _unique(name: str, path: str, taken: set[str]) -> str:
     return name
 
 
-def _function_text(snapshots: list[Snapshot]) -> str:
+def _function_text(snapshots: list[SourceAddition]) -> str:
     texts = [
         f"# {each.name}: source unavailable ({each.reason})\n" if each.text is None else each.text
         for each in snapshots

@@ -148,8 +148,8 @@ def test_a_damaged_saved_state_is_one_clear_error():
 
 def test_capturing_the_state_imports_neither_numpy_nor_torch():
     code = (
-        "import sys; from artifacts import _generators, rng\n"
-        "print(list(_generators.started_state()), {'numpy', 'torch'} & set(sys.modules))"
+        "import sys; from artifacts import rng; from artifacts._torch import generators\n"
+        "print(list(generators.started_state()), {'numpy', 'torch'} & set(sys.modules))"
     )
     assert python("-c", code).stdout == "['random'] set()\n"
 

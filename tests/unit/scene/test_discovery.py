@@ -9,8 +9,8 @@ from support.raised import scene_of, script_error
 from torch import nn
 
 from artifacts._recorder import recorder
+from artifacts._scene.additions import Inputs
 from artifacts._scene.discovery.completion import complete_scene
-from artifacts._scene.scene import Inputs
 
 PRELUDE = """
 import argparse, dataclasses, torch

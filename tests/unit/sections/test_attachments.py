@@ -5,17 +5,23 @@ from support import write
 from support.stored_bundles import contents
 
 from artifacts._export.section_writing import write_section
+from artifacts._scene.additions import AttachmentAddition
 from artifacts._scene.scene import Options, Scene
-from artifacts._sections.table import OBSERVING
+from artifacts._sections.table import SECTIONS
 from artifacts._storage.reader import BundleReader
 from artifacts._storage.writer import BundleWriter
 from artifacts._values.redaction.redactor import MARKER, Redactor
 
 
 def attach(*attachments):
-    scene = Scene(Options(), Redactor(), Path.cwd(), attachments=list(attachments))
+    scene = Scene(
+        Options(),
+        Redactor(),
+        Path.cwd(),
+        additions=[AttachmentAddition(*given) for given in attachments],
+    )
     writer = BundleWriter.create("out", scene.redactor, {})
-    write_section(next(each for each in OBSERVING if each.name == "attachments"), scene, writer)
+    write_section(next(each for each in SECTIONS if each.name == "attachments"), scene, writer)
     writer.commit(complete=True)
     return BundleReader.open(writer.path)
 

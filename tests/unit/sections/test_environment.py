@@ -95,15 +95,17 @@ def test_the_sections_need_no_torch_numpy_pip_or_working_directory(blocked):
         import json, os, pathlib, sys
         sys.modules.update(dict.fromkeys({blocked}))
         from artifacts._scene.scene import Options, Scene
-        from artifacts._sections.table import OBSERVING, write_section
+        from artifacts._export.section_writing import write_section
+        from artifacts._scene.additions import MetricAddition
+        from artifacts._sections.table import SECTIONS
         from artifacts._storage.writer import BundleWriter
         from artifacts._values.redaction.redactor import Redactor
         scene = Scene(Options(), Redactor(), pathlib.Path({str(root)!r}), config={{"lr": 1}})
-        scene.metrics.append({{"name": "loss", "value": 1.0, "step": 0}})
+        scene.additions.append(MetricAddition("loss", 1.0, 0))
         writer = BundleWriter.create("out", scene.redactor)
         os.mkdir("gone"); os.chdir("gone"); os.rmdir("../gone")
         names = "rng config git metrics packages environment lock".split()
-        for section in OBSERVING:
+        for section in SECTIONS:
             if section.name in names:
                 write_section(section, scene, writer)
         assert list(scene.results) == names, scene.results.keys()

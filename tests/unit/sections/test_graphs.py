@@ -9,7 +9,8 @@ from torch import nn
 
 from artifacts import ArtifactsError
 from artifacts._containment import Unavailable
-from artifacts._scene.scene import Inputs, Options
+from artifacts._scene.additions import GraphAddition, Inputs
+from artifacts._scene.scene import Options
 from artifacts._sections.graphs import section as graphs_section
 from artifacts._sections.graphs.graph_formats import graph_text
 from artifacts._torch import compile_internals
@@ -30,7 +31,8 @@ def _nothing_compiled():
 class Dump:
     """A captured section: `text` and `reason` by the graph's name, without "model-"."""
 
-    def __init__(self, model=None, *args, options=PATIENT, **fields):
+    def __init__(self, model=None, *args, options=PATIENT, graphs=(), **fields):
+        fields["additions"] = [GraphAddition(*graph) for graph in graphs]
         captured = graphs_section.capture(scene_of(model, *args, options=options, **fields))
         self.files, self.entries = captured.files, captured.data["graphs"]
         named = {entry["name"].removeprefix("model-"): entry for entry in self.entries}

@@ -10,6 +10,7 @@ from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoi
 
 from artifacts._containment import Unavailable
 from artifacts._recorder import recorder
+from artifacts._scene.additions import StatusAddition
 from artifacts._sections.parameters import section as parameters_section
 from artifacts._values import jsonform
 
@@ -48,7 +49,9 @@ class Unused(nn.Module):
 def test_the_text_lists_added_statuses_and_then_every_tensor():
     model = nn.BatchNorm1d(2)
     model.weight.requires_grad_(False)
-    captured = parameters_section.capture(scene_of(model, statuses=[("x", "encrypted")]))
+    captured = parameters_section.capture(
+        scene_of(model, additions=[StatusAddition("x", "encrypted")])
+    )
     assert captured.files["parameters.txt"].splitlines() == [
         "x :: encrypted",
         "weight :: frozen",
@@ -61,17 +64,20 @@ def test_the_text_lists_added_statuses_and_then_every_tensor():
 
 
 def test_an_added_status_stays_on_one_line():
-    captured = parameters_section.capture(scene_of(statuses=[("a\nb", "c\x1b[2J")]))
+    captured = parameters_section.capture(scene_of(additions=[StatusAddition("a\nb", "c\x1b[2J")]))
     assert captured.files["parameters.txt"].rstrip("\n").isprintable()
 
 
 def test_added_statuses_and_graphs_need_no_torch():
     code = (
         "import sys; from pathlib import Path;"
-        "from artifacts._capture import graphs, parameters, scene;"
+        "from artifacts._scene import additions, scene;"
+        "from artifacts._sections.graphs import section as graphs;"
+        "from artifacts._sections.parameters import section as parameters;"
         "from artifacts._values.redaction.redactor import Redactor;"
-        "s = scene.Scene(scene.Options(), Redactor(), Path(), statuses=[('x', 'clear')]);"
-        "s.graphs.append(('g', 'text'));"
+        "s = scene.Scene(scene.Options(), Redactor(), Path());"
+        "s.additions.append(additions.StatusAddition('x', 'clear'));"
+        "s.additions.append(additions.GraphAddition('g', 'text'));"
         "print(*parameters.capture(s).files, *graphs.capture(s).files, 'torch' in sys.modules)"
     )
     assert python("-c", code).stdout == "parameters.txt 1.g.graph.txt False\n"

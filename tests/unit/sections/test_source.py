@@ -231,7 +231,7 @@ def test_each_kind_of_source_can_be_added(added, start):
 
 @pytest.mark.parametrize("added", [len, dict, sys, Path("gone.py"), eval("lambda: 0")])
 def test_added_source_that_cannot_be_had_is_marked(added):
-    captured = source_section.capture(scene_of(sources=[snapshot_source(added)]))
+    captured = source_section.capture(scene_of(additions=[snapshot_source(added)]))
     assert "source unavailable" in captured.files["function.txt"]
     assert [entry["available"] for entry in captured.data["added"]] == [False]
 
@@ -257,5 +257,7 @@ def test_function_file_holds_what_was_added_else_the_models_class():
         .files["function.txt"]
         .startswith("class Tiny")
     )
-    captured = source_section.capture(scene_of(models=models, sources=added))
+    captured = source_section.capture(
+        scene_of(models=models, additions=list(map(snapshot_source, added)))
+    )
     assert captured.files["function.txt"] == "first\n\n\nsecond"

@@ -14,7 +14,8 @@ from support.scenes import scene_of
 from torch import nn
 
 from artifacts._host.budget import OutOfTime
-from artifacts._scene.scene import Inputs, Options
+from artifacts._scene.additions import Inputs
+from artifacts._scene.scene import Options
 from artifacts._sections.graphs import graph_dumps, tracers
 from artifacts._sections.graphs import section as graphs_section
 
@@ -179,7 +180,8 @@ def test_loading_the_tracers_keeps_the_environment_and_torch_s_logging():
         """
         import logging, os, sys, pathlib, torch
         from artifacts._sections.graphs import section as graphs_section
-        from artifacts._scene.scene import Inputs, Options, Scene
+        from artifacts._scene.additions import Inputs
+        from artifacts._scene.scene import Options, Scene
         from artifacts._values.redaction.redactor import Redactor
 
         def state():
