@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from ._devices import CUDA
 from ._torch import generators, seeding
 from .errors import BundleError
 
@@ -27,15 +28,8 @@ def seed(base_seed: int, one_cuda_seed: bool = False) -> None:
     Raises ValueError unless `0 <= base_seed < 2**32 - 10000`.
     """
     base = seeding.checked_seed(base_seed, _SEED_LIMIT)
-    import torch
-
     seeding.seed_host(base, python_seed=base, numpy_seed=base + 1, torch_seed=base + 2)
-    torch.cuda.manual_seed_all(base + 3)
-    if not one_cuda_seed and torch.cuda.device_count() > 1:
-        # torch can hold back one seed for all devices until CUDA starts, but not one for each.
-        torch.cuda.init()
-        for index, generator in enumerate(torch.cuda.default_generators):
-            generator.manual_seed(base + 3 + index)
+    CUDA.seed(base + 3, same_for_all=one_cuda_seed)
 
 
 def get_state() -> dict[str, Any]:
@@ -45,9 +39,9 @@ def get_state() -> dict[str, Any]:
     started) and one for each other accelerator that is started.
     """
     state = {generator.key: generator.get() for generator in generators.HOST}
-    for accelerator in generators.ACCELERATORS:
-        if accelerator is generators.CUDA or accelerator.is_started():
-            state[accelerator.key] = accelerator.get()
+    for accelerator, generator in generators.ON_DEVICES.items():
+        if accelerator is CUDA or accelerator.is_started():
+            state[generator.key] = generator.get()
     return state
 
 
@@ -73,9 +67,10 @@ def preserve_state() -> Iterator[None]:
     finally:
         for key, value in state.items():
             generators.BY_KEY[key].set(value)
-        for accelerator in generators.ACCELERATORS:
-            if accelerator.is_started() and not state.get(accelerator.key):
-                accelerator.rewind()
+        for accelerator, generator in generators.ON_DEVICES.items():
+            if accelerator.is_started() and not state.get(generator.key):
+                # The block started it: each device goes back to where it stood then.
+                accelerator.set_seeds(accelerator.seeds())
 
 
 def restore(bundle: Bundle | str | os.PathLike[str], *, cpu_only: bool = False) -> None:

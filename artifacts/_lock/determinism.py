@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass, replace
 from typing import Any
 
+from .._devices import CUDA
 from .._torch import seeding, torch_facts
 
 # NumPy takes no more, and a larger PYTHONHASHSEED stops every child interpreter.
@@ -24,12 +25,9 @@ _LOCKED_FLAGS = (
 def set_seed(seed: int) -> None:
     """Give Python, NumPy, torch and child interpreters this seed, and make cuDNN deterministic."""
     seed = seeding.checked_seed(seed, _SEED_LIMIT)
-    import torch
-
     seeding.seed_host(seed, python_seed=seed, numpy_seed=seed, torch_seed=seed)
     os.environ["PYTHONHASHSEED"] = str(seed)
-    torch.backends.cudnn.deterministic = True
-    torch.backends.cudnn.benchmark = False
+    CUDA.configure_cudnn(deterministic=True, benchmark=False)
 
 
 @dataclass(frozen=True)
@@ -63,8 +61,7 @@ class ReproducibilityConfig:
         if self.deterministic_algorithms:
             os.environ[_CUBLAS_VARIABLE] = ":4096:8"
         torch.use_deterministic_algorithms(self.deterministic_algorithms, warn_only=self.warn_only)
-        torch.backends.cudnn.benchmark = self.cudnn_benchmark
-        torch.backends.cudnn.deterministic = self.cudnn_deterministic
+        CUDA.configure_cudnn(deterministic=self.cudnn_deterministic, benchmark=self.cudnn_benchmark)
 
 
 def settings_in_force() -> dict[str, Any]:

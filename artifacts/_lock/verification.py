@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from .._devices import CUDA
 from .._host.git import UNKNOWN_CHANGES, get_git_metadata
 from .._host.installed import installed_packages
 from .._host.user_files import working_directory
@@ -178,12 +178,11 @@ def _check_cuda(lock: ExperimentLock, now: ExperimentLock, result: Verification)
         actual = now.cudnn_version
         if actual != lock.cudnn_version and now.cuda_version is not None:
             # Only torch knows of a cuDNN that did not come as a Python package.
-            import_module("torch")
-            actual = torch_facts.loaded_cudnn_version()
+            actual = CUDA.loaded_cudnn_version()
         _compare(result, "cuDNN version", lock.cudnn_version, actual, "no cuDNN")
     if lock.gpus and not now.gpus:
         has_support = now.cuda_version or torch_facts.torch_build([]).hip
-        if not has_support or not import_module("torch").cuda.device_count():
+        if not has_support or not CUDA.visible_count():
             result.mismatches.append(Mismatch("CUDA devices", ", ".join(lock.gpus), "none"))
 
 

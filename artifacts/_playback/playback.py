@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from .._containment import Unavailable
+from .._devices import CUDA
 from .._host.budget import OutOfTime, time_limit
 from .._recorder.health import BadStep
 from .._recorder.held import Held, Link
@@ -158,7 +159,7 @@ class _Run:
         autocast = dict(event.autocast)
         with ExitStack() as modes:
             modes.enter_context(torch.set_grad_enabled(event.grad_enabled))
-            for device in {"cpu", *autocast, *(["cuda"] if torch.cuda.is_initialized() else [])}:
+            for device in {"cpu", *autocast, *([CUDA.name] if CUDA.is_started() else [])}:
                 dtype = autocast.get(device)
                 modes.enter_context(
                     torch.autocast(device, dtype, enabled=dtype is not None, cache_enabled=False)

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from .._devices import CUDA
 from .._host.sites import Site, is_our_file, is_user_file, site_of
 from .._recorder.ambient import autocast_state
 from .._recorder.held import shape_of
@@ -287,13 +288,11 @@ def _moved_to_cpu(
     func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
     """The same call with every named device replaced by the CPU."""
-    if func is Tensor.cuda:
+    if CUDA.is_move(func):
         return Tensor.cpu, args[:1], {}
 
     def on_cpu(value: Any) -> Any:
-        is_device = isinstance(value, torch.device) or (
-            isinstance(value, str) and value.startswith("cuda")
-        )
+        is_device = isinstance(value, torch.device) or CUDA.is_named_by(value)
         return torch.device("cpu") if is_device else value
 
     return func, tuple(map(on_cpu, args)), {name: on_cpu(value) for name, value in kwargs.items()}

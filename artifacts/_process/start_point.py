@@ -10,9 +10,10 @@ from functools import partial
 from typing import Any
 
 from .._containment import contained, describe
+from .._devices import Accelerator
 from .._host.imports import when_imported
 from .._torch import generators
-from .._torch.generators import ACCELERATORS, NUMPY, PYTHON, TORCH, Accelerator, Generator
+from .._torch.generators import NUMPY, ON_DEVICES, PYTHON, TORCH, Generator
 from . import entropy
 
 
@@ -86,18 +87,16 @@ class StartPoint:
 
     def _on_torch(self) -> None:
         self._note(TORCH)
-        for accelerator in ACCELERATORS:
+        for accelerator, generator in ON_DEVICES.items():
             if accelerator.is_started():
                 try:
-                    self._note(accelerator)
+                    self._note(generator)
                 except RuntimeError:
                     continue  # The device has failed, and the user's next call will say so.
-            elif accelerator.key not in self._awaited_devices:
-                # Private. It queues the call for the device's start, ahead of the user's seeds.
-                queue = getattr(accelerator.backend, "_lazy_call", None)
-                if queue is not None and hasattr(accelerator.backend, "default_generators"):
-                    self._awaited_devices.add(accelerator.key)
-                    queue(partial(StartPoint._on_device_start, accelerator))
+            elif generator.key not in self._awaited_devices:
+                on_start = partial(StartPoint._on_device_start, accelerator)
+                if accelerator.call_at_start(on_start):
+                    self._awaited_devices.add(generator.key)
 
     @staticmethod
     def _on_device_start(accelerator: Accelerator) -> None:
@@ -105,14 +104,9 @@ class StartPoint:
         if point is None:
             return
         with contained():
-            defaults = accelerator.backend.default_generators
-
-            def set_seeds(seeds: Any) -> None:
-                for generator, seed in zip(defaults, seeds, strict=False):
-                    generator.manual_seed(seed)
-
-            point._restore("device_seeds", accelerator.key, set_seeds)
-            point._device_seeds[accelerator.key] = [default.initial_seed() for default in defaults]
+            key = ON_DEVICES[accelerator].key
+            point._restore("device_seeds", key, accelerator.set_seeds)
+            point._device_seeds[key] = accelerator.seeds()
             point._on_change()
 
 

@@ -8,25 +8,25 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.cuda import is_initialized as cuda_is_started
 
+from .._devices import ACCELERATORS, CUDA
 from .._torch import internals, trees
 
-_AUTOCAST_DEVICES = ("cpu", "cuda", "xpu", "mps")
+_AUTOCAST_DEVICES = ("cpu", *(kind.name for kind in ACCELERATORS if kind.is_readable))
 _NUMBERS = (np.ndarray, int, float)
 _CPU_GENERATOR = torch.default_generator
+_gpu_is_started = CUDA.start_check()
 
 
 class RandomState:
-    cuda: tuple[int, Tensor] | None = None
+    gpu: tuple[int, Tensor] | None = None
     python: Any = None
     numpy: Any = None
 
     def __init__(self) -> None:
         self.cpu = _CPU_GENERATOR.get_state()
-        if cuda_is_started():
-            device = torch.cuda.current_device()
-            self.cuda = (device, torch.cuda.default_generators[device].get_state())
+        if _gpu_is_started():
+            self.gpu = CUDA.current_rng_state()
 
     def look_beyond_torch(self) -> None:
         self.python, self.numpy = random.getstate(), _numpy_state()
@@ -36,13 +36,13 @@ class RandomState:
             return False
         if random.getstate() != self.python:
             return True
-        now, then = (trees.flatten(each, _NUMBERS) for each in (_numpy_state(), self.numpy))
+        now, then = (trees.flatten(state, _NUMBERS) for state in (_numpy_state(), self.numpy))
         return not all(map(np.array_equal, now, then))
 
     def restore(self, *, on_cpu: bool) -> None:
         _CPU_GENERATOR.set_state(self.cpu)
-        if self.cuda is not None and not on_cpu:
-            torch.cuda.default_generators[self.cuda[0]].set_state(self.cuda[1])
+        if self.gpu is not None and not on_cpu:
+            CUDA.set_rng_state(*self.gpu)
         if self.python is not None:
             random.setstate(self.python)
             np.random.set_state(self.numpy)

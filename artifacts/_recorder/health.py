@@ -4,11 +4,12 @@ import math
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import torch
 from torch import Tensor, nn
 
+from .._devices import accelerator_for
+from .._devices.base import LateRead
 from .history import Row, is_bad
 from .passes import Pass
 from .readings import is_finite, norm_now, norm_on_device, readable_loss, stacked
@@ -43,8 +44,7 @@ class _Unread:
     row: Row
     record: Pass
     names: tuple[str, ...]
-    values: Tensor
-    ready: Any
+    values: LateRead
 
 
 class Health:
@@ -85,12 +85,8 @@ class Health:
             self._judge(row, record)
             return
         values = stacked([each.float().reshape(()) for each in readings.values()])
-        ready = None
-        if values.is_cuda:
-            stream = torch.cuda.current_stream(values.device)
-            values = values.to("cpu", non_blocking=True)
-            ready = stream.record_event()
-        self.unread.append(_Unread(row, record, tuple(readings), values, ready))
+        late = accelerator_for(values.device).read_late(values)
+        self.unread.append(_Unread(row, record, tuple(readings), late))
         self.read_finished()
 
     def read_finished(self, *, wait: bool = False) -> None:
@@ -99,11 +95,9 @@ class Health:
             oldest = self.unread[0]
             must = wait or len(self.unread) > MAX_UNREAD
             try:
-                if not must and (oldest.ready is None or not oldest.ready.query()):
+                if not must and not oldest.values.has_arrived():
                     return
-                if oldest.ready is not None:
-                    oldest.ready.synchronize()
-                values = oldest.values.tolist()
+                values = oldest.values.result()
             except RuntimeError:
                 # The device has failed, and the user's next call will say so.
                 self.unread.clear()

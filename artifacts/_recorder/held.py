@@ -7,6 +7,7 @@ from weakref import ref
 import torch
 from torch import Tensor, nn
 
+from .._devices import accelerator_for
 from .._torch.internals import nothing, version_of
 
 MAX_COPIED_BYTES = 2**18
@@ -70,11 +71,7 @@ class Held:
         )
         if is_plain and self.size <= MAX_COPIED_BYTES and tensor.is_contiguous():
             self.is_copy = True
-            if tensor.is_cuda and not tensor.is_floating_point():
-                # Indices on the host outlive a device-side assert. The copy does not wait.
-                self.values = self.values.to("cpu", non_blocking=True)
-            else:
-                self.values = self.values.clone()
+            self.values = accelerator_for(self.device).snapshot(self.values)
 
     @property
     def was_overwritten(self) -> bool:

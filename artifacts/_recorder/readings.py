@@ -7,12 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._devices import accelerator_for
 from .._torch import internals
 from .passes import Pass
 from .recorder import Recorder
 
-# On other devices, such as XLA, our extra ops would change what gets compiled.
-_READABLE_DEVICES = frozenset({"cpu", "cuda", "mps", "xpu"})
 # Up to this many elements, copying the gradients into one is quicker than an op for each.
 _MOST_JOINED = 2**16
 
@@ -21,7 +20,7 @@ _OF_USUAL_CPU_GRADIENTS = {(Tensor, True, torch.float32, torch.strided, False, F
 
 
 def _is_readable(tensor: Tensor) -> bool:
-    return tensor.is_cpu or tensor.device.type in _READABLE_DEVICES
+    return tensor.is_cpu or accelerator_for(tensor.device).is_readable
 
 
 def readable_loss(loss: Tensor) -> Tensor | None:

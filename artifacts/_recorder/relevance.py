@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
-from torch.cuda import is_initialized as cuda_is_started
 
+from .._devices import CUDA
 from .._torch import internals, trees
 from .inventory import Inventory
 from .passes import Pass
@@ -22,7 +22,7 @@ INSPECTIONS = frozenset(
 # These take a result's values out of the graph.
 EXITS = frozenset({"__float__", "item", "numpy", "tolist"})
 _TENSOR_PROPERTIES = frozenset({"T", "mT", "H", "mH", "data", "real", "imag"})
-
+_gpu_is_started = CUDA.start_check()
 
 _DRAWS = re.compile(
     "rand|drop|normal|bernoulli|nomial|gumbel|uniform|rrelu|poisson|exponential|cauchy|geometric"
@@ -54,7 +54,7 @@ def belongs_to(record: Pass, args: tuple[Any, ...], kwargs: dict[str, Any]) -> b
 def is_real_work() -> bool:
     if internals.is_transforming() or is_compiling():
         return False
-    return not (cuda_is_started() and torch.cuda.is_current_stream_capturing())
+    return not (_gpu_is_started() and CUDA.is_capturing())
 
 
 def is_proxy(value: Any) -> bool:

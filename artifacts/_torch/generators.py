@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from .._containment import describe
+from .._devices import ACCELERATORS, Accelerator
 from ..errors import ArtifactsError
 
 _TWISTER_WORDS = 624
@@ -139,55 +140,29 @@ class _Torch:
         return torch.tensor(list(bytes.fromhex(form)), dtype=torch.uint8, device="cpu")
 
 
-class Accelerator:
-    """All devices of one kind. Its state is a list with one entry per device."""
+class _OnDevices:
+    """The generators of all devices of one kind. Its state is a list with one entry per device."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.key = f"torch.{name}"
-
-    @property
-    def backend(self) -> Any:
-        return getattr(sys.modules.get("torch"), self.name, None)
+    def __init__(self, accelerator: Accelerator) -> None:
+        self.accelerator = accelerator
+        self.key = f"torch.{accelerator.name}"
 
     def is_started(self) -> bool:
-        backend = self.backend
-        if not hasattr(backend, "get_rng_state"):
-            return False
-        if self.name == "mps":
-            return bool(backend.is_available() and backend.current_allocated_memory())
-        return bool(hasattr(backend, "is_initialized") and backend.is_initialized())
-
-    def device_count(self) -> int:
-        backend = self.backend
-        return int(backend.device_count()) if backend and backend.is_available() else 0
+        return self.accelerator.is_started()
 
     def get(self) -> Any:
-        count = self.device_count() if self.is_started() else 0
-        return [self.backend.get_rng_state(index) for index in range(count)]
+        return self.accelerator.rng_states()
 
     def check(self, state: Any) -> None:
-        import torch
-
-        if len(state) and len(state) != self.device_count():
+        if len(state) and len(state) != (count := self.accelerator.device_count()):
             raise StateError(
-                f"the state is for {len(state)} {self.name} device(s) and this machine has "
-                f"{self.device_count()}; pass cpu_only=True to restore the rest"
+                f"the state is for {len(state)} {self.accelerator.name} device(s) and this "
+                f"machine has {count}; pass cpu_only=True to restore the rest"
             )
-        for index, device_state in enumerate(state):
-            torch.Generator(f"{self.name}:{index}").set_state(device_state.cpu())
+        self.accelerator.check_rng_states(state)
 
     def set(self, state: Any) -> None:
-        if len(state) and hasattr(self.backend, "init"):
-            # Before the start torch only queues the state, and a queued seed then overrides it.
-            self.backend.init()
-        for index, device_state in enumerate(state):
-            self.backend.set_rng_state(device_state.cpu(), index)
-
-    def rewind(self) -> None:
-        """Put each device back where it stood when it was started."""
-        for generator in getattr(self.backend, "default_generators", ()):
-            generator.manual_seed(generator.initial_seed())
+        self.accelerator.set_rng_states(state)
 
     def to_json(self, state: Any) -> Any:
         return [TORCH.to_json(device_state) for device_state in state]
@@ -199,20 +174,19 @@ class Accelerator:
 PYTHON: Generator = _Python()
 NUMPY: Generator = _NumPy()
 TORCH: Generator = _Torch()
-CUDA = Accelerator("cuda")
 HOST = (PYTHON, NUMPY, TORCH)
-ACCELERATORS = (CUDA, *map(Accelerator, ("xpu", "mps", "mtia", "npu", "hpu")))
-BY_KEY: dict[str, Generator] = {each.key: each for each in (*HOST, *ACCELERATORS)}
+ON_DEVICES: dict[Accelerator, Generator] = {kind: _OnDevices(kind) for kind in ACCELERATORS}
+BY_KEY = {generator.key: generator for generator in (*HOST, *ON_DEVICES.values())}
 
 
 def started_state() -> dict[str, Any]:
     """The state of the generators in use. It imports and starts nothing."""
-    return {key: each.get() for key, each in BY_KEY.items() if each.is_started()}
+    return {key: generator.get() for key, generator in BY_KEY.items() if generator.is_started()}
 
 
 def set_state(state: Mapping[str, Any], *, cpu_only: bool = False) -> None:
     """Set the generators that `state` names, after checking all of them."""
-    wanted = {each.key for each in HOST} if cpu_only else state.keys()
+    wanted = {generator.key for generator in HOST} if cpu_only else state.keys()
     chosen = [_generator(key) for key in state if key in wanted]
     for generator in chosen:
         try:

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 import psutil
-import torch
 from torch import Tensor, nn
 
+from ..._devices import CUDA
 from ..._host.tracebacks import error_chain
 from ..._scene.live_frames import variables
 from ..._scene.scene import Scene
@@ -25,8 +25,7 @@ def holders(scene: Scene) -> dict[str, Any] | None:
     errors = [each for each in error_chain(scene.exception) if _is_out_of_memory(each)]
     if not errors:
         return None
-    on_gpu = torch.cuda.is_initialized() and "CUDA" in str(errors[0].args[:1])
-    ledger = _Ledger("cuda" if on_gpu else "cpu")
+    ledger = _Ledger(CUDA.name if CUDA.is_source_of(errors[0]) else "cpu")
     parameters = [each for model in scene.models.values() for each in model.parameters()]
     states = [state for optimizer in scene.optimizers for state in optimizer.state.values()]
     positions = positions_around(scene.exception)
@@ -92,11 +91,11 @@ def _totals(ledger: _Ledger) -> dict[str, int]:
             "in_use": psutil.Process().memory_info().rss,
             "capacity": psutil.virtual_memory().total,
         }
-    allocated = torch.cuda.memory_allocated()
+    allocated, reserved, capacity = CUDA.memory_use()
     return {
         "in_use": allocated,
-        "reserved": torch.cuda.memory_reserved(),
-        "capacity": torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory,
+        "reserved": reserved,
+        "capacity": capacity,
         # Tensors that only the autograd graph holds have no Python object.
         "activations": max(allocated - ledger.total, 0),
     }

@@ -9,9 +9,9 @@ import os
 import sys
 
 from ..._containment import Unavailable
+from ..._devices import CUDA
 from ..._host.child import Child
 from ..._host.installed import installed_packages
-from ..._torch.generators import CUDA
 from ..._torch.torch_facts import cudnn_version, torch_build, torch_folder
 
 _SECONDS = 20.0

@@ -107,7 +107,7 @@ def test_preserve_state_decorates_for_many_calls():
     assert preserved() == preserved() == draw()
 
 
-@pytest.mark.parametrize("generator", generators.HOST, ids=lambda each: each.key)
+@pytest.mark.parametrize("generator", generators.HOST, ids=lambda generator: generator.key)
 def test_each_generator_has_a_json_form(generator):
     draw()
     text = json.dumps(generator.to_json(generator.get()), allow_nan=False)

@@ -1,0 +1,125 @@
+"""What we ask of an accelerator, answered through the interface that torch's backends share."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class LateRead:
+    """Values that a device may still be computing."""
+
+    def __init__(self, values: Tensor) -> None:
+        self._values = values
+
+    def has_arrived(self) -> bool:
+        """Whether `result` is known not to wait."""
+        return False
+
+    def result(self) -> list[float]:
+        """Raises RuntimeError if the device has failed."""
+        return self._values.tolist()
+
+
+class Accelerator:
+    """All devices of one kind."""
+
+    def __init__(self, name: str, *, is_readable: bool = False) -> None:
+        self.name = name
+        # On other devices, such as XLA, the recorder's extra ops would change what gets compiled.
+        self.is_readable = is_readable
+
+    @property
+    def _backend(self) -> Any:
+        """`torch.NAME`; None before torch is imported, or if it has no such module."""
+        return getattr(sys.modules.get("torch"), self.name, None)
+
+    def is_started(self) -> bool:
+        backend = self._backend
+        can_tell = hasattr(backend, "get_rng_state") and hasattr(backend, "is_initialized")
+        return can_tell and bool(backend.is_initialized())
+
+    def call_at_start(self, callback: Callable[[], None]) -> bool:
+        """Queue a call ahead of the user's seeds. Returns whether this backend has such a queue."""
+        queue = getattr(self._backend, "_lazy_call", None)
+        if queue is None or not hasattr(self._backend, "default_generators"):
+            return False
+        queue(callback)
+        return True
+
+    def device_count(self) -> int:
+        backend = self._backend
+        return int(backend.device_count()) if backend and backend.is_available() else 0
+
+    def started_devices(self) -> list[dict[str, Any]]:
+        count = answer(self.device_count) if self.is_started() else 0
+        return [self._describe(index) for index in range(count or 0)]
+
+    def _describe(self, index: int) -> dict[str, Any]:
+        """Only the allocator's counters are read: asking for free memory would start a device."""
+        properties = self._ask("get_device_properties", index)
+        device = {
+            "device": f"{self.name}:{index}",
+            "name": getattr(properties, "name", self.name),
+            "total_memory": getattr(properties, "total_memory", None),
+            "allocated": self._ask("memory_allocated", index),
+            "reserved": self._ask("memory_reserved", index),
+            "peak_allocated": self._ask("max_memory_allocated", index),
+        }
+        if hasattr(properties, "major"):
+            device["capability"] = f"{properties.major}.{properties.minor}"
+        return device
+
+    def _ask(self, question: str, *arguments: int) -> Any:
+        return answer(lambda: getattr(self._backend, question)(*arguments))
+
+    def rng_states(self) -> list[Tensor]:
+        """One for each device; none before the start."""
+        count = self.device_count() if self.is_started() else 0
+        return [self._backend.get_rng_state(index) for index in range(count)]
+
+    def check_rng_states(self, states: Sequence[Tensor]) -> None:
+        """Raises as `set_rng_states` would, and changes no generator."""
+        import torch
+
+        for index, state in enumerate(states):
+            torch.Generator(f"{self.name}:{index}").set_state(state.cpu())
+
+    def set_rng_states(self, states: Sequence[Tensor]) -> None:
+        if len(states) and hasattr(self._backend, "init"):
+            # Before the start torch only queues the state, and a queued seed then overrides it.
+            self._backend.init()
+        for index, state in enumerate(states):
+            self._backend.set_rng_state(state.cpu(), index)
+
+    def seeds(self) -> list[int]:
+        """The seed that each started device's generator last got."""
+        return [generator.initial_seed() for generator in self._generators()]
+
+    def set_seeds(self, seeds: Sequence[int]) -> None:
+        for generator, seed in zip(self._generators(), seeds, strict=False):
+            generator.manual_seed(seed)
+
+    def _generators(self) -> Any:
+        return getattr(self._backend, "default_generators", ())
+
+    def snapshot(self, tensor: Tensor) -> Tensor:
+        """A copy of a small input for a later playback, made without waiting for the device."""
+        return tensor.clone()
+
+    def read_late(self, values: Tensor) -> LateRead:
+        return LateRead(values)
+
+
+def answer(question: Callable[..., Any], *arguments: Any) -> Any:
+    """None where this torch lacks the interface, or refuses: after a device-side assert, or once
+    its old and new TF32 settings have been mixed.
+    """
+    try:
+        return question(*arguments)
+    except (AttributeError, RuntimeError):
+        return None

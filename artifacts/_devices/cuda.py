@@ -1,0 +1,133 @@
+"""CUDA and cuDNN. A ROCm build of torch answers under the same names."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .base import Accelerator, LateRead, answer
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# Each reads one setting from the torch module.
+LIBRARY_FLAGS: dict[str, Callable[[Any], Any]] = {
+    "cudnn_enabled": lambda torch: torch.backends.cudnn.enabled,
+    "cudnn_benchmark": lambda torch: torch.backends.cudnn.benchmark,
+    "cudnn_deterministic": lambda torch: torch.backends.cudnn.deterministic,
+    "cudnn_allow_tf32": lambda torch: torch.backends.cudnn.allow_tf32,
+    "cudnn_conv_fp32_precision": lambda torch: torch.backends.cudnn.conv.fp32_precision,
+    "matmul_allow_tf32": lambda torch: torch.backends.cuda.matmul.allow_tf32,
+    "matmul_fp32_precision": lambda torch: torch.backends.cuda.matmul.fp32_precision,
+}
+FAST_KERNEL_FLAGS: dict[str, Callable[[Any], Any]] = {
+    "fp16_reduced_precision_reduction": lambda torch: (
+        torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction
+    ),
+    "bf16_reduced_precision_reduction": lambda torch: (
+        torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction
+    ),
+    "flash_attention": lambda torch: torch.backends.cuda.flash_sdp_enabled(),
+    "memory_efficient_attention": lambda torch: torch.backends.cuda.mem_efficient_sdp_enabled(),
+}
+
+
+class MemoryUse(NamedTuple):
+    allocated: int
+    reserved: int
+    capacity: int
+
+
+class _ReadBehindEvent(LateRead):
+    """Copies to the host without waiting; an event on the stream tells when that is done."""
+
+    def __init__(self, values: Tensor) -> None:
+        stream = sys.modules["torch"].cuda.current_stream(values.device)
+        self._values = values.to("cpu", non_blocking=True)
+        self._copied = stream.record_event()
+
+    def has_arrived(self) -> bool:
+        return bool(self._copied.query())
+
+    def result(self) -> list[float]:
+        self._copied.synchronize()
+        return self._values.tolist()
+
+
+class Cuda(Accelerator):
+    def start_check(self) -> Callable[[], bool]:
+        """`is_started` as torch's own function, to be looked up once and called at every step."""
+        check: Callable[[], bool] = self._backend.is_initialized
+        return check
+
+    def is_capturing(self) -> bool:
+        """Whether ops go into a CUDA graph in place of running. Only for after the start."""
+        return bool(sys.modules["torch"].cuda.is_current_stream_capturing())
+
+    def current_rng_state(self) -> tuple[int, Tensor]:
+        """The current device's index, and its generator's state. Only for after the start."""
+        backend = sys.modules["torch"].cuda
+        index = backend.current_device()
+        return index, backend.default_generators[index].get_state()
+
+    def set_rng_state(self, index: int, state: Tensor) -> None:
+        self._generators()[index].set_state(state)
+
+    def seed(self, first: int, *, same_for_all: bool) -> None:
+        """Device i gets `first + i`, unless all are to get `first`."""
+        self._backend.manual_seed_all(first)
+        if not same_for_all and (count := self.visible_count()) > 1:
+            # torch can hold back one seed for all devices until CUDA starts, but not one for each.
+            self._backend.init()
+            self.set_seeds(range(first, first + count))
+
+    def visible_count(self) -> int:
+        """Imports torch. Unlike `device_count`, it does not ask whether the driver is usable."""
+        import torch
+
+        return torch.cuda.device_count()
+
+    def snapshot(self, tensor: Tensor) -> Tensor:
+        if tensor.is_floating_point():
+            return tensor.clone()
+        # Indices on the host outlive a device-side assert.
+        return tensor.to("cpu", non_blocking=True)
+
+    def read_late(self, values: Tensor) -> LateRead:
+        return _ReadBehindEvent(values)
+
+    def is_move(self, function: object) -> bool:
+        """Whether this is the tensor method that moves a tensor here."""
+        return function is sys.modules["torch"].Tensor.cuda
+
+    def is_named_by(self, value: object) -> bool:
+        return isinstance(value, str) and value.startswith(self.name)
+
+    def is_source_of(self, error: BaseException) -> bool:
+        return self.is_started() and "CUDA" in str(error.args[:1])
+
+    def memory_use(self) -> MemoryUse:
+        """In bytes, on the current device."""
+        backend = self._backend
+        capacity = backend.get_device_properties(backend.current_device()).total_memory
+        return MemoryUse(backend.memory_allocated(), backend.memory_reserved(), capacity)
+
+    def configure_cudnn(self, *, deterministic: bool, benchmark: bool) -> None:
+        import torch
+
+        torch.backends.cudnn.deterministic = deterministic
+        torch.backends.cudnn.benchmark = benchmark
+
+    def loaded_cudnn_version(self) -> str | None:
+        """Imports torch, and starts CUDA."""
+        import torch
+
+        number = answer(torch.backends.cudnn.version) if torch.version.cuda else None
+        if not number:
+            return None
+        major, rest = divmod(number, 10_000 if number >= 90_000 else 1_000)
+        return f"{major}.{rest // 100}.{rest % 100}"
+
+
+CUDA = Cuda("cuda", is_readable=True)
