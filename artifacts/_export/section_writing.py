@@ -35,8 +35,11 @@ def store_section(
         writer.show_section(section.name, section.heading)
 
 
-def record_outcome(name: str, work: Callable[[], object], writer: BundleWriter) -> None:
-    """Do one piece of an export, and put how it went into the manifest's `sections`."""
+def record_outcome(name: str, work: Callable[[], str | None], writer: BundleWriter) -> None:
+    """Do one piece of an export, and put how it went into the manifest's `sections`.
+
+    `work` returns a reason if part of it failed.
+    """
     started = time.perf_counter()
 
     def record(status: Status, reason: str | None = None) -> None:
@@ -44,13 +47,13 @@ def record_outcome(name: str, work: Callable[[], object], writer: BundleWriter) 
 
     with contained(lambda reason: record("failed", reason), where=f"section {name}"):
         try:
-            work()
+            trouble = work()
         except Unavailable as reason:
             record("skipped", str(reason))
         except SystemExit:
             record("failed", "code that was run again called sys.exit")
         else:
-            record("ok")
+            record("failed" if trouble else "ok", trouble)
 
 
 def _capture(section: Section, scene: Scene) -> Captured:

@@ -194,10 +194,13 @@ def finish_bundle(writer: BundleWriter, *, complete: bool = True) -> None:
     writer.commit(complete=complete)
 
 
-def _write_findings(writer: BundleWriter) -> None:
+def _write_findings(writer: BundleWriter) -> str | None:
     writer.commit()
-    reader = BundleReader.open(writer.path)
-    writer.write_json("data/findings.json", diagnose(reader).findings)
+    diagnosis = diagnose(BundleReader.open(writer.path))
+    writer.write_json("data/findings.json", diagnosis.findings)
+    if diagnosis.failed_rules:
+        return f"a fault of ours stopped these rules: {', '.join(diagnosis.failed_rules)}"
+    return None
 
 
 def _render(writer: BundleWriter, *, complete: bool = False) -> None:
@@ -213,7 +216,7 @@ def _render(writer: BundleWriter, *, complete: bool = False) -> None:
     writer.write_rendered(INDEX, render_html(reader))
 
 
-def _write_stage(name: str, writer: BundleWriter, write: Callable[[], object]) -> None:
+def _write_stage(name: str, writer: BundleWriter, write: Callable[[], str | None]) -> None:
     record_outcome(name, write, writer)
     with contained():
         writer.commit()

@@ -12,7 +12,7 @@ from .._records.source import SourceFile
 from .._storage.bundle_data import BundleData
 from .._storage.layout import MINIMAL
 from .._storage.reader import BundleReader
-from .._values.text import as_displayed, format_size
+from .._values.text import as_displayed, format_size, shorten
 from . import plots, wording
 from .diagram import model_diagrams
 from .listings import Listing, Listings
@@ -21,6 +21,7 @@ from .parameter_table import PAGE_SIZE, parameter_table
 
 _MAX_ROWS = 2000
 _MAX_GRAPHS = 200
+_MAX_LISTED_SECTIONS = 20
 _OUTPUT_TAIL = 30_000
 
 
@@ -31,6 +32,16 @@ class SourceView:
     listing: Listing | None
     # The lines that the traceback passes through.
     marked: set[int]
+
+
+@dataclass(frozen=True)
+class ListedSection:
+    """One that asks for a heading, and has no template of its own."""
+
+    name: str
+    heading: str
+    rows: list[tuple[str, str]]
+    why_empty: str
 
 
 def render_html(reader: BundleReader) -> str:
@@ -74,8 +85,24 @@ def render_html(reader: BundleReader) -> str:
         patch=wording.clip_keeping_end(bundle.text("git.patch") or "", 60_000),
         output=_output(bundle),
         attachments=bundle.section("attachments", Attachments),
+        listed_sections=_listed_sections(bundle),
         max_rows=_MAX_ROWS,
     )
+
+
+def _listed_sections(bundle: BundleData) -> dict[str, ListedSection]:
+    """By their ids in the page, which are not made from a stranger's names."""
+    headings = [
+        (name, status.heading)
+        for name, status in bundle.sections.items()
+        if status.heading and status.status != "skipped"
+    ]
+    listed = {}
+    for index, (name, heading) in enumerate(headings[:_MAX_LISTED_SECTIONS]):
+        data = bundle.section(name, dict[str, Any])
+        why_empty = bundle.why_missing(name) if data is None else "nothing was found"
+        listed[f"listed{index}"] = ListedSection(name, shorten(heading, 60), _rows(data), why_empty)
+    return listed
 
 
 def _sources(bundle: BundleData, listings: Listings) -> list[SourceView]:

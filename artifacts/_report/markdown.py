@@ -88,6 +88,8 @@ def _notes(bundle: BundleData) -> Iterator[str]:
         yield f"Replay: {wording.verdict(bundle.replay)}"
     if bundle.redactions:
         yield f"Redacted: {wording.redactions(bundle)}."
+    if faults := wording.own_faults(bundle):
+        yield f"Note: {faults}."
     if not bundle.complete:
         yield "This bundle is incomplete: the export did not finish."
     yield from bundle.unreadable.values()

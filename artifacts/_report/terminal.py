@@ -163,6 +163,8 @@ def whereabouts(bundle: BundleData) -> Iterator[Row]:
             ("zip", "") if bundle.reader.is_zip else ("folder", "; the zip leaves them out")
         )
         yield "note", f"this {kind} holds tensor values (weights or a batch of your data){advice}"
+    if faults := wording.own_faults(bundle):
+        yield "note", faults
     if not bundle.complete:
         yield "note", "this bundle is incomplete: the export did not finish"
 

@@ -9,7 +9,7 @@ from .._records.findings import Finding
 from .._records.metrics import Target
 from .._records.replay import Replay
 from .._storage.bundle_data import BundleData
-from .._values.text import format_shape, printable, shorten
+from .._values.text import format_shape, plural, printable, shorten
 
 clip = shorten
 
@@ -119,10 +119,27 @@ def where(failure: Failure) -> str:
 
 def why_unknown(bundle: BundleData) -> str:
     """What goes with "Cause unknown"."""
+    if bundle.is_partly_diagnosed:
+        return "The part of the diagnosis that ran found no cause."
     is_empty = not bundle.findings and "findings" not in bundle.unreadable
     if bundle.findings or (is_empty and bundle.reader.has("data/findings.json")):
         return "Nothing that was captured explains this failure."
     return clip(f"There are no findings ({bundle.why_missing('findings')}).", 300)
+
+
+def own_faults(bundle: BundleData) -> str:
+    """What went wrong in this package, if anything did."""
+    details = "the traceback is" if len(bundle.faults) == 1 else "the tracebacks are"
+    details += " under `faults` in manifest.json"
+    if bundle.is_partly_diagnosed:
+        gap = "part of the diagnosis failed, so a finding may be missing"
+        return f"{gap}; {details}" if bundle.faults else gap
+    if bundle.faults:
+        number_of_faults = plural(len(bundle.faults), "error")
+        return (
+            f"artifacts had {number_of_faults} of its own, so something may be missing; {details}"
+        )
+    return ""
 
 
 def finding_label(finding: Finding, bundle: BundleData) -> str:

@@ -54,6 +54,13 @@ class BundleData:
     def findings(self) -> list[Finding]:
         return self.section("findings", list[Finding]) or []
 
+    @property
+    def is_partly_diagnosed(self) -> bool:
+        """Whether there are findings, but not from every rule."""
+        status = self.sections.get("findings")
+        is_failed = status is not None and status.status == "failed"
+        return is_failed and self.reader.has("data/findings.json")
+
     @cached_property
     def cause(self) -> Finding | None:
         return next((finding for finding in self.findings if finding.severity == "cause"), None)

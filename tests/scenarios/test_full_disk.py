@@ -12,16 +12,16 @@ SCRIPT = """
     import os, signal, sys
     from artifacts._export import stages
 
-    write_sections = export.write_sections
+    write_sections = stages.write_sections
 
     def on_a_full_disk(sections, scene, writer, progress):
-        export.write_sections = write_sections
+        stages.write_sections = write_sections
         (writer.path / ".partial").symlink_to("/dev/full")
         write_sections(sections, scene, writer, progress)
         if sys.argv[1] == "die":
             os.kill(os.getpid(), signal.SIGKILL)
 
-    export.write_sections = on_a_full_disk
+    stages.write_sections = on_a_full_disk
     raise ValueError("no")
 """
 

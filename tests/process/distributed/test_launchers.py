@@ -117,9 +117,9 @@ def test_late_after_a_sigterm_the_export_ends_without_the_costly_stages():
         import os, signal, time, artifacts
         from artifacts._export import stages
 
-        export._SECONDS_AFTER_SIGTERM = 0
-        prepare = export.prepare
-        export.prepare = lambda *args: (os.kill(os.getpid(), signal.SIGTERM), prepare(*args))
+        stages._SECONDS_AFTER_SIGTERM = 0
+        prepare = stages.prepare
+        stages.prepare = lambda *args: (os.kill(os.getpid(), signal.SIGTERM), prepare(*args))
         with artifacts.DebugArtifacts():
             raise ValueError("no")
     """

@@ -25,7 +25,7 @@ from artifacts._scene.scene import Options, Scene
 from artifacts._host.user_files import find_project_root
 from artifacts._values.redaction.redactor import Redactor
 {}
-print(json.dumps(source.capture(Scene(Options(), Redactor(), find_project_root())).data["files"]))
+print(json.dumps(source_section.capture(Scene(Options(), Redactor(), find_project_root())).data["files"]))
 """
 
 
