@@ -74,12 +74,12 @@ def _identity(scene: Scene, when: float) -> dict[str, Any]:
 def _is_mid_step(scene: Scene) -> bool:
     if (observer := scene.observer) is None:
         return False
-    return observer.current.step == observer.recorder.step and bool(observer.current.module_calls)
+    return observer.current.step == observer.state.step and bool(observer.current.module_calls)
 
 
 def _bad_loss_step(scene: Scene) -> int | None:
     bad = scene.observer.health.bad if scene.observer else None
-    return bad.record.step if bad is not None and bad.what == "loss" else None
+    return bad.pass_.step if bad is not None and bad.what == "loss" else None
 
 
 def _amend(

@@ -58,13 +58,13 @@ def play_back_passes(
     pass_, failed = _last_pass(error, passes, fallback)
     bad = None if observer is None else observer.health.bad
     tapes = Playbacks(playbacks=playbacks)
-    if bad is not None and bad.record.has_forward:
-        tapes.birth = play(bad.record, bad=bad)
+    if bad is not None and bad.pass_.has_forward:
+        tapes.birth = play(bad.pass_, bad=bad)
         if bad.weights is None:
             tapes.birth.notes.append(f"the weights from before the update are gone: {bad.reason}")
     if pass_ is not None and (failed is not None or tapes.birth is None):
         tapes.last = play(pass_, failed=failed)
-        if observer is not None and pass_.step != observer.recorder.step and pass_ in passes:
+        if observer is not None and pass_.step != observer.state.step and pass_ in passes:
             tapes.last.notes.append("the step had finished, so it ran with the updated weights")
     if not playbacks:
         raise Unavailable("no call to a model was recorded or found in the traceback")

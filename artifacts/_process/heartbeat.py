@@ -10,7 +10,7 @@ import tempfile
 import zlib
 from typing import Any
 
-from .._recorder.recorder import BEATS, BEATS_AT_STEP, COUNTS, STEPS
+from .._recorder.state import BEATS, BEATS_AT_STEP, COUNTS, STEPS
 
 ROWS = 64
 _MOST_INPUTS = 8

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from .._containment import describe, is_strict
+from .._containment import describe, is_strict, note_fault
 from .._torch.internals import hide_from_dynamo, set_compile_callback
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -22,10 +22,11 @@ def harmless(method: Method) -> Method:
             # The user's recursion, which happened to run out here; theirs is the frame to raise.
             return False
         except Exception as error:
-            args[0].recorder.fault = describe(error)
+            args[0].state.fault = describe(error)
             args[0].detach()
             if is_strict():
                 raise
+            note_fault(error, f"_recorder.observer.{method.__name__}")
             return False
         finally:
             if callback is not None:

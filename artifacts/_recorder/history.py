@@ -2,12 +2,34 @@
 
 import math
 from collections import deque
-from typing import Any
-
-Row = dict[str, Any]
+from typing import TypedDict
 
 RECENT_ROWS = 200
 MAX_CURVE_POINTS = 512
+
+
+class InputLayout(TypedDict):
+    name: str
+    shape: list[int] | None
+    dtype: str
+
+
+class _Skippable(TypedDict, total=False):
+    # By a GradScaler, for non-finite gradients.
+    skipped: bool
+
+
+class CurvePoint(_Skippable):
+    step: int
+    loss: float | None
+    grad_norm: float | None
+
+
+class Row(CurvePoint):
+    """One backward. A dict is the cheapest to make, and to send to the supervisor."""
+
+    lr: float | None
+    inputs: list[InputLayout]
 
 
 class History:
@@ -26,14 +48,18 @@ class History:
                 self._stride *= 2
         self.count += 1
 
-    def curve(self) -> list[Row]:
+    def curve(self) -> list[CurvePoint]:
         """The whole run: evenly thinned, then every recent row."""
         first_recent = self.count - len(self.recent)
         rows = [row for position, row in self._curve if position < first_recent]
-        return [
-            {key: row[key] for key in ("step", "loss", "grad_norm", "skipped") if key in row}
-            for row in (*rows, *self.recent)
-        ]
+        return [_point_of(row) for row in (*rows, *self.recent)]
+
+
+def _point_of(row: Row) -> CurvePoint:
+    point = CurvePoint(step=row["step"], loss=row["loss"], grad_norm=row["grad_norm"])
+    if "skipped" in row:
+        point["skipped"] = row["skipped"]
+    return point
 
 
 def is_bad(reading: float | None) -> bool:

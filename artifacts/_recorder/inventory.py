@@ -111,11 +111,13 @@ class Inventory:
         return list(compress(found, self._has_gradient))
 
     def _note_gradients(self, parameters: list[Any], found: list[Tensor | None]) -> None:
-        self._has_gradient = [each is not None for each in found]
+        self._has_gradient = [gradient is not None for gradient in found]
         known = self.had_gradient
         self.had_gradient = {
-            id(each): has_one or known.get(id(each)) or (each is not None and not each.is_leaf)
-            for each, has_one in zip(parameters, self._has_gradient, strict=True)
+            id(weight): has_one
+            or known.get(id(weight))
+            or (weight is not None and not weight.is_leaf)
+            for weight, has_one in zip(parameters, self._has_gradient, strict=True)
         }
 
     def state(self) -> list[Saved]:
@@ -181,5 +183,5 @@ class Inventories:
         return [root for root in found if root is not None]
 
     def starved(self, parameter: Tensor) -> bool:
-        verdicts = [each.had_gradient.get(id(parameter)) for each in list(self.by_id.values())]
+        verdicts = [model.had_gradient.get(id(parameter)) for model in list(self.by_id.values())]
         return parameter.grad is None and False in verdicts and True not in verdicts

@@ -12,18 +12,18 @@ from .held import Held, Link
 from .passes import MAX_EVENTS, Pass
 
 
-def join(record: Pass, before: Pass | None) -> bool:
+def join(pass_: Pass, before: Pass | None) -> bool:
     """Returns whether the pass now has the making of every tensor that came with a graph."""
-    if before is None or before.is_joined or len(before.events) + len(record.events) > MAX_EVENTS:
+    if before is None or before.is_joined or len(before.events) + len(pass_.events) > MAX_EVENTS:
         return False
-    sources = {held: before.former_link(held.source()) for held in record.carried}
+    sources = {held: before.former_link(held.source()) for held in pass_.carried}
     links = {held: link for held, link in sources.items() if link is not None}
     if links:
-        _prepend(record, before, links)
+        _prepend(pass_, before, links)
     return len(links) == len(sources)
 
 
-def _prepend(record: Pass, before: Pass, links: dict[Held, Link]) -> None:
+def _prepend(pass_: Pass, before: Pass, links: dict[Held, Link]) -> None:
     places = {old: new for new, old in enumerate(_ancestors(before, list(links.values())))}
 
     def moved(link: Link) -> Link:
@@ -34,12 +34,12 @@ def _prepend(record: Pass, before: Pass, links: dict[Held, Link]) -> None:
     earlier = [copy.copy(before.events[index]) for index in places]
     for event in earlier:
         event.args, event.kwargs = trees.replace((event.args, event.kwargs), Link, moved)
-    record.begin_with(earlier)
+    pass_.begin_with(earlier)
 
     def linked(held: Held) -> Any:
         return moved(links[held]) if held in links else held
 
-    for event in record.events[len(earlier) :]:
+    for event in pass_.events[len(earlier) :]:
         event.args, event.kwargs = trees.replace((event.args, event.kwargs), Held, linked)
 
 

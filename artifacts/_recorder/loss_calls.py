@@ -7,15 +7,13 @@ inside a module, where it would cost time and switch off fast paths.
 import sys
 from collections.abc import Callable
 from types import CodeType, FrameType, FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch.compiler import is_dynamo_compiling
 
 from .._host.tracebacks import drop_own_frame
 from .._torch import internals
-
-if TYPE_CHECKING:
-    from .observer import Observer
+from .listener import Listener
 
 _MAX_CALL_SITES = 4096
 Relay = Callable[[Any, Any, Any], Any]
@@ -28,9 +26,9 @@ _RELAY: CodeType = eval(
 
 
 class LossCalls(internals.FunctionMode):
-    def __init__(self, observer: "Observer") -> None:
+    def __init__(self, listener: Listener) -> None:
         super().__init__()
-        self._observer = observer
+        self._listener = listener
         self._relays: dict[tuple[int, int], tuple[Relay, CodeType]] = {}
         internals.hide_from_dynamo(LossCalls.__torch_function__.__code__, callees_too=True)
 
@@ -59,16 +57,16 @@ class LossCalls(internals.FunctionMode):
             return func(*args, **kwargs)
         caller = _caller_of(sys._getframe(1))
         relay = self._relay_for(caller)
-        observer = self._observer
-        recorded = observer.function_starts(func, args, kwargs, caller)
+        listener = self._listener
+        recorded = listener.function_starts(func, args, kwargs, caller)
         try:
             result = relay(func, args, kwargs)
         except BaseException as error:
-            observer.function_raised(recorded, func, args, kwargs, caller, error)
+            listener.function_raised(recorded, func, args, kwargs, caller, error)
             drop_own_frame(error)
             raise
         if recorded:
-            observer.function_returned(result)
+            listener.function_returned(result)
         return result
 
     def _relay_for(self, caller: FrameType) -> Relay:

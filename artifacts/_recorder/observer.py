@@ -19,23 +19,24 @@ from . import patches, relevance
 from .guard import harmless, hide_guard_from_dynamo
 from .health import Health
 from .held import Held
-from .history import Row
+from .history import InputLayout, Row
 from .inventory import Inventories, Inventory
 from .joining import join
 from .loaders import batching
 from .loss_calls import LossCalls
 from .passes import MAX_LIGHT_BYTES, Pass
 from .readings import gradients_of, learning_rate
-from .recorder import BEATS, Recorder
+from .state import BEATS, RunState
 from .switch import switch
 
 
 class Observer:
-    """Its `harmless` methods run at every step, on cold caches: each line there has a cost."""
+    """The `Listener`. Its `harmless` methods run at every step, on cold caches: each line costs."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        self.recorder = recorder
-        self.between = LossCalls(self)
+    def __init__(self, state: RunState) -> None:
+        self.state = state
+        self.loss_calls = LossCalls(self)
+        self.compiled_call_starts: Callable[[], None] = self.loss_calls.leave
         # Set in the eager stretches of a compiled function, where a mode would cause recompiles.
         self.compile_callback: object = None
         # Outlasts `forget`: a loader starts before the model call that begins a notebook's run.
@@ -46,7 +47,7 @@ class Observer:
 
     def forget(self) -> None:
         self.inventories = Inventories(self._forget_model)
-        self.health = Health(self.recorder)
+        self.health = Health(self.state)
         self.current = Pass(0)
         # The pass before, if it is small enough to keep.
         self.previous: Pass | None = None
@@ -55,7 +56,7 @@ class Observer:
         self.backward_site: Site | None = None
         # Only one thread's calls make up a pass: whichever runs backward.
         self._thread = get_ident()
-        self._described: tuple[object, list[dict[str, Any]]] = (None, [])
+        self._described: tuple[object, list[InputLayout]] = (None, [])
         self._step_is_open = False
         self._row: Row | None = None
 
@@ -64,19 +65,19 @@ class Observer:
             hide_guard_from_dynamo()
             self._remove_patches = patches.install(self)
         except Unavailable as reason:
-            self.recorder.fault = str(reason)
+            self.state.fault = str(reason)
 
     def detach(self) -> None:
-        self.recorder.count_compiled_step()
-        self.between.leave()
+        self.state.count_compiled_step()
+        self.loss_calls.leave()
         if self._remove_patches is not None:
             self._remove_patches()
             self._remove_patches = None
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        self.between.leave()
-        is_ours = switch.observer is self
+        self.loss_calls.leave()
+        is_ours = switch.listener is self
         was_busy = switch.busy
         self._paused += 1
         if is_ours:
@@ -85,7 +86,7 @@ class Observer:
             yield
         finally:
             self._paused -= 1
-            if is_ours and switch.observer is self:
+            if is_ours and switch.listener is self:
                 switch.busy = was_busy
 
     def last_inputs(self, model: nn.Module) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
@@ -105,7 +106,7 @@ class Observer:
         self._beat()
         if get_ident() != self._thread:
             return False
-        self.between.leave()
+        self.loss_calls.leave()
         if not relevance.is_real_work():
             return False
         if args and type(args[0]) is not Tensor and relevance.is_proxy(args[0]):
@@ -124,20 +125,20 @@ class Observer:
             event.state = inventory.state()
         self.current.module_calls.append(event)
         if inventory.has_parameters:
-            self.recorder.keep(module)
+            self.state.keep(module)
         switch.busy = True
         return True
 
     @harmless
     def module_returned(self, result: Any) -> None:
         self._stop_being_busy()
-        record = self.current
-        record.note_results(result)
-        call = record.events[-1] if record.events else None
+        pass_ = self.current
+        pass_.note_results(result)
+        call = pass_.events[-1] if pass_.events else None
         if call is not None and call.inventory and call.inventory.is_fresh and call.random_state:
             call.inventory.draws_beyond_torch |= call.random_state.has_moved_beyond_torch()
-        if switch.observer is self and not self.compile_callback:
-            self.between.enter()
+        if switch.listener is self and not self.compile_callback:
+            self.loss_calls.enter()
 
     @harmless
     def call_raised(self, error: BaseException) -> None:
@@ -150,19 +151,19 @@ class Observer:
         self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType
     ) -> bool:
         name = getattr(func, "__name__", "")
-        record = self.current
+        pass_ = self.current
         if name in relevance.INSPECTIONS and not relevance.gives_tensor(func, name):
-            if name in relevance.EXITS and isinstance(args[0], Tensor) and record.link_of(args[0]):
-                record.exits = [*record.exits[-3:], (name.strip("_"), user_site(caller))]
+            if name in relevance.EXITS and isinstance(args[0], Tensor) and pass_.link_of(args[0]):
+                pass_.exits = [*pass_.exits[-3:], (name.strip("_"), user_site(caller))]
             return False
         if not self._is_listening():
             return False
         if not is_grad_enabled() and self._noted_custom_function(caller):
             return False
-        if not relevance.belongs_to(record, args, kwargs) or internals.is_transforming():
+        if not relevance.belongs_to(pass_, args, kwargs) or internals.is_transforming():
             return False
         site = user_site(caller)
-        record.add("function", _constant(func), args, kwargs, site, relevance.may_draw(name))
+        pass_.add("function", _constant(func), args, kwargs, site, relevance.may_draw(name))
         switch.busy = True
         return True
 
@@ -174,13 +175,13 @@ class Observer:
         function, args, frame = found
         # Its node was made last, since nothing makes one while gradients are off.
         number = internals.next_sequence_number() - 1
-        record = self.current
-        if number not in record.custom_functions:
-            # Looked up at the re-run, which wraps `apply`.
+        pass_ = self.current
+        if number not in pass_.custom_functions:
+            # Looked up at the playback, which wraps `apply`.
             apply = partial(getattr, function, "apply")
-            event = record.add("function", apply, args, {}, user_site(frame))
+            event = pass_.add("function", apply, args, {}, user_site(frame))
             event.grad_enabled = event.is_custom_function = True
-            record.custom_functions = {**record.custom_functions, number: len(record.events) - 1}
+            pass_.custom_functions = {**pass_.custom_functions, number: len(pass_.events) - 1}
         return True
 
     @harmless
@@ -214,7 +215,7 @@ class Observer:
     @harmless
     def backward_starts(self) -> bool:
         self._beat()
-        self.between.leave()
+        self.loss_calls.leave()
         if not relevance.is_real_work() or internals.current_autograd_node() is not None:
             return False
         if get_ident() != self._thread or self.current.closed:
@@ -239,12 +240,12 @@ class Observer:
         self, backward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
         self._stop_being_busy()
-        record, health = self.current, self.health
-        is_whole = not record.carried or join(record, self.previous)
+        pass_, health = self.current, self.health
+        is_whole = not pass_.carried or join(pass_, self.previous)
         self._row = {
-            "step": self.recorder.step,
+            "step": self.state.step,
             "lr": self._row["lr"] if self._row else None,
-            "inputs": self._inputs_of(record),
+            "inputs": self._inputs_of(pass_),
             "loss": None,
             "grad_norm": None,
         }
@@ -252,13 +253,13 @@ class Observer:
         if type(loss) is not Tensor:
             loss = next(iter(trees.flatten(loss, Tensor)), None)
         self.backward_site = user_site(_getframe(3))
-        gradients = gradients_of(record, self.recorder, is_whole)
-        # A healthy backward is never run again, so only a doubtful one goes on the record.
-        if not health.check(record, self._row, loss, gradients):
-            record.add("backward", _constant(backward), args, kwargs, self.backward_site)
-            if health.bad is not None and health.bad.record is record:
+        gradients = gradients_of(pass_, self.state, is_whole)
+        # A healthy backward is never run again, so only a doubtful one goes in the pass.
+        if not health.check(pass_, self._row, loss, gradients):
+            pass_.add("backward", _constant(backward), args, kwargs, self.backward_site)
+            if health.bad is not None and health.bad.pass_ is pass_:
                 health.bad.before = self.previous
-        record.close()
+        pass_.close()
 
     @harmless
     def loader_starts(self, loader: object) -> None:
@@ -270,9 +271,9 @@ class Observer:
     def optimizer_starts(self, optimizer: Any) -> None:
         if self._paused:
             return
-        self.between.leave()
+        self.loss_calls.leave()
         self._step_is_open = True
-        self.recorder.note_optimizer(optimizer)
+        self.state.note_optimizer(optimizer)
         if self.health.unread:
             self.health.read_finished()
 
@@ -282,32 +283,32 @@ class Observer:
         if self._paused or not self._step_is_open:
             return
         self._step_is_open = False
-        self.recorder.count_step()
+        self.state.count_step()
         # Past our hook and torch's wrapper of `step`.
         self.update_site = user_site(_getframe(4))
-        self.between.leave()
+        self.loss_calls.leave()
         self.current.close()
         if self._row is not None:
             self._row["lr"] = learning_rate(optimizer)
         if not self.inventories.by_id and not self.compile_callback and not switch.busy:
             # Bare parameters have no module call to begin a pass, so the update does.
             self._begin_pass()
-            self.between.enter()
-        for listener in self.recorder.listeners:
+            self.loss_calls.enter()
+        for listener in self.state.listeners:
             listener()
 
     def _beat(self) -> None:
-        self.recorder.counts[BEATS] += 1
-        for listener in self.recorder.listeners:
+        self.state.counts[BEATS] += 1
+        for listener in self.state.listeners:
             listener()
 
-    def _inputs_of(self, record: Pass) -> list[dict[str, Any]]:
-        if not record.module_calls:
+    def _inputs_of(self, pass_: Pass) -> list[InputLayout]:
+        if not pass_.module_calls:
             return []
-        call = record.module_calls[0]
-        layout = (id(call.inventory), len(call.args), *call.kwargs, record.input_layout())
+        call = pass_.module_calls[0]
+        layout = (id(call.inventory), len(call.args), *call.kwargs, pass_.input_layout())
         if layout != self._described[0]:
-            self._described = (layout, record.describe_inputs())
+            self._described = (layout, pass_.describe_inputs())
         return self._described[1]
 
     def _begin_pass(self) -> None:
@@ -317,20 +318,20 @@ class Observer:
         finished.close()
         if finished.events:
             self.previous = finished if finished.held_bytes <= MAX_LIGHT_BYTES else None
-        self.current = Pass(self.recorder.step)
+        self.current = Pass(self.state.step)
 
     def _forget_model(self, inventory: Inventory) -> None:
         """A deleted model's passes may hold its parameters and batches; let them go with it."""
         if any(call.inventory is inventory for call in self.current.module_calls):
-            self.current, self.previous = Pass(self.recorder.step), None
+            self.current, self.previous = Pass(self.state.step), None
 
     def _is_listening(self) -> bool:
-        if switch.busy or switch.observer is not self or get_ident() != self._thread:
+        if switch.busy or switch.listener is not self or get_ident() != self._thread:
             return False
         return self.current.is_open()
 
     def _stop_being_busy(self) -> None:
-        if switch.observer is self and not self._paused:
+        if switch.listener is self and not self._paused:
             switch.busy = False
 
 

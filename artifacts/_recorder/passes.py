@@ -1,4 +1,4 @@
-"""The record of one pass, from its first module call to `backward`: enough to run it again.
+"""One pass, from its first module call to `backward`: enough for a playback.
 
 An event holds no tensor that the pass itself made, only a `Link` to the event that made it.
 Passes and events are made at every step, so what they rarely need has a default on the class.
@@ -24,6 +24,7 @@ from .._values import peek
 from .._values.text import dtype_name
 from .ambient import RandomState, autocast_state
 from .held import Held, Link, shape_of
+from .history import InputLayout
 from .inventory import Inventory, Saved
 
 MAX_EVENTS = 1024
@@ -110,7 +111,7 @@ class Pass:
         """The results that the script still has and could call backward on, oldest first."""
         links = sorted(self._links.values(), key=lambda link: link.event)
         results = (link.tensor() for link in links)
-        return [each for each in results if each is not None and each.requires_grad]
+        return [tensor for tensor in results if tensor is not None and tensor.requires_grad]
 
     def link_of(self, tensor: Tensor) -> Link | None:
         link = self._links.get(id(tensor))
@@ -173,7 +174,8 @@ class Pass:
 
     def begin_with(self, earlier: list[Event]) -> None:
         """Put events before this pass's own. Their links must count from the first of them."""
-        for link in {*self._links.values(), *(each for e in self.events for each in e.links())}:
+        used = (link for event in self.events for link in event.links())
+        for link in {*self._links.values(), *used}:
             link.event += len(earlier)
         self.custom_functions = {
             node: event + len(earlier) for node, event in self.custom_functions.items()
@@ -197,7 +199,7 @@ class Pass:
                     found.setdefault(prefix + name, held.values)
         return dict(islice(found.items(), _MAX_DESCRIBED_INPUTS))
 
-    def describe_inputs(self) -> list[dict[str, Any]]:
+    def describe_inputs(self) -> list[InputLayout]:
         return [
             {"name": name, "shape": shape_of(values), "dtype": dtype_name(values.dtype)}
             for name, values in self.inputs().items()

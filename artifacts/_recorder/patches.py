@@ -1,4 +1,4 @@
-"""Puts the observer's wrappers into torch, and takes them out again.
+"""Puts our wrappers into torch, and takes them out again.
 
 Module hooks would break `fullgraph=True`, TorchScript and `torch.save(model)`; wrapping
 `nn.Module.__call__` leaves the user's modules untouched.
@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from types import CodeType, FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import nn
@@ -23,10 +23,8 @@ from .._host.imports import when_imported
 from .._host.tracebacks import drop_own_frame
 from .._torch import internals
 from . import samples
+from .listener import Listener
 from .switch import switch
-
-if TYPE_CHECKING:
-    from .observer import Observer
 
 
 def _wrap_module_call(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -34,19 +32,19 @@ def _wrap_module_call(original: Callable[..., Any]) -> Callable[..., Any]:
     def module_call(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return original(*args, **kwargs)
-        observer = None if switch.busy else switch.observer
-        if observer is not None and not observer.module_starts(args[0], args[1:], kwargs):
-            observer = None
+        listener = None if switch.busy else switch.listener
+        if listener is not None and not listener.module_starts(args[0], args[1:], kwargs):
+            listener = None
         try:
             result = original(*args, **kwargs)
         except BaseException as error:
-            if observer is not None:
-                observer.call_raised(error)
+            if listener is not None:
+                listener.call_raised(error)
             # Not a call to `drop_own_frame`, which a RecursionError would leave no room for.
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             raise
-        if observer is not None:
-            observer.module_returned(result)
+        if listener is not None:
+            listener.module_returned(result)
         return result
 
     return module_call
@@ -57,18 +55,18 @@ def _wrap_backward(original: Callable[..., Any]) -> Callable[..., Any]:
     def backward(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return original(*args, **kwargs)
-        observer = None if switch.busy else switch.observer
-        if observer is not None and not observer.backward_starts():
-            observer = None
+        listener = None if switch.busy else switch.listener
+        if listener is not None and not listener.backward_starts():
+            listener = None
         try:
             result = original(*args, **kwargs)
         except BaseException as error:
-            if observer is not None:
-                observer.backward_raised(original, args, kwargs, error)
+            if listener is not None:
+                listener.backward_raised(original, args, kwargs, error)
             drop_own_frame(error)
             raise
-        if observer is not None:
-            observer.backward_returned(original, args, kwargs)
+        if listener is not None:
+            listener.backward_returned(original, args, kwargs)
         return result
 
     return backward
@@ -78,8 +76,8 @@ def _wrap_scale(original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def scale(self: Any, outputs: Any) -> Any:
         scaled = original(self, outputs)
-        if not is_compiling() and not switch.busy and switch.observer is not None:
-            switch.observer.loss_scaled(outputs, scaled, getattr(self, "_scale", None))
+        if not is_compiling() and not switch.busy and switch.listener is not None:
+            switch.listener.loss_scaled(outputs, scaled, getattr(self, "_scale", None))
         return scaled
 
     return scale
@@ -88,8 +86,8 @@ def _wrap_scale(original: Callable[..., Any]) -> Callable[..., Any]:
 def _wrap_loader_start(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
     @functools.wraps(original)
     def start(self: Any) -> Any:
-        if not is_compiling() and not switch.busy and switch.observer is not None:
-            switch.observer.loader_starts(self)
+        if not is_compiling() and not switch.busy and switch.listener is not None:
+            switch.listener.loader_starts(self)
         try:
             return original(self)
         except BaseException as error:
@@ -100,15 +98,15 @@ def _wrap_loader_start(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def _before_step(optimizer: Any, args: Any, kwargs: Any) -> None:
-    if not is_compiling() and switch.observer is not None:
-        switch.observer.optimizer_starts(optimizer)
+    if not is_compiling() and switch.listener is not None:
+        switch.listener.optimizer_starts(optimizer)
 
 
 def _after_step(optimizer: Any, args: Any, kwargs: Any) -> None:
     if is_compiling():
         switch.stepped = True
-    elif switch.observer is not None:
-        switch.observer.optimizer_returned(optimizer)
+    elif switch.listener is not None:
+        switch.listener.optimizer_returned(optimizer)
 
 
 def _wrap_compiled_entry(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -116,14 +114,14 @@ def _wrap_compiled_entry(original: Callable[[Any], Any]) -> Callable[[Any], Any]
 
     @functools.wraps(original)
     def entry(callback: Any) -> Any:
-        if callback is not None and switch.observer is not None:
-            switch.observer.between.leave()
+        if callback is not None and switch.listener is not None:
+            switch.listener.compiled_call_starts()
         return original(callback)
 
     return entry
 
 
-def install(observer: "Observer") -> Callable[[], None]:
+def install(listener: Listener) -> Callable[[], None]:
     """Returns the function that removes everything again."""
     undo = ExitStack()
 
@@ -155,7 +153,7 @@ def install(observer: "Observer") -> Callable[[], None]:
     undo.callback(register_optimizer_step_pre_hook(_before_step).remove)
     undo.callback(register_optimizer_step_post_hook(_after_step).remove)
     undo.callback(switch.turn_to, None)
-    switch.turn_to(observer)
+    switch.turn_to(listener)
     return undo.close
 
 

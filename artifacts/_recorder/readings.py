@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from .._devices import accelerator_for
 from .._torch import internals
 from .passes import Pass
-from .recorder import Recorder
+from .state import RunState
 
 # Up to this many elements, copying the gradients into one is quicker than an op for each.
 _MOST_JOINED = 2**16
@@ -29,33 +29,33 @@ def readable_loss(loss: Tensor) -> Tensor | None:
     return loss if _is_readable(loss) and loss.numel() == 1 and loss.is_floating_point() else None
 
 
-def gradients_of(record: Pass, recorder: Recorder, is_whole: bool) -> list[Tensor]:
+def gradients_of(pass_: Pass, state: RunState, is_whole: bool) -> list[Tensor]:
     """Those of the pass's models and loose parameters.
 
     If they have none, or backward went on beyond the pass, then the optimizers' too.
     """
-    if is_whole and len(record.module_calls) == 1 and not record.loose_parameters:
-        only = record.module_calls[0].inventory
+    if is_whole and len(pass_.module_calls) == 1 and not pass_.loose_parameters:
+        only = pass_.module_calls[0].inventory
         if only is not None and (found := only.gradients()):
             return found
-    inventories = {id(call.inventory): call.inventory for call in record.module_calls}
-    found = [grad for each in inventories.values() if each for grad in each.gradients()]
-    others = list(record.loose_parameters.values())
+    inventories = {id(call.inventory): call.inventory for call in pass_.module_calls}
+    found = [grad for model in inventories.values() if model for grad in model.gradients()]
+    others = list(pass_.loose_parameters.values())
     if not (found and is_whole):
-        groups = [group for each in recorder.optimizers() for group in each.param_groups]
+        groups = [group for optimizer in state.optimizers() for group in optimizer.param_groups]
         others += [parameter for group in groups for parameter in group["params"]]
     if len(inventories) < 2 and not others:
         return found
-    found += [grad for each in others if each.is_leaf and (grad := each.grad) is not None]
+    found += [grad for other in others if other.is_leaf and (grad := other.grad) is not None]
     return list({id(grad): grad for grad in found}.values())
 
 
 def _readable_gradients(gradients: list[Tensor]) -> list[Tensor]:
     dense = [
-        each
-        if type(each) is Tensor and not (each.is_sparse or each.requires_grad)
-        else internals.local_values(_summed(each.detach()))
-        for each in gradients
+        gradient
+        if type(gradient) is Tensor and not (gradient.is_sparse or gradient.requires_grad)
+        else internals.local_values(_summed(gradient.detach()))
+        for gradient in gradients
     ]
     return dense if dense and _is_readable(dense[0]) else []
 
@@ -70,7 +70,7 @@ def stacked(scalars: list[Tensor]) -> Tensor:
         return torch.stack(scalars)
     except RuntimeError:
         # The model spans devices.
-        return torch.stack([each.to(scalars[-1].device) for each in scalars])
+        return torch.stack([scalar.to(scalars[-1].device) for scalar in scalars])
 
 
 def norm_on_device(gradients: list[Tensor]) -> Tensor | None:
@@ -95,7 +95,7 @@ def norm_now(gradients: list[Tensor]) -> float | None:
         total = math.sqrt(sum(map(_sum_of_squares, gradients)))
     if total == math.inf and all(map(is_finite, gradients)):
         # Only the sum of squares overflowed.
-        return math.hypot(*(each.cpu().double().norm().item() for each in gradients))
+        return math.hypot(*(gradient.cpu().double().norm().item() for gradient in gradients))
     return total
 
 

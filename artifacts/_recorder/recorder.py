@@ -1,90 +1,28 @@
-"""The process's one recorder: what it knows about the run so far. Imports no torch."""
+"""The process's one recorder: who shares it, and what they can ask of it. Imports no torch."""
 
 from __future__ import annotations
 
 import os
 import threading
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from .._host.imports import when_imported
-from .history import History
-from .switch import switch
+from .state import RunState
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
-    from torch.optim import Optimizer
 
     from .observer import Observer
 
-# Positions in `Recorder.counts`. A beat is a model call, a backward pass or an optimizer step.
-BEATS, STEPS, BEATS_AT_STEP, COUNTS = range(4)
 
-
-class Recorder:
-    def __init__(self) -> None:
-        # A supervisor swaps in memory that it shares.
-        self.counts: list[int] | memoryview = [0] * COUNTS
-        self.history = History()
-        self.sync = False
-        self.keep_models = False
-        # Each is called at every beat.
-        self.listeners: tuple[Callable[[], None], ...] = ()
-        self.on_row: Callable[[dict[str, Any]], None] | None = None
-        # Why recording stopped early, if it did.
-        self.fault: str | None = None
-        # Present once torch is imported.
-        self.observer: Observer | None = None
-        self._optimizers: weakref.WeakValueDictionary[int, Optimizer] = (
-            weakref.WeakValueDictionary()
-        )
-        self._latest_optimizer: weakref.ref[Optimizer] | None = None
-        self._kept: dict[type, object] = {}
-
-    @property
-    def step(self) -> int:
-        """Completed optimizer steps, over all optimizers."""
-        if switch.stepped:
-            self.count_compiled_step()
-        return self.counts[STEPS]
-
-    def count_step(self) -> None:
-        counts = self.counts
-        counts[STEPS] += 1
-        counts[BEATS] = counts[BEATS_AT_STEP] = counts[BEATS] + 1
-
-    def count_compiled_step(self) -> None:
-        if switch.stepped and switch.observer is self.observer:
-            switch.stepped = False
-            self.count_step()
-
-    def add_listener(self, listener: Callable[[], None]) -> None:
-        self.listeners = (listener, *self.listeners)
-
-    def remove_listener(self, listener: Callable[[], None]) -> None:
-        self.listeners = tuple(each for each in self.listeners if each != listener)
+class Recorder(RunState):
+    observer: Observer | None
 
     def models(self) -> list[nn.Module]:
         """The living modules that the script called itself, in order of first call."""
         return self.observer.inventories.roots() if self.observer else []
-
-    def optimizers(self) -> list[Optimizer]:
-        return list(self._optimizers.values())
-
-    def note_optimizer(self, optimizer: Optimizer) -> None:
-        if self._latest_optimizer is not None and self._latest_optimizer() is optimizer:
-            return
-        self._latest_optimizer = weakref.ref(optimizer)
-        if id(optimizer) not in self._optimizers:
-            self._optimizers[id(optimizer)] = optimizer
-            self.keep(optimizer)
-
-    def keep(self, value: object) -> None:
-        """Under `keep_models`, the latest of each class outlives the function that made it."""
-        if self.keep_models:
-            self._kept[type(value)] = value
 
     def last_inputs(self, model: nn.Module) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
         return self.observer.last_inputs(model) if self.observer else None
@@ -102,7 +40,7 @@ class Recorder:
     def rest(self) -> None:
         """Stop watching torch calls until the next forward: the loop is over for now."""
         if self.observer is not None:
-            self.observer.between.leave()
+            self.observer.loss_calls.leave()
 
     def restart(self) -> None:
         """Start afresh, in a process that holds many runs: cells, tests or a sweep's jobs.
@@ -111,11 +49,8 @@ class Recorder:
         """
         if self.observer is not None:
             self.rest()
-            self.count_compiled_step()
+            self.clear()
             self.observer.forget()
-            self.counts[STEPS], self.history = 0, History()
-            self._latest_optimizer = None
-            self._optimizers.clear()
 
     @contextmanager
     def paused(self) -> Iterator[None]:

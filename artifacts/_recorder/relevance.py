@@ -41,12 +41,12 @@ def gives_tensor(func: Any, name: str) -> bool:
     return name == "__get__" and func.__self__.__name__ in _TENSOR_PROPERTIES
 
 
-def belongs_to(record: Pass, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+def belongs_to(pass_: Pass, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """Anything else, such as loading the next batch, is held when the pass comes to use it."""
-    if args and type(args[0]) is Tensor and record.link_of(args[0]) is not None:
+    if args and type(args[0]) is Tensor and pass_.link_of(args[0]) is not None:
         return True
     tensors = trees.flatten((args, kwargs) if kwargs else args, Tensor)
-    if record.uses_own_results(tensors):
+    if pass_.uses_own_results(tensors):
         return True
     return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
 
@@ -63,16 +63,16 @@ def is_proxy(value: Any) -> bool:
 
 
 def begins_new_pass(
-    record: Pass, inventory: Inventory, args: tuple[Any, ...], kwargs: dict[str, Any]
+    pass_: Pass, inventory: Inventory, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> bool:
     """Backward ends a pass. Without one, as in evaluation, a model's next fresh batch does."""
-    if not record.is_open() or not record.events:
+    if not pass_.is_open() or not pass_.events:
         return True
-    earlier = [call for call in record.module_calls if call.inventory is inventory]
+    earlier = [call for call in pass_.module_calls if call.inventory is inventory]
     if not earlier or not inventory.has_parameters:
         return False
     if earlier[-1].raised is not None:
         return True
-    if torch.is_grad_enabled() and earlier[-1].grad_enabled and record.differentiable_results():
+    if torch.is_grad_enabled() and earlier[-1].grad_enabled and pass_.differentiable_results():
         return False
-    return not record.uses_own_results(trees.flatten((args, kwargs), Tensor))
+    return not pass_.uses_own_results(trees.flatten((args, kwargs), Tensor))

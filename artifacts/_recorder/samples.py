@@ -34,7 +34,7 @@ def describe(error: BaseException, redactor: Redactor) -> dict[str, Any] | None:
     fetch = below[0][0].f_locals
     batch = fetch["possibly_batched_index"]
     batch = batch if type(batch) is list else [batch]
-    indices = [int(each) for each in batch if hasattr(type(each), "__index__")]
+    indices = [int(index) for index in batch if hasattr(type(index), "__index__")]
     frames = [frame for frame, _ in below]
     lookups = [frame for frame in frames if frame.f_code.co_name == "__getitem__"]
     collating = type(fetch.get("data")) is list and len(fetch["data"]) == len(batch)
@@ -70,7 +70,7 @@ def _index(lookups: list[FrameType], frames: list[FrameType]) -> int | None:
         if frame.f_code.co_argcount > 1
     ]
     asked += [frame.f_locals.get("idx") for frame in frames[:2]]
-    return next((int(each) for each in asked if _is_whole(each)), None)
+    return next((int(index) for index in asked if _is_whole(index)), None)
 
 
 def _is_whole(value: Any) -> bool:

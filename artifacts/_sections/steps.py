@@ -21,7 +21,7 @@ def capture(scene: Scene) -> Captured:
     bad = health.bad
     first_bad = None
     if bad is not None:
-        first_bad = {"step": bad.record.step, "what": bad.what, "weights_lost": bad.reason}
+        first_bad = {"step": bad.pass_.step, "what": bad.what, "weights_lost": bad.reason}
     curve = recorder.history.curve()
     if bad is None and (loss := _unused_bad_loss(observer.current)) is not None:
         first_bad = {"step": recorder.step, "what": "loss", "weights_lost": None}
@@ -33,7 +33,7 @@ def capture(scene: Scene) -> Captured:
             "history": curve,
             "first_bad": first_bad,
             "last_pass": _describe(observer.current),
-            "bad_pass": _describe(bad.record if bad else None),
+            "bad_pass": _describe(bad.pass_ if bad else None),
             "before_bad_pass": _describe(bad.before if bad else None),
             "pass_before": _describe(observer.previous),
             "recovered": health.recovered_count,

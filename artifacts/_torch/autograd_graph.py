@@ -21,7 +21,7 @@ class StaleSave(NamedTuple):
 
 def nodes(tensors: Iterable[Tensor]) -> Iterator[Any]:
     """Every node that backward from these tensors would visit, nearest first."""
-    found = [each.grad_fn for each in tensors if each.grad_fn is not None]
+    found = [tensor.grad_fn for tensor in tensors if tensor.grad_fn is not None]
     seen = set(found)
     for node in found:
         yield node
@@ -52,9 +52,9 @@ def first_stale_save(tensors: Iterable[Tensor]) -> StaleSave | None:
 
 def _leaf_described(node: Any, message: str) -> Tensor | None:
     """Older torch does not hand out a stale tensor; a weight is known by its size and version."""
-    near = [each for each, _ in node.next_functions if each is not None]
-    near += [each for first in near for each, _ in first.next_functions]
-    for leaf in (each.variable for each in near if hasattr(each, "variable")):
+    near = [child for child, _ in node.next_functions if child is not None]
+    near += [following for child in near for following, _ in child.next_functions]
+    for leaf in (child.variable for child in near if hasattr(child, "variable")):
         sizes = (list(leaf.shape), list(leaf.shape)[::-1])
         is_as_large = any(f" {size}]" in message for size in sizes)
         if is_as_large and f"is at version {internals.version_of(leaf)};" in message:

@@ -38,9 +38,10 @@ def dynamo_graphs() -> Iterator[tuple[str, str]]:
     if compiled_frames is not None and not compiled_frames:
         return  # spares most runs the scan below
     graphs = [
-        each
-        for each in gc.get_objects()
-        if issubclass(type(each), torch.fx.GraphModule) and "compile_subgraph_reason" in vars(each)
+        value
+        for value in gc.get_objects()
+        if issubclass(type(value), torch.fx.GraphModule)
+        and "compile_subgraph_reason" in vars(value)
     ]
     counters = _loaded("torch._dynamo.utils", "counters") or {}
     if not graphs and counters.get("stats", {}).get("unique_graphs"):

@@ -1,4 +1,7 @@
-"""Every private torch interface that tracing uses. Each has a fallback or says it is missing."""
+"""Every private torch interface that the recorder and the playback use.
+
+Each has a fallback or says it is missing.
+"""
 
 import inspect
 import sys
@@ -137,7 +140,7 @@ def saved_tensors(node: Any) -> Iterator[tuple[str, Tensor | None]]:
         except RuntimeError:
             continue
         saves = raw if isinstance(raw, tuple) else (raw,)
-        if any(getattr(each, "unpack_hook", None) is not None for each in saves):
+        if any(getattr(save, "unpack_hook", None) is not None for save in saves):
             continue
         tensor = getattr(saves[0], "data", None) if len(saves) == 1 else None
         attribute = "saved_tensors" if name == "_raw_saved_tensors" else name.removeprefix("_raw")
@@ -178,7 +181,7 @@ def written_arguments(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         if argument.alias_info is not None and argument.alias_info.is_write:
             value = args[position] if position < len(args) else kwargs.get(argument.name)
             values = value if isinstance(value, (list, tuple)) else [value]
-            written += [each for each in values if isinstance(each, Tensor)]
+            written += [item for item in values if isinstance(item, Tensor)]
     return written
 
 

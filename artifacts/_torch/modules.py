@@ -67,8 +67,8 @@ def all_modules(root: nn.Module) -> list[tuple[str, nn.Module]]:
         for name, value in held_values(module):
             if peek.is_a(value, nn.Module) and id(value) not in seen:
                 inner = value.named_modules(prefix=join(path, name))
-                found += [(where, each) for where, each in inner if id(each) not in seen]
-                seen.update(id(each) for each in value.modules())
+                found += [(where, part) for where, part in inner if id(part) not in seen]
+                seen.update(id(part) for part in value.modules())
     return found
 
 
@@ -109,7 +109,7 @@ def communicates(module: nn.Module) -> str | None:
         culprits = [name for name in (*_COMMUNICATING, "DistributedDataParallel") if name in names]
         if "SyncBatchNorm" in names and part.training:
             culprits.append("SyncBatchNorm")
-        if any("DTensor" in class_names(each) for each in part.parameters(recurse=False)):
+        if any("DTensor" in class_names(weight) for weight in part.parameters(recurse=False)):
             culprits.append("DTensor")
         if culprits:
             return f"the model uses {culprits[0]}, whose forward communicates with other ranks"

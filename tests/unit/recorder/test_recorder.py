@@ -58,7 +58,7 @@ def test_the_first_bad_step_keeps_its_weights_from_before_the_update(recorder):
     train(model, batches(30, bad=0))
 
     bad = recorder.observer.health.bad
-    assert (bad.record.step, bad.what) == (2, "loss")
+    assert (bad.pass_.step, bad.what) == (2, "loss")
     assert torch.equal(bad.weights[id(model.weight)], before)
     assert recorder.has_non_finite_weights()
 
@@ -97,7 +97,7 @@ def test_a_late_reading_finds_the_step_and_says_why_its_weights_are_gone(recorde
     health.read_finished(wait=True)
 
     assert [row["step"] for row in recorder.history.recent] == list(range(12))
-    assert (health.bad.record.step, health.bad.weights) == (3, None)
+    assert (health.bad.pass_.step, health.bad.weights) == (3, None)
     assert "sync=True" in health.bad.reason
 
 
