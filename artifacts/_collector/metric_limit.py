@@ -6,13 +6,13 @@ import threading
 from weakref import WeakKeyDictionary
 
 from .._export.plan import Plan
-from .._process.run_log import MAX_NAMES, MAX_POINTS, Metrics
+from .._process.run_log import MAX_NAMES, MAX_POINTS, SeriesByName
 from .._scene.additions import MetricAddition
 
 
 class _Sample:
     def __init__(self) -> None:
-        self.metrics = Metrics()
+        self.metrics = SeriesByName()
         self.names: set[str] = set()
         # One point of a name past the limit stays, so that the bundle can say that some are gone.
         self.overflow: list[MetricAddition] = []
@@ -35,7 +35,7 @@ def add_point(plan: Plan, point: MetricAddition) -> None:
         plan.additions.append(point)
         sample.room -= 1
         if not sample.room:
-            kept = [MetricAddition(**sampled) for sampled in sample.metrics.points()]
+            kept = [MetricAddition(**vars(sampled)) for sampled in sample.metrics.points()]
             kept += sample.overflow
             count = len(plan.additions)
             others = [

@@ -12,6 +12,7 @@ from typing import Any
 from .._containment import contained, say
 from .._diagnosis.engine import diagnose
 from .._process.rerun_watch import redirected_output
+from .._records.lock import Lock
 from .._records.manifest import Status
 from .._replay import checker
 from .._report.terminal import render_notice
@@ -162,8 +163,8 @@ def write_sections(
 
 def commit_sections(scene: Scene, writer: BundleWriter) -> None:
     with contained():
-        if lock := scene.results.get("lock"):
-            writer.update(ids={name: lock.get(name) for name in _IDS})
+        if lock := scene.result(Lock):
+            writer.update(ids={name: getattr(lock, name) for name in _IDS})
         writer.commit()
 
 

@@ -2,28 +2,15 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from .._containment import Unavailable
+from .._records.git import Git
 from .fingerprints import Fingerprinter, is_lock_file
 from .repository import Repository
 
 UNKNOWN_CHANGES = "unknown"
-
-
-@dataclass(frozen=True)
-class CheckoutState:
-    commit: str | None
-    changed: list[str]
-    untracked: list[str]
-    diff_sha: str | None
-    note: str | None = None
-
-    def summary(self) -> dict[str, Any]:
-        is_dirty = self.diff_sha is not None
-        return {"commit": self.commit, "is_dirty": is_dirty, "diff_sha": self.diff_sha}
 
 
 def get_git_metadata(repo_root: str | os.PathLike[str] | None = None) -> dict[str, Any]:
@@ -34,23 +21,30 @@ def get_git_metadata(repo_root: str | os.PathLike[str] | None = None) -> dict[st
     """
     try:
         repository = Repository.containing("." if repo_root is None else repo_root)
-        return read_state(repository).summary() | {"repo_root": str(repository.root)}
+        git, root = read_state(repository), str(repository.root)
     except Unavailable:
-        return {"commit": None, "is_dirty": False, "diff_sha": None, "repo_root": None}
+        git, root = Git(), None
+    return {
+        "commit": git.commit,
+        "is_dirty": git.is_dirty,
+        "diff_sha": git.diff_sha,
+        "repo_root": root,
+    }
 
 
-def read_state(repository: Repository) -> CheckoutState:
+def read_state(repository: Repository) -> Git:
+    """The commit and the changes to it, without the branch and the remotes."""
     commit = repository.commit()
     try:
         changed, untracked = repository.changed_files(), repository.untracked_source()
     except Unavailable as reason:
         # Too large to look through in time, or a filter is missing. The commit is still of use.
-        return CheckoutState(commit, [], [], UNKNOWN_CHANGES, str(reason))
+        return Git(commit, is_dirty=True, diff_sha=UNKNOWN_CHANGES, note=str(reason))
     # A lock file cannot describe a checkout that writing it has changed.
     changed = [name for name in changed if not is_lock_file(repository.root / name)]
     names = sorted({*changed, *untracked})
     diff_sha = _diff_sha(repository.root, names) if names else None
-    return CheckoutState(commit, changed, untracked, diff_sha)
+    return Git(commit, bool(names), diff_sha, changed=changed, untracked=untracked)
 
 
 def _diff_sha(root: Path, names: list[str]) -> str:

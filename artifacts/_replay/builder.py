@@ -10,6 +10,7 @@ from safetensors import SafetensorError
 from .._containment import Unavailable, contained, describe
 from .._playback.playback import Playback
 from .._playback.tape import Tape
+from .._records.environment import Environment
 from .._scene.scene import Scene
 from .._storage.layout import MINIMAL, REPRO, TENSORS
 from .._storage.writer import BundleWriter
@@ -45,9 +46,9 @@ class ReplayBuilder:
             "tensors": [],
             "has_all_weights": False,
         }
-        memory = (scene.results.get("environment") or {}).get("memory") or {}
-        if "limit" in memory:
-            checker.memory = min(checker.memory, memory["limit"] - memory.get("process", 0))
+        memory = (scene.result(Environment) or Environment()).memory
+        if memory.limit is not None:
+            checker.memory = min(checker.memory, memory.limit - (memory.process or 0))
 
     def record(self) -> dict[str, Any]:
         tape, playback = choose_tape(self._scene, self._seconds_left())

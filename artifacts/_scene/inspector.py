@@ -104,5 +104,5 @@ class Inspector:
         if id(tensor) not in self._statistics:
             if self.out_of_time:
                 return None
-            self._statistics[id(tensor)] = (tensor, tensor_statistics(tensor))
+            self._statistics[id(tensor)] = (tensor, vars(tensor_statistics(tensor)))
         return self._statistics[id(tensor)][1]

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from .._containment import Unavailable
+from .._records.attachments import Attachment, Attachments
 from .._scene.additions import AttachmentAddition
 from .._scene.scene import Captured, Scene
 from .._values.text import format_size, safe_file_name, unique_name
@@ -15,7 +16,8 @@ def capture(scene: Scene) -> Captured:
     attachments = scene.added(AttachmentAddition)
     if not attachments:
         raise Unavailable("nothing was attached")
-    captured = Captured({"files": []})
+    record = Attachments()
+    captured = Captured(record)
     taken: set[str] = set()
     for attachment in attachments:
         name, content = attachment.name, attachment.content
@@ -25,7 +27,7 @@ def capture(scene: Scene) -> Captured:
             # Redacted first: a secret that was made safe for a file name is no longer recognised.
             stored = "attachments/" + unique_name(safe_file_name(scene.redactor.text(name)), taken)
             captured.files[stored] = content
-        captured.data["files"].append({"name": name, "stored": stored, "reason": reason})
+        record.files.append(Attachment(name, stored, reason))
     return captured
 
 

@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from .._containment import Unavailable
+from .._records.config import Config
 from .._scene.config import FileSettings, settings_of, shareable_settings
 from .._scene.scene import Captured, Redacted, Scene
 from .._values.config.canonical import config_hash
@@ -17,13 +18,13 @@ def capture(scene: Scene) -> Captured:
         raise Unavailable("no config was given or found")
     try:
         settings = shareable_settings(settings_of(scene), scene.redactor)
-        data = {"config": settings, "hash": config_hash(settings), "source": _source(scene.config)}
+        record = Config(settings, config_hash(settings), _source(scene.config))
     except ConfigError as error:
         raise Unavailable(str(error)) from None
     text = dump_yaml(settings)
     # Redaction of data passes over numbers, of which one may be a secret met elsewhere.
     is_clean = not any(secret in text for secret in scene.redactor.known)
-    return Captured(data, {"config.yaml": Redacted(text) if is_clean else text})
+    return Captured(record, {"config.yaml": Redacted(text) if is_clean else text})
 
 
 def _source(config: Any) -> str:

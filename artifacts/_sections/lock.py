@@ -9,6 +9,10 @@ from .._lock import lock_file
 from .._lock.checksums import checksum
 from .._lock.lock import describe_process
 from .._lock.signature import compute_experiment_signature, generate_attempt_id
+from .._records.config import Config
+from .._records.git import Git
+from .._records.lock import Lock
+from .._records.source import Source
 from .._scene.scene import Captured, Scene
 from .._storage.layout import LOCK
 from .._values.config.canonical import config_hash
@@ -18,10 +22,10 @@ from .._values.config.yaml_form import dump_yaml
 def capture(scene: Scene) -> Captured:
     captured = Captured()
     settings = _final_settings(scene, captured)
-    git = scene.results.get("git") or {}
+    git = vars(scene.result(Git) or Git())
     signature = compute_experiment_signature(settings, git_metadata=git)
-    listed = (scene.results.get("source") or {}).get("files", ())
-    lock = describe_process(signature, git, scene.project_root, (each["path"] for each in listed))
+    paths = [file.path for file in (scene.result(Source) or Source()).files]
+    lock = describe_process(signature, git, scene.project_root, paths)
     problems: list[str] = []
     lock = replace(
         lock,
@@ -30,27 +34,27 @@ def capture(scene: Scene) -> Captured:
         dataset_checksum=_costly_checksum(scene, scene.dataset, "dataset", problems),
     )
     captured.files[LOCK] = lock_file.as_text(vars(lock), scene.redactor)
-    captured.data = {
-        "attempt": generate_attempt_id(),
-        "signature": signature,
-        "config_hash": lock.config_checksum,
-        "seed": lock.seed,
-        "checksum_problems": problems,
-        "project_root": str(scene.project_root),
-        "cwd": working_directory(),
-    }
+    captured.data = Lock(
+        attempt=generate_attempt_id(),
+        signature=signature,
+        config_hash=lock.config_checksum,
+        seed=lock.seed,
+        checksum_problems=problems,
+        project_root=str(scene.project_root),
+        cwd=working_directory(),
+    )
     return captured
 
 
 def _final_settings(scene: Scene, captured: Captured) -> Any:
     """The config once more: a later section may have shown that one of its values is a secret."""
-    earlier = scene.results.get("config")
+    earlier = scene.result(Config)
     if earlier is None:
         return None
-    settings = scene.redactor.data(earlier["config"])
-    if config_hash(settings) != earlier["hash"]:
+    settings = scene.redactor.data(earlier.config)
+    if earlier.hash and config_hash(settings) != earlier.hash:
         # The hash that was written would confirm a guess at that secret.
-        scene.redactor.hide(earlier["hash"])
+        scene.redactor.hide(earlier.hash)
         captured.files["config.yaml"] = dump_yaml(settings)
     return settings
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from .._containment import Unavailable
 from .._process import run_log
+from .._records.metrics import Metric, Metrics
 from .._scene.additions import MetricAddition
 from .._scene.scene import Captured, Scene
 from .._values.config.plain import to_plain
@@ -17,20 +18,24 @@ _MARGIN_BYTES = 2**16
 
 def capture(scene: Scene) -> Captured:
     log = run_log.current
-    added = run_log.Metrics()
+    added = run_log.SeriesByName()
     for metric in scene.added(MetricAddition):
         added.add(metric.name, metric.value, metric.step)
     logs = _logs(log, scene)
-    data = {
-        "metrics": [to_plain(point) for point in added.points()] + log.metrics.points(),
-        "names_dropped": added.has_dropped_names or log.metrics.has_dropped_names,
-        "targets": list(log.targets),
-        "logs": list(logs),
-        "context": to_plain(scene.context),
-    }
-    if not any(data.values()):
+    record = Metrics(
+        metrics=[*map(_plain_point, added.points()), *log.metrics.points()],
+        names_dropped=added.has_dropped_names or log.metrics.has_dropped_names,
+        targets=list(log.targets),
+        logs=list(logs),
+        context=to_plain(scene.context),
+    )
+    if record == Metrics():
         raise Unavailable("nothing was logged")
-    return Captured(data, dict(logs))
+    return Captured(record, dict(logs))
+
+
+def _plain_point(point: Metric) -> Metric:
+    return Metric(point.name, *to_plain([point.value, point.step]))
 
 
 def _logs(log: run_log.RunLog, scene: Scene) -> dict[str, str]:

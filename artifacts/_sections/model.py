@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
 
 from torch import nn
 from torch.nn.parameter import is_lazy
 
 from .._containment import Unavailable
 from .._host.sites import is_user_file
+from .._records.model import Model, Models, Module
 from .._scene.scene import Captured, Scene
 from .._torch.module_tree import members, type_name, walk
+from .._values.redaction.redactor import Redactor
 from .._values.text import one_line
-
-if TYPE_CHECKING:
-    from .._values.redaction.redactor import Redactor
 
 _LONGEST_EXTRA = 300
 
@@ -24,13 +22,12 @@ def capture(scene: Scene) -> Captured:
     if not scene.models:
         raise Unavailable("no model was found")
     models = [describe_model(name, model, scene.redactor) for name, model in scene.models.items()]
-    return Captured({"models": models})
+    return Captured(Models(models))
 
 
-def describe_model(name: str, model: nn.Module, redactor: Redactor) -> dict[str, Any]:
-    """Parameter counts are in values, and count a tied tensor once in each module above it."""
-    rows: list[dict[str, Any]] = []
-    branch: list[tuple[dict[str, Any], set[Hashable]]] = []
+def describe_model(name: str, model: nn.Module, redactor: Redactor) -> Model:
+    rows: list[Module] = []
+    branch: list[tuple[Module, set[Hashable]]] = []
     first_paths: dict[int, str] = {}
     for place in walk(model):
         sizes = {
@@ -39,39 +36,37 @@ def describe_model(name: str, model: nn.Module, redactor: Redactor) -> dict[str,
             if member.kind == "parameter"
         }
         first_path = first_paths.setdefault(id(place.module), place.path)
-        row = {
-            "path": place.path,
-            "depth": place.depth,
-            "type": type_name(place.module),
-            "extra": _extra(place.module, redactor),
-            "parameters": sum(sizes.values()),
-            "total_parameters": 0,
-            "training": bool(getattr(place.module, "training", True)),
-            "same_as": None if first_path == place.path else first_path,
-        }
+        row = Module(
+            path=place.path,
+            depth=place.depth,
+            type=type_name(place.module),
+            extra=_extra(place.module, redactor),
+            parameters=sum(sizes.values()),
+            training=bool(getattr(place.module, "training", True)),
+            same_as=None if first_path == place.path else first_path,
+        )
         rows.append(row)
         branch[place.depth :] = [(row, set())]
         for above, counted in branch:
-            above["total_parameters"] += sum(n for key, n in sizes.items() if key not in counted)
+            above.total_parameters += sum(n for key, n in sizes.items() if key not in counted)
             counted.update(sizes)
-    return {"name": name, "type": rows[0]["type"], "modules": rows}
+    return Model(name, rows[0].type, rows)
 
 
-def tree_text(description: dict[str, Any]) -> str:
-    """One indented line per module of a `describe_model` result."""
+def tree_text(model: Model) -> str:
+    """One indented line per module."""
     lines = []
     modes: list[bool] = []
-    for row in description["modules"]:
-        depth = row["depth"]
-        modes[depth:] = [row["training"]]
+    for row in model.modules:
+        modes[row.depth :] = [row.training]
         remarks = []
-        if row["total_parameters"]:
-            remarks.append(f"{row['total_parameters']:,} parameters")
-        if depth == 0 or modes[-1] != modes[-2]:
-            remarks.append("train mode" if row["training"] else "eval mode")
-        if row["same_as"] is not None:
-            remarks.append(f"same module as {row['same_as']}")
-        line = f"{'  ' * depth}{row['path'] or description['name']}: {row['type']}({row['extra']})"
+        if row.total_parameters:
+            remarks.append(f"{row.total_parameters:,} parameters")
+        if row.depth == 0 or modes[-1] != modes[-2]:
+            remarks.append("train mode" if row.training else "eval mode")
+        if row.same_as is not None:
+            remarks.append(f"same module as {row.same_as}")
+        line = f"{'  ' * row.depth}{row.path or model.name}: {row.type}({row.extra})"
         lines.append(one_line(f"{line}  # {', '.join(remarks)}" if remarks else line))
     return "\n".join(lines) + "\n"
 

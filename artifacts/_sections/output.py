@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from .._process.output import KEPT_CHARACTERS, read_kept
+from .._records.output import Output
 from .._scene.scene import Captured, Scene
 from .._values.text import as_displayed
 
@@ -26,4 +27,4 @@ def capture(scene: Scene) -> Captured:
         truncated = True
         text = text[-KEPT_CHARACTERS:]
         text = text.partition("\n")[2] or text
-    return Captured({"truncated": truncated}, {"output.log": text})
+    return Captured(Output(truncated), {"output.log": text})

@@ -10,6 +10,7 @@ from packaging.version import InvalidVersion, Version
 from .._containment import Unavailable
 from .._host.installed import Package, installed_packages
 from .._host.repository import Repository
+from .._records import packages as records
 from .._scene.scene import Captured, Scene
 from .._values.text import printable
 
@@ -17,13 +18,15 @@ _SCP_STYLE = re.compile(r"^([\w.-]+@)?([\w.-]{2,}):/?(?!/)(.*)$")
 
 
 def capture(scene: Scene) -> Captured:
-    packages = [_with_remote(each) if each.editable else each for each in installed_packages()]
-    rows = [
-        {"name": each.name, "version": each.version, "origin": each.url, "editable": each.editable}
-        for each in packages
+    packages = [
+        _with_remote(package) if package.editable else package for package in installed_packages()
     ]
-    lines = [f"{_requirement(each)}\n" for each in packages if each.key != "pip"]
-    return Captured({"packages": rows}, {"requirements.txt": "".join(lines)})
+    rows = [
+        records.Package(package.name, package.version, package.url, package.editable)
+        for package in packages
+    ]
+    lines = [f"{_requirement(package)}\n" for package in packages if package.key != "pip"]
+    return Captured(records.Packages(rows), {"requirements.txt": "".join(lines)})
 
 
 def _with_remote(package: Package) -> Package:

@@ -47,7 +47,7 @@ def capture(scene: Scene) -> Captured:
 def _unused_bad_loss(record: Pass) -> float | None:
     """A script that checks its loss stops before the backward at which the recorder reads it."""
     losses = [each for each in record.differentiable_results() if each.numel() == 1]
-    statistics = tensor_statistics(losses[-1]) if losses else {}
+    statistics = vars(tensor_statistics(losses[-1])) if losses else {}
     return math.nan if statistics.get("nan") else math.inf if statistics.get("inf") else None
 
 
@@ -64,5 +64,5 @@ def _describe(record: Pass | None) -> dict[str, Any] | None:
 
 
 def _range(tensor: Tensor) -> dict[str, Any]:
-    statistics = tensor_statistics(tensor)
+    statistics = vars(tensor_statistics(tensor))
     return {key: statistics[key] for key in ("min", "max", "nan", "inf")}

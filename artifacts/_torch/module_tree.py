@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from .._records.parameters import TensorKind
 from .modules import clean_name, join, unwrap
 
 
@@ -26,7 +27,7 @@ class Member:
     """A module's own parameter or buffer. Equal `identity` means the same tensor."""
 
     name: str
-    kind: str
+    kind: TensorKind
     tensor: torch.Tensor
     identity: Hashable
     persistent: bool = True

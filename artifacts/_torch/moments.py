@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import torch
+
+from .._records.statistics import TensorStatistics
 
 # Within these magnitudes, a chunk's sum of squares neither overflows nor vanishes in float32.
 _SAFE_MAGNITUDES = (1e-12, 1e15)
@@ -43,18 +44,12 @@ class Moments:
         if count:
             self._merge(count, 0.0, 0.0, 0.0, 0.0)
 
-    def result(self) -> dict[str, Any]:
-        counts = {"nan": self.nan, "inf": self.inf}
-        if self.count == 0:
-            return counts
-        return {
-            "min": self.low,
-            "max": self.high,
-            "mean": self.mean,
-            "std": self.spread * math.sqrt(self.count / max(self.count - 1, 1)),
-            "all_zero": self.low == self.high == self.nan == self.inf == 0,
-            **counts,
-        }
+    def store_in(self, result: TensorStatistics) -> None:
+        result.nan, result.inf = self.nan, self.inf
+        if self.count:
+            result.min, result.max, result.mean = self.low, self.high, self.mean
+            result.std = self.spread * math.sqrt(self.count / max(self.count - 1, 1))
+            result.all_zero = self.low == self.high == self.nan == self.inf == 0
 
     def _merge(self, count: int, low: float, high: float, mean: float, spread: float) -> None:
         total = self.count + count

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch.nn.parameter import is_lazy
 
 from .._containment import Unavailable, describe
+from .._records.statistics import TensorStatistics
 from .._values.text import dtype_name
 from .moments import Moments
 
@@ -21,31 +21,24 @@ _FLOAT4 = getattr(torch, "float4_e2m1fn_x2", None)
 _FLOAT4_MAGNITUDES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 
 
-def tensor_statistics(tensor: torch.Tensor) -> dict[str, Any]:
-    """Describe a tensor without changing it. Never raises.
-
-    `min`, `max`, `mean` and `std` (as `torch.std`) cover the finite values. Where the values
-    cannot be read, these and the counts `nan` and `inf` are None, and `note` says why.
-    """
-    result: dict[str, Any] = {
-        **dict.fromkeys(("shape", "dtype", "device", "min", "max", "mean", "std", "nan", "inf")),
-        "all_zero": False,
-    }
+def tensor_statistics(tensor: torch.Tensor) -> TensorStatistics:
+    """Describe a tensor without changing it. Never raises."""
+    result = TensorStatistics()
     notes: list[str] = []
     try:
         tensor = _without_overrides(tensor)
-        result["dtype"] = dtype_name(tensor.dtype)
-        result["device"] = str(tensor.device)
-        result["shape"] = _shape(tensor)
+        result.dtype = dtype_name(tensor.dtype)
+        result.device = str(tensor.device)
+        result.shape = _shape(tensor)
         moments = Moments()
         _add_tensor(moments, tensor, notes)
-        result.update(moments.result())
+        moments.store_in(result)
     except Unavailable as reason:
         notes = [str(reason)]
     except Exception as error:
         # A dead CUDA context, a dtype without kernels, a subclass that refuses the op.
         notes = [f"the values could not be read ({describe(error)[:200]})"]
-    result["note"] = "; ".join(dict.fromkeys(notes)) or None
+    result.note = "; ".join(dict.fromkeys(notes)) or None
     return result
 
 

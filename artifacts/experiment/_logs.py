@@ -59,7 +59,7 @@ def setup_logging(
 
 def log_env_info() -> None:
     """Log what a bundle's environment.txt holds. It does not start CUDA."""
-    text = environment_section.environment_text(environment_section.environment_facts())
+    text = environment_section.environment_text(environment_section.describe_environment())
     logger.info("%s", Redactor().text(text).rstrip())
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._process import run_log
+from .._records.metrics import Target
 from ..errors import ArtifactsError
 from ._logs import logger
 
@@ -41,9 +42,7 @@ def _check(name: str, value: float | None, floor: float | None, ceiling: float |
         " and ".join(f"{word} {bound:.10g}" for word, bound in bounds.items() if bound is not None),
         "passed" if passed else "failed",
     )
-    run_log.current.targets.append(
-        {"name": str(name), "value": value, "at_least": floor, "at_most": ceiling, "passed": passed}
-    )
+    run_log.current.targets.append(Target(str(name), value, floor, ceiling, passed))
     return passed
 
 

@@ -15,6 +15,7 @@ from ..._export.ranks.symptoms import symptom_of_death, symptom_of_text
 from ..._export.section_writing import store_section, write_section
 from ..._host.user_files import find_project_root
 from ..._process import output, start
+from ..._records.environment import Threads
 from ..._records.manifest import Status
 from ..._scene.scene import Captured, Scene
 from ..._sections.environment import section as environment_section
@@ -155,6 +156,7 @@ def _source(journal: ScriptState, scene: Scene) -> Captured:
 
 
 def _environment(journal: ScriptState, scene: Scene) -> Captured:
-    data = environment_section.capture(scene).data
-    data.update(journal.facts.get("torch", {}))
-    return Captured(data, {"environment.txt": environment_section.environment_text(data)})
+    environment = environment_section.describe_run(scene)
+    if torch := journal.facts.get("torch"):
+        environment.flags, environment.threads = torch["flags"], Threads(**torch["threads"])
+    return environment_section.with_text(environment)

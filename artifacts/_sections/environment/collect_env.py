@@ -73,5 +73,5 @@ def _command() -> tuple[str, ...]:
     if cudnn := cudnn_version(packages):
         known["cudnn_version"] = cudnn
     # In place of `pip list`, which is slow and needs pip.
-    frozen = "\n".join(f"{each.name}=={each.version}" for each in packages)
+    frozen = "\n".join(f"{package.name}=={package.version}" for package in packages)
     return sys.executable, "-I", "-S", "-c", _PROGRAM, str(script), json.dumps(known), frozen

@@ -5,6 +5,7 @@ import platform
 import re
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import psutil
@@ -14,6 +15,7 @@ from ..._host.installed import installed_packages
 from ..._host.interpreter import split_command
 from ..._host.memory_limits import Counters
 from ..._host.user_files import working_directory
+from ..._records.environment import DeviceInfo, Environment, HostMemory, Threads
 from ..._scene.scene import Captured, Scene
 from ..._torch import torch_facts
 from . import collect_env
@@ -38,55 +40,66 @@ def prefetch() -> None:
 
 
 def capture(scene: Scene) -> Captured:
-    data = environment_facts()
-    data["command"] = scene.redactor.argv(scene.command or split_command(sys.orig_argv).program)
-    return Captured(data, {"environment.txt": environment_text(data)})
+    return with_text(describe_run(scene))
 
 
-def environment_facts() -> dict[str, Any]:
+def with_text(environment: Environment) -> Captured:
+    return Captured(environment, {"environment.txt": environment_text(environment)})
+
+
+def describe_run(scene: Scene) -> Environment:
+    command = scene.redactor.argv(scene.command or split_command(sys.orig_argv).program)
+    return replace(describe_environment(), command=command)
+
+
+def describe_environment() -> Environment:
     packages = installed_packages()
     build = torch_facts.torch_build(packages)
-    return {
-        "platform": platform.platform(),
-        "python": platform.python_version(),
-        "executable": sys.executable,
-        "torch": build.version,
-        "cuda": build.cuda,
-        "hip": build.hip,
-        "cudnn": torch_facts.cudnn_version(packages),
-        "cpu": _cpu_name(),
-        "cpu_count": _usable_cpus(),
-        "memory": _memory(),
-        "devices": torch_facts.started_devices(),
-        "flags": torch_facts.flags(),
-        "threads": torch_facts.threads(),
-        "cwd": working_directory(),
-        "variables": {k: v for k, v in sorted(os.environ.items()) if _SHOWN_VARIABLES.fullmatch(k)},
-    }
+    return Environment(
+        platform=platform.platform(),
+        python=platform.python_version(),
+        executable=sys.executable,
+        torch=build.version,
+        cuda=build.cuda,
+        hip=build.hip,
+        cudnn=torch_facts.cudnn_version(packages),
+        cpu=_cpu_name(),
+        cpu_count=_usable_cpus(),
+        memory=_memory(),
+        devices=[DeviceInfo(**device) for device in torch_facts.started_devices()],
+        flags=torch_facts.flags(),
+        threads=Threads(**torch_facts.threads()),
+        cwd=working_directory(),
+        variables={k: v for k, v in sorted(os.environ.items()) if _SHOWN_VARIABLES.fullmatch(k)},
+    )
 
 
-def environment_text(facts: dict[str, Any]) -> str:
+def environment_text(environment: Environment) -> str:
     try:
         report = collect_env.report()
     except Unavailable as reason:
-        report = f"PyTorch version: {facts['torch']}\nNo more could be collected: {reason}"
-    groups = {
-        "Devices in use": {each["device"]: _device_line(each) for each in facts["devices"]},
-        "Flags": facts["flags"],
-        "Threads": facts["threads"],
-        "Variables": facts["variables"],
+        report = f"PyTorch version: {environment.torch}\nNo more could be collected: {reason}"
+    groups: dict[str, dict[str, Any]] = {
+        "Devices in use": {device.device: _device_line(device) for device in environment.devices},
+        "Flags": environment.flags,
+        "Threads": {kind: count for kind, count in vars(environment.threads).items() if count},
+        "Variables": environment.variables,
     }
-    blocks = [f"{facts['platform']}\nPython {facts['python']}", report]
+    blocks = [f"{environment.platform}\nPython {environment.python}", report]
     for title, entries in groups.items():
         if entries:
             blocks.append("\n".join([f"{title}:", *(f"{k}={v}" for k, v in entries.items())]))
     return "\n\n".join(blocks) + "\n"
 
 
-def _device_line(device: dict[str, Any]) -> str:
-    sizes = {"allocated": "allocated", "reserved": "reserved", "total_memory": "in all"}
-    known = [f"{device[k] / 2**20:,.0f} MiB {label}" for k, label in sizes.items() if device[k]]
-    return ", ".join([device["name"], *known])
+def _device_line(device: DeviceInfo) -> str:
+    sizes = {
+        "allocated": device.allocated,
+        "reserved": device.reserved,
+        "in all": device.total_memory,
+    }
+    known = [f"{size / 2**20:,.0f} MiB {label}" for label, size in sizes.items() if size]
+    return ", ".join([device.name, *known])
 
 
 def _cpu_name() -> str:
@@ -101,15 +114,14 @@ def _usable_cpus() -> int | None:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
-def _memory() -> dict[str, int]:
-    """In bytes."""
-    memory: dict[str, int] = {}
+def _memory() -> HostMemory:
+    memory = HostMemory()
     with suppress(OSError, psutil.Error):
         machine = psutil.virtual_memory()
-        memory |= {"total": machine.total, "available": machine.available}
+        memory.total, memory.available = machine.total, machine.available
         # A process without torch may be the supervisor, whose own size says nothing.
         if sys.modules.get("torch") is not None:
-            memory["process"] = psutil.Process().memory_info().rss
+            memory.process = psutil.Process().memory_info().rss
         if (limit := Counters().limit()) < machine.total:
-            memory["limit"] = limit
+            memory.limit = limit
     return memory

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
 
 from ..._containment import Unavailable, contained
+from ..._records.graphs import Graph, GraphKind, Graphs
 from ..._scene.additions import GraphAddition
 from ..._scene.scene import Captured, Scene
 from ..._values.summaries import redact_keeping_ends
@@ -15,71 +15,66 @@ from ..._values.text import safe_file_name
 _LONGEST_GENERATED = 2_000_000
 _LONGEST_REASON = 400
 
-
-@dataclass(frozen=True)
-class Graph:
-    """Has either its text or the reason why there is none."""
-
-    name: str
-    kind: str
-    text: str | None = None
-    reason: str | None = None
+# A graph that has no file yet, and its text if there is one.
+_Dump = tuple[Graph, str | None]
 
 
 def capture(scene: Scene) -> Captured:
-    graphs = [Graph(added.name, "added", added.text) for added in scene.added(GraphAddition)]
+    dumps: list[_Dump] = [
+        (Graph(added.name, "added"), added.text) for added in scene.added(GraphAddition)
+    ]
     if sys.modules.get("torch") is not None:
-        graphs += _generated(scene)
-    if not graphs:
+        dumps += _generated(scene)
+    if not dumps:
         raise Unavailable("no model was found and no graph was added")
 
-    captured = Captured({"graphs": []})
-    for graph in graphs:
-        file = reason = None
-        if graph.text is not None:
+    captured = Captured(Graphs([graph for graph, _ in dumps]))
+    for graph, text in dumps:
+        if text is not None:
             # A file's name does not pass through the writer's redaction.
             name = safe_file_name(scene.redactor.text(graph.name))
-            file = f"{len(captured.files) + 1}.{name}.graph.txt"
-            captured.files[file] = graph.text
+            graph.file = f"{len(captured.files) + 1}.{name}.graph.txt"
             if graph.kind != "added":
-                captured.files[file] = redact_keeping_ends(
-                    graph.text, scene.redactor, _LONGEST_GENERATED
-                )
+                text = redact_keeping_ends(text, scene.redactor, _LONGEST_GENERATED)
+            captured.files[graph.file] = text
         if graph.reason is not None:
-            reason = redact_keeping_ends(graph.reason, scene.redactor, _LONGEST_REASON)
-        entry = {"name": graph.name, "kind": graph.kind, "file": file, "reason": reason}
-        captured.data["graphs"].append(entry)
+            graph.reason = redact_keeping_ends(graph.reason, scene.redactor, _LONGEST_REASON)
     return captured
 
 
-def _generated(scene: Scene) -> list[Graph]:
+def _generated(scene: Scene) -> list[_Dump]:
     from ..model import describe_model, tree_text
     from .tracers import Tracers
 
     # Before the tracers, which may leave graphs of their own in torch's caches.
-    compiled: list[Graph] = []
-    with contained(lambda reason: compiled.append(Graph("compile", "dynamo", reason=reason))):
+    compiled: list[_Dump] = []
+    with contained(lambda reason: compiled.append(_missing("compile", "dynamo", reason))):
         compiled.extend(_compiled())
 
-    graphs: list[Graph] = []
+    dumps: list[_Dump] = []
     tracers = Tracers(scene)
     for name, model in scene.models.items():
         tree = tree_text(describe_model(name, model, scene.redactor))
-        graphs.append(Graph(f"{name}-modules", "modules", tree))
-        if scene.options.graphs:
-            graphs += [Graph(f"{name}-{kind}", kind, *result) for kind, result in tracers.run(name)]
-    return graphs + compiled
+        dumps.append((Graph(f"{name}-modules", "modules"), tree))
+        for kind, result in tracers.run(name) if scene.options.graphs else ():
+            dumps.append((Graph(f"{name}-{kind}", kind, reason=result.reason), result.text))
+    return dumps + compiled
 
 
-def _compiled() -> Iterator[Graph]:
+def _compiled() -> Iterator[_Dump]:
     from ..._torch import compile_internals
 
-    for kind, find in (
-        ("dynamo", compile_internals.dynamo_graphs),
-        ("inductor", compile_internals.inductor_code),
-    ):
+    finders: dict[GraphKind, Callable[[], Iterable[tuple[str, str]]]] = {
+        "dynamo": compile_internals.dynamo_graphs,
+        "inductor": compile_internals.inductor_code,
+    }
+    for kind, find in finders.items():
         try:
             for label, text in find():
-                yield Graph(f"{kind}-{label}", kind, text)
+                yield Graph(f"{kind}-{label}", kind), text
         except Unavailable as reason:
-            yield Graph(kind, kind, reason=str(reason))
+            yield _missing(kind, kind, str(reason))
+
+
+def _missing(name: str, kind: GraphKind, reason: str) -> _Dump:
+    return Graph(name, kind, reason=reason), None

@@ -17,6 +17,7 @@ from ..._host.budget import OutOfTime, time_limit
 from ..._host.tracebacks import ran_out_of_memory
 from ..._playback import sandbox
 from ..._playback.playbacks import list_ops
+from ..._records.graphs import GraphKind
 from ..._scene.additions import Inputs
 from ..._scene.scene import Scene
 from ..._torch import compile_internals, internals
@@ -62,19 +63,20 @@ class Tracers:
         self._scene = scene
         self._deadline = time.monotonic() + scene.options.time_budget
 
-    def run(self, name: str) -> Iterator[tuple[str, Result]]:
+    def run(self, name: str) -> Iterator[tuple[GraphKind, Result]]:
         model = unwrap(self._scene.models[name])
         inputs = self._scene.example_inputs.get(name)
         refusal = communicates(model)
         yield "ops", self._ops(name, model, inputs, refusal)
         if refusal is not None:
-            yield from ((kind, Result(reason=refusal)) for kind in ("fx", "export", "torchscript"))
+            refused = Result(reason=refusal)
+            yield from (("fx", refused), ("export", refused), ("torchscript", refused))
         elif isinstance(model, torch.jit.ScriptModule):
             opaque = Result(reason="the model is a ScriptModule, which this tracer cannot read")
             yield from (("fx", opaque), ("export", opaque))
             yield "torchscript", _outcome(lambda: graph_text(model))
         else:
-            yield "fx", self._attempt(model, inputs, graph_dumps.fx)
+            yield "fx", self._run_tracer(model, inputs, graph_dumps.fx)
             obstacle = self._try_forward(model, inputs)
             yield "export", self._export(model, inputs, obstacle)
             yield "torchscript", self._torchscript(model, inputs, obstacle)
@@ -98,14 +100,14 @@ class Tracers:
         if inputs is None:
             return _NO_INPUTS
         obstacle = self._out_of_memory()
-        return obstacle or self._attempt(model, inputs, graph_dumps.forward).reason
+        return obstacle or self._run_tracer(model, inputs, graph_dumps.forward).reason
 
     def _export(self, model: nn.Module, inputs: Inputs | None, obstacle: str | None) -> Result:
         obstacle = obstacle or self._load_export()
         if obstacle is not None:
             return Result(reason=obstacle)
         # It runs on fake tensors, which cannot write to the weights.
-        return self._attempt(model, inputs, graph_dumps.export, protect=False)
+        return self._run_tracer(model, inputs, graph_dumps.export, protect=False)
 
     def _load_export(self) -> str | None:
         """Do the first export's many imports without a time limit: half an import is for good."""
@@ -119,12 +121,12 @@ class Tracers:
         return self._out_of_time() or _outcome(warm_up).reason
 
     def _torchscript(self, model: nn.Module, inputs: Inputs | None, obstacle: str | None) -> Result:
-        scripted = self._attempt(model, inputs, graph_dumps.script)
+        scripted = self._run_tracer(model, inputs, graph_dumps.script)
         if scripted.text is not None:
             return scripted
         traced = Result(reason=obstacle)
         if obstacle is None:
-            traced = self._attempt(model, inputs, graph_dumps.trace)
+            traced = self._run_tracer(model, inputs, graph_dumps.trace)
         if traced.text is not None:
             heading = f"# One traced call. Scripting failed: {scripted.reason}"
             return Result(f"{heading}\n\n{traced.text}")
@@ -132,7 +134,7 @@ class Tracers:
             return scripted
         return Result(reason=f"script: {scripted.reason}; trace: {traced.reason}")
 
-    def _attempt(
+    def _run_tracer(
         self,
         model: nn.Module,
         inputs: Inputs | None,

@@ -3,35 +3,29 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
 
 from ..._containment import Unavailable
+from ..._records.parameters import AddedStatus, Parameters
 from ..._scene.additions import StatusAddition
 from ..._scene.scene import Captured, Scene
 from ..._values.text import one_line
 
 
 def capture(scene: Scene) -> Captured:
-    parameters: list[dict[str, Any]] = []
-    optimizers: list[dict[str, Any]] = []
-    added = [(addition.name, addition.status) for addition in scene.added(StatusAddition)]
+    added = [AddedStatus(given.name, given.status) for given in scene.added(StatusAddition)]
+    record = Parameters()
     # Statuses added by hand are written even for a run without torch.
     if sys.modules.get("torch") is not None and (scene.models or scene.optimizers):
         from .statuses import survey
 
-        parameters, optimizers = survey(scene)
+        record = survey(scene)
     elif not added:
         raise Unavailable("no model or optimizer was found")
 
-    lines = [*added, *((row["name"], ", ".join(row["status"])) for row in parameters)]
-    return Captured(
-        {
-            "parameters": parameters,
-            "added": [{"name": name, "status": status} for name, status in added],
-            "optimizers": optimizers,
-        },
-        {"parameters.txt": "".join(_line(scene, name, status) for name, status in lines)},
-    )
+    record.added = added
+    lines = [_line(scene, entry.name, entry.status) for entry in added]
+    lines += [_line(scene, row.name, ", ".join(row.status)) for row in record.parameters]
+    return Captured(record, {"parameters.txt": "".join(lines)})
 
 
 def _line(scene: Scene, name: str, status: str) -> str:

@@ -3,48 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import nn
+from torch import nn, optim
 from torch.nn.parameter import is_lazy
-from torch.optim import Optimizer
 
+from ..._records.parameters import Optimizer, Parameter, ParameterGroup, Parameters, Status
 from ..._scene.scene import Scene
 from ..._torch.module_tree import Member, members, walk
 from ..._torch.modules import join, unwrap
 from ..._torch.statistics import tensor_statistics
 
-Row = dict[str, Any]
 _LONGEST_SETTING = 32
 
 
-def survey(scene: Scene) -> tuple[list[Row], list[Row]]:
+def survey(scene: Scene) -> Parameters:
     """One row for each name of each tensor, and one for each optimizer."""
     table = _Table(scene)
     for index, (name, model) in enumerate(scene.models.items()):
         if id(unwrap(model)) not in table.listed_modules:
             table.add_model(name if index else "", model)
-    names = {identity: row["name"] for identity, row in table.first_rows.items()}
+    names = {identity: row.name for identity, row in table.first_rows.items()}
     for index, optimizer in enumerate(scene.optimizers):
         table.add_strays(f"optimizer{index or ''}", optimizer)
-    return table.rows, [_describe_optimizer(optimizer, names) for optimizer in scene.optimizers]
+    optimizers = [_describe_optimizer(optimizer, names) for optimizer in scene.optimizers]
+    return Parameters(table.rows, optimizers=optimizers)
 
 
 class _Table:
     def __init__(self, scene: Scene) -> None:
-        self.rows: list[Row] = []
-        self.first_rows: dict[Hashable, Row] = {}
+        self.rows: list[Parameter] = []
+        self.first_rows: dict[Hashable, Parameter] = {}
         self.listed_modules: set[int] = set()
         self._scene = scene
-        self._rows_by_memory: dict[Hashable, Row] = {}
+        self._rows_by_memory: dict[Hashable, Parameter] = {}
         self._listed_models: set[int] = set()
         # For each optimized parameter: whether its optimizer holds any gradient just now.
         self._peers_have_gradients: dict[int, bool] = {}
         # FSDP2 swaps whole parameters in for a forward, and an error there leaves them in.
         self._trains_shards = False
         for optimizer in scene.optimizers:
-            held = [p for group in _groups(optimizer) for p in group["params"]]
+            held = [tensor for group in _groups(optimizer) for tensor in group["params"]]
             self._trains_shards |= any(map(_is_shard, held))
             active = _any_gradient(held)
             for parameter in held:
@@ -62,35 +63,36 @@ class _Table:
                 places.append(place)
         self._listed_models.add(id(unwrap(model)))
         self.listed_modules.update(id(place.module) for place in places)
-        active = _any_gradient(m.tensor for place in places for m in members(place.module))
+        active = _any_gradient(
+            member.tensor for place in places for member in members(place.module)
+        )
         for place in places:
             for member in members(place.module):
                 self._add(join(join(prefix, place.path), member.name), member, active)
 
-    def add_strays(self, label: str, optimizer: Optimizer) -> None:
+    def add_strays(self, label: str, optimizer: optim.Optimizer) -> None:
         """Parameters that the optimizer updates although no model has them."""
         for group_index, group in enumerate(_groups(optimizer)):
             for index, parameter in enumerate(group["params"]):
                 if id(parameter) not in self.first_rows and not _is_shard(parameter):
                     name = f"{label}.param_groups.{group_index}.params.{index}"
                     self._add(name, Member(name, "parameter", parameter, id(parameter)), False)
-                    self.rows[-1]["status"].append("not-in-model")
+                    self.rows[-1].status.append("not-in-model")
 
     def _add(self, name: str, member: Member, model_has_gradients: bool) -> None:
-        first = self.first_rows.get(member.identity)
-        facts = first or _measure(member.tensor)
-        row = {**facts, "name": name, "kind": member.kind, "persistent": member.persistent}
-        row["status"] = [*self._role(member, row, model_has_gradients), *_condition(member, row)]
+        measured = self.first_rows.get(member.identity) or _measure(member.tensor)
+        row = replace(measured, name=name, kind=member.kind, persistent=member.persistent)
+        row.status = [*self._role(member, row, model_has_gradients), *_condition(member, row)]
         self.first_rows.setdefault(member.identity, row)
         twin = self._rows_by_memory.setdefault(_memory(member), row)
-        row["tied_to"] = None if twin is row else twin["name"]
+        row.tied_to = None if twin is row else twin.name
         if twin is not row:
             for tied in (row, twin):
-                if "tied" not in tied["status"]:
-                    tied["status"].insert(1, "tied")
+                if "tied" not in tied.status:
+                    tied.status.insert(1, "tied")
         self.rows.append(row)
 
-    def _role(self, member: Member, row: Row, model_has_gradients: bool) -> Iterator[str]:
+    def _role(self, member: Member, row: Parameter, model_has_gradients: bool) -> Iterator[Status]:
         tensor = member.tensor
         if member.kind == "buffer":
             yield "buffer"
@@ -107,7 +109,7 @@ class _Table:
         # zero_grad() clears one optimizer's gradients, so only its own parameters are peers.
         expected = self._peers_have_gradients.get(id(tensor), model_has_gradients)
         recorder = self._scene.recorder
-        if row["grad"] is None and (
+        if row.grad is None and (
             expected or (recorder is not None and recorder.never_had_gradient(tensor))
         ):
             yield "no-gradient"
@@ -117,22 +119,21 @@ def _is_shard(tensor: torch.Tensor) -> bool:
     return type(tensor).__name__ == "DTensor"
 
 
-def _measure(tensor: torch.Tensor) -> Row:
+def _measure(tensor: torch.Tensor) -> Parameter:
     gradient = _gradient(tensor)
     statistics = None if gradient is None else tensor_statistics(gradient)
-    return {"name": None, **tensor_statistics(tensor), "grad": statistics}
+    return Parameter(**vars(tensor_statistics(tensor)), grad=statistics)
 
 
-def _condition(member: Member, row: Row) -> list[str]:
-    gradient = row["grad"] or {}
-    checks = {
-        "nan": row["nan"],
-        "inf": row["inf"],
-        "all-zero": row["all_zero"],
-        "meta": row["device"] == "meta",
+def _condition(member: Member, row: Parameter) -> list[Status]:
+    checks: dict[Status, object] = {
+        "nan": row.nan,
+        "inf": row.inf,
+        "all-zero": row.all_zero,
+        "meta": row.device == "meta",
         "lazy": is_lazy(member.tensor),
-        "gradient-nan": gradient.get("nan"),
-        "gradient-inf": gradient.get("inf"),
+        "gradient-nan": row.grad and row.grad.nan,
+        "gradient-inf": row.grad and row.grad.inf,
     }
     return [status for status, applies in checks.items() if applies]
 
@@ -163,12 +164,12 @@ def _any_gradient(tensors: Iterable[torch.Tensor]) -> bool:
     return any(tensor.requires_grad and _gradient(tensor) is not None for tensor in tensors)
 
 
-def _groups(optimizer: Optimizer) -> list[dict[str, Any]]:
+def _groups(optimizer: optim.Optimizer) -> list[dict[str, Any]]:
     """An optimizer whose `__init__` failed has none."""
     return list(getattr(optimizer, "param_groups", ()))
 
 
-def _describe_optimizer(optimizer: Optimizer, names: dict[Hashable, str]) -> Row:
+def _describe_optimizer(optimizer: optim.Optimizer, names: dict[Hashable, str]) -> Optimizer:
     groups = []
     for group in _groups(optimizer):
         known = [names[id(parameter)] for parameter in group["params"] if id(parameter) in names]
@@ -178,15 +179,15 @@ def _describe_optimizer(optimizer: Optimizer, names: dict[Hashable, str]) -> Row
             if key not in ("params", "param_names")
         }
         foreign = len(group["params"]) - len(known)
-        groups.append({"settings": settings, "parameters": known, "foreign": foreign})
-    return {"type": type(optimizer).__name__, "groups": groups}
+        groups.append(ParameterGroup(settings, known, foreign))
+    return Optimizer(type(optimizer).__name__, groups)
 
 
 def _setting(value: object, nested: bool = False) -> Any:
     if value is None or type(value) in (bool, int, float, str):
         return value
     if isinstance(value, torch.Tensor) and value.numel() == 1:
-        return tensor_statistics(value)["mean"]
+        return tensor_statistics(value).mean
     if type(value).__module__ == "numpy" and getattr(value, "ndim", None) == 0:
         return _setting(value.item())  # type: ignore[attr-defined]
     if isinstance(value, torch.dtype | torch.device):

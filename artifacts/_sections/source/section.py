@@ -20,6 +20,7 @@ from ..._host.user_files import (
     real_path,
     relative_name,
 )
+from ..._records.source import AddedSource, Source, SourceFile
 from ..._scene.additions import SourceAddition
 from ..._scene.live_frames import callers, chain_positions
 from ..._scene.scene import Captured, Scene
@@ -35,27 +36,26 @@ _COMPILED = (".so", ".pyd", ".pyc", ".dylib")
 
 # A file's name, and the globals of its module where it has one.
 _Files = dict[str, dict[str, Any] | None]
+_Contents = dict[str, str | bytes | Path]
 
 
 def capture(scene: Scene) -> Captured:
-    captured = _store(_user_files(scene), scene.project_root)
-    snapshots = scene.added(SourceAddition)
-    if not snapshots and scene.root_model is not None:
-        snapshots = [snapshot_source(scene.root_model)]
-    captured.data["added"] = [
-        {"name": each.name, "available": each.text is not None, "reason": each.reason}
-        for each in snapshots
-    ]
-    if snapshots:
-        captured.files["function.txt"] = _function_text(snapshots)
-    return captured
+    listed, stored = _store(_user_files(scene), scene.project_root)
+    sources = scene.added(SourceAddition)
+    if not sources and scene.root_model is not None:
+        sources = [snapshot_source(scene.root_model)]
+    if sources:
+        stored["function.txt"] = _function_text(sources)
+    added = [AddedSource(source.name, source.text is not None, source.reason) for source in sources]
+    return Captured(Source(listed, added), stored)
 
 
 def source_of_files(paths: Iterable[str | Path], project_root: Path) -> Captured:
     """The section for a process that is gone. Relative names start at the project's root."""
     names = (str(path) for path in paths)
     located = (name if is_pseudo_file(name) else os.path.join(project_root, name) for name in names)
-    return _store({name: None for name in located if _is_source(name)}, project_root)
+    listed, stored = _store(dict.fromkeys(filter(_is_source, located)), project_root)
+    return Captured(Source(listed), stored)
 
 
 def _imported_files() -> Iterator[tuple[str, dict[str, Any]]]:
@@ -85,7 +85,7 @@ def _user_files(scene: Scene) -> _Files:
     script = main_script()
     inside = os.path.join(scene.project_root, "")
     for filename, namespace in sorted(
-        _imported_files(), key=lambda each: (each[0] != script, not each[0].startswith(inside))
+        _imported_files(), key=lambda file: (file[0] != script, not file[0].startswith(inside))
     ):
         files.setdefault(filename, namespace)
     # A notebook's latest cells are the likeliest to matter.
@@ -95,28 +95,27 @@ def _user_files(scene: Scene) -> _Files:
     return files
 
 
-def _store(files: _Files, project_root: Path) -> Captured:
-    listed: dict[str, dict[str, Any]] = {}
-    stored: dict[str, str | bytes | Path] = {}
+def _store(files: _Files, project_root: Path) -> tuple[list[SourceFile], _Contents]:
+    listed: dict[str, SourceFile] = {}
+    stored: _Contents = {}
     taken: set[str] = set()
     size = 0
     for filename, namespace in files.items():
         path = relative_name(filename, project_root)
         if path in listed:
             continue
-        entry = listed[path] = {"path": path, "stored": None, "reason": None}
-        entry["changed_since_import"] = False
+        entry = listed[path] = SourceFile(path)
         try:
             text = _read_within_limits(filename, namespace, len(stored), size)
         except Unavailable as reason:
-            entry["reason"] = str(reason)
+            entry.reason = str(reason)
             continue
         size += len(text)
-        entry["stored"] = _unique(_bundle_name(filename, path), path, taken)
-        stored[entry["stored"]] = text
+        entry.stored = _unique(_bundle_name(filename, path), path, taken)
+        stored[entry.stored] = text
         if namespace is not None:
-            entry["changed_since_import"] = changed_since_import(filename, namespace)
-    return Captured({"files": [listed[path] for path in sorted(listed)], "added": []}, stored)
+            entry.changed_since_import = changed_since_import(filename, namespace)
+    return [listed[path] for path in sorted(listed)], stored
 
 
 def _read_within_limits(
@@ -160,9 +159,11 @@ def _unique(name: str, path: str, taken: set[str]) -> str:
     return name
 
 
-def _function_text(snapshots: list[SourceAddition]) -> str:
+def _function_text(sources: list[SourceAddition]) -> str:
     texts = [
-        f"# {each.name}: source unavailable ({each.reason})\n" if each.text is None else each.text
-        for each in snapshots
+        f"# {source.name}: source unavailable ({source.reason})\n"
+        if source.text is None
+        else source.text
+        for source in sources
     ]
     return "".join(text.rstrip("\n") + "\n\n\n" for text in texts[:-1]) + texts[-1]

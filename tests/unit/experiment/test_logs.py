@@ -76,7 +76,7 @@ def test_a_late_rank_keeps_the_others_lines_but_not_an_earlier_runs():
 def test_the_null_device_is_a_fine_file():
     setup_logging(filename=os.devnull)
     setup_dllogger(filename=os.devnull).log(1, {"loss": 2})
-    assert metrics.capture(scene_of()).data["logs"] == []
+    assert metrics.capture(scene_of()).data.logs == []
 
 
 def test_env_info_is_logged(capsys):
@@ -173,8 +173,8 @@ def test_a_long_run_is_thinned_and_keeps_its_ends_and_its_first_nan():
     for step in range(20_000):
         logger.log(step, {"loss": math.nan if step >= 12_345 else 1.0, f"name{step}": 0})
     data = metrics.capture(scene_of()).data
-    steps = [each["step"] for each in data["metrics"] if each["name"] == "loss"]
+    steps = [point.step for point in data.metrics if point.name == "loss"]
     assert run_log.MAX_POINTS // 2 <= len(steps) <= run_log.MAX_POINTS + 2
     assert {0, 12_345, 19_999} <= set(steps) and steps == sorted(steps)
-    assert len({each["name"] for each in data["metrics"]}) == run_log.MAX_NAMES
-    assert data["names_dropped"]
+    assert len({point.name for point in data.metrics}) == run_log.MAX_NAMES
+    assert data.names_dropped

@@ -51,7 +51,11 @@ def test_before_the_first_commit():
     write("train.py", "x = 1\n")
     git("add", "train.py")
     captured = section.capture(scene_of())
-    assert [captured.data[key] for key in ("commit", "branch", "is_dirty")] == [None, "trunk", True]
+    assert (captured.data.commit, captured.data.branch, captured.data.is_dirty) == (
+        None,
+        "trunk",
+        True,
+    )
     assert "+x = 1" in captured.files["git.patch"]
 
 
@@ -124,7 +128,7 @@ def test_names_and_content_that_are_not_utf8():
     Path(os.fsdecode(b"caf\xe9.py")).write_bytes(b"\xff")
     captured = section.capture(scene_of())
     assert "+# caf\\xe9" in captured.files["git.patch"]
-    assert captured.data["untracked"] == ["caf\\xe9.py"]
+    assert captured.data.untracked == ["caf\\xe9.py"]
 
 
 def test_the_patch_applies_whatever_the_users_diff_settings():
@@ -142,7 +146,7 @@ def test_remotes_lose_their_logins():
     make_repository()
     git("remote", "add", "origin", "https://short@example.org/a/b.git")
     git("remote", "add", "my.fork", "git@example.org:me/b.git")
-    assert section.capture(scene_of()).data["remotes"] == {
+    assert section.capture(scene_of()).data.remotes == {
         "origin": "https://example.org/a/b.git",
         "my.fork": "git@example.org:me/b.git",
     }
@@ -154,7 +158,7 @@ def test_the_index_is_neither_refreshed_nor_locked():
     os.utime("touched.py", (1, 1))
     index = Path(".git/index")
     before = index.stat().st_ino, index.read_bytes(), os.stat(".git").st_mtime_ns
-    assert section.capture(scene_of()).data["changed"] == ["train.py"]
+    assert section.capture(scene_of()).data.changed == ["train.py"]
     assert (index.stat().st_ino, index.read_bytes(), os.stat(".git").st_mtime_ns) == before
 
 
@@ -165,7 +169,7 @@ def test_a_huge_dirty_checkout_gives_a_bounded_patch_that_still_applies():
         Path(name).write_text("a new line\n" * (2_000_000 if "huge" in name else 1_000))
     captured = section.capture(scene_of())
     patch = captured.files["git.patch"]
-    assert captured.data["patch_truncated"] and len(captured.data["changed"]) == 200
+    assert captured.data.patch_truncated and len(captured.data.changed) == 200
     assert section.MAX_PATCH_BYTES // 2 < len(patch) <= section.MAX_PATCH_BYTES
     write("saved.patch", patch)
     git("apply", "--check", "--reverse", "--exclude=0-huge.txt", "saved.patch")
@@ -181,8 +185,8 @@ def test_a_git_that_takes_too_long_still_gives_the_commit(monkeypatch):
     monkeypatch.setenv("PATH", str(Path("bin").resolve()), prepend=os.pathsep)
     monkeypatch.setattr(repository, "_SECONDS", 2)
     data = section.capture(scene_of()).data
-    assert (data["commit"], data["diff_sha"]) == (commit, "unknown")
-    assert data["note"] == "git took more than 2 s"
+    assert (data.commit, data.diff_sha) == (commit, "unknown")
+    assert data.note == "git took more than 2 s"
 
 
 def test_a_changed_secret_far_below_its_key_stays_out_of_the_patch():

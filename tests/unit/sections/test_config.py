@@ -64,7 +64,7 @@ def test_a_file_is_read_when_it_is_added():
     config = read_config(write("c.toml", "lr = 1e-3"))
     write("c.toml", "lr = 5")
     data = section.capture(scene_of(config=config)).data
-    assert (data["config"], data["source"]) == ({"lr": 0.001}, "c.toml")
+    assert (data.config, data.source) == ({"lr": 0.001}, "c.toml")
 
 
 def test_a_broken_file_is_refused_when_it_is_added():

@@ -33,21 +33,21 @@ def test_the_process_environment_is_left_alone():
 def test_flags_and_threads_are_those_in_force(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
     data = environment_section.capture(scene_of()).data
-    assert data["flags"]["cudnn_benchmark"] is True
-    assert data["flags"]["default_dtype"] == "float32"
-    assert data["threads"]["intra_op"] == torch.get_num_threads()
+    assert data.flags["cudnn_benchmark"] is True
+    assert data.flags["default_dtype"] == "float32"
+    assert data.threads.intra_op == torch.get_num_threads()
 
 
 def test_only_listed_variables_are_kept(monkeypatch):
     monkeypatch.setenv("NCCL_DEBUG", "INFO")
     monkeypatch.setenv("CUSTOMER", "acme")
-    variables = environment_section.capture(scene_of()).data["variables"]
+    variables = environment_section.capture(scene_of()).data.variables
     assert variables["NCCL_DEBUG"] == "INFO" and "CUSTOMER" not in variables
 
 
 def test_the_command_loses_its_secrets():
     scene = scene_of(command=["python", "train.py", "--password", "pw", "--lr", "1"])
-    assert environment_section.capture(scene).data["command"][2:] == [
+    assert environment_section.capture(scene).data.command[2:] == [
         "--password",
         "[REDACTED]",
         "--lr",
@@ -66,7 +66,7 @@ def test_the_command_loses_its_secrets():
 )
 def test_the_command_starts_at_the_script_or_module(monkeypatch, typed, expected):
     monkeypatch.setattr("sys.orig_argv", typed.split())
-    assert environment_section.capture(scene_of()).data["command"] == expected.split()
+    assert environment_section.capture(scene_of()).data.command == expected.split()
 
 
 def test_a_failing_collect_env_costs_only_its_own_report(monkeypatch, tmp_path):
@@ -94,6 +94,7 @@ def test_the_sections_need_no_torch_numpy_pip_or_working_directory(blocked):
     code = f"""if True:
         import json, os, pathlib, sys
         sys.modules.update(dict.fromkeys({blocked}))
+        from artifacts._records.convert import to_plain
         from artifacts._scene.scene import Options, Scene
         from artifacts._export.section_writing import write_section
         from artifacts._scene.additions import MetricAddition
@@ -110,19 +111,19 @@ def test_the_sections_need_no_torch_numpy_pip_or_working_directory(blocked):
                 write_section(section, scene, writer)
         assert list(scene.results) == names, scene.results.keys()
         assert not sys.modules.get("torch") and not sys.modules.get("numpy")
-        print(json.dumps(scene.results["environment"]))
+        print(json.dumps(to_plain(scene.results["environment"])))
     """
     finished = python("-c", code)
     assert finished.returncode == 0, finished.stderr
-    facts = json.loads(finished.stdout)
-    assert (facts["torch"], facts["cwd"], facts["flags"]) == (torch.__version__, None, {})
+    written = json.loads(finished.stdout)
+    assert (written["torch"], written["cwd"], written["flags"]) == (torch.__version__, None, {})
 
 
 @pytest.mark.cuda
 def test_a_started_gpu_is_listed_with_its_memory():
     held = torch.zeros(2**20, device="cuda")
     data = environment_section.capture(scene_of()).data
-    device = data["devices"][0]
-    assert device["name"] == torch.cuda.get_device_name(0)
-    assert held.nbytes <= device["allocated"] <= device["reserved"] < device["total_memory"]
-    assert data["cuda"] == torch.version.cuda and data["cudnn"]
+    device = data.devices[0]
+    assert device.name == torch.cuda.get_device_name(0)
+    assert held.nbytes <= device.allocated <= device.reserved < device.total_memory
+    assert data.cuda == torch.version.cuda and data.cudnn

@@ -34,13 +34,15 @@ class Dump:
     def __init__(self, model=None, *args, options=PATIENT, graphs=(), **fields):
         fields["additions"] = [GraphAddition(*graph) for graph in graphs]
         captured = graphs_section.capture(scene_of(model, *args, options=options, **fields))
-        self.files, self.entries = captured.files, captured.data["graphs"]
-        named = {entry["name"].removeprefix("model-"): entry for entry in self.entries}
-        self.text = {name: self.files[e["file"]] for name, e in named.items() if e["file"]}
-        self.reason = {name: e["reason"] for name, e in named.items() if e["reason"]}
+        self.files, self.entries = captured.files, captured.data.graphs
+        named = {entry.name.removeprefix("model-"): entry for entry in self.entries}
+        self.text = {name: self.files[entry.file] for name, entry in named.items() if entry.file}
+        self.reason = {name: entry.reason for name, entry in named.items() if entry.reason}
 
     def texts_of(self, kind):
-        return [self.files[e["file"]] for e in self.entries if e["kind"] == kind and e["file"]]
+        return [
+            self.files[entry.file] for entry in self.entries if entry.kind == kind and entry.file
+        ]
 
 
 def mlp():
@@ -168,7 +170,7 @@ def test_with_graphs_off_the_model_is_not_called():
     model = mlp()
     model.register_forward_pre_hook(lambda *_: pytest.fail("the model was called"))
     dump = Dump(model, X, options=LOOK_ONLY, graphs=[("initial", "a")])
-    assert [entry["kind"] for entry in dump.entries] == ["added", "modules"]
+    assert [entry.kind for entry in dump.entries] == ["added", "modules"]
 
 
 def test_without_inputs_the_tracers_that_need_none_still_run():

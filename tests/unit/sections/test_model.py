@@ -8,18 +8,18 @@ from artifacts._sections import model as section
 
 
 def described(model):
-    return section.capture(scene_of(model)).data["models"][0]
+    return section.capture(scene_of(model)).data.models[0]
 
 
 def modules(model):
-    return {row["path"]: row for row in described(model)["modules"]}
+    return {row.path: row for row in described(model).modules}
 
 
 def test_modules_come_in_pre_order_with_their_counts():
     model = nn.Sequential(nn.Sequential(nn.Linear(2, 3), nn.ReLU()), nn.BatchNorm1d(3))
     assert [
-        (row["path"], row["type"], row["parameters"], row["total_parameters"])
-        for row in described(model)["modules"]
+        (row.path, row.type, row.parameters, row.total_parameters)
+        for row in described(model).modules
     ] == [
         ("", "Sequential", 0, 15),
         ("0", "Sequential", 0, 9),
@@ -61,21 +61,21 @@ def test_the_user_s_own_methods_are_not_called():
 
         extra_repr = __repr__ = named_parameters = named_children = fail
 
-    assert "in_features=2" in modules(Loud(2, 2))[""]["extra"]
+    assert "in_features=2" in modules(Loud(2, 2))[""].extra
 
 
 def test_a_module_whose_init_failed_is_described():
-    assert modules(nn.Linear.__new__(nn.Linear))[""]["total_parameters"] == 0
+    assert modules(nn.Linear.__new__(nn.Linear))[""].total_parameters == 0
 
 
 def test_lazy_layers_have_no_parameters_yet():
-    assert modules(nn.LazyLinear(3))[""]["total_parameters"] == 0
+    assert modules(nn.LazyLinear(3))[""].total_parameters == 0
 
 
 @pytest.mark.filterwarnings("ignore")
 def test_scripted_modules_keep_their_class_names():
     scripted = torch.jit.script(nn.Sequential(nn.Linear(2, 2)))
-    assert [row["type"] for row in modules(scripted).values()] == ["Sequential", "Linear"]
+    assert [row.type for row in modules(scripted).values()] == ["Sequential", "Linear"]
 
 
 def test_without_a_model_the_section_is_skipped():

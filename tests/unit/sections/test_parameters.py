@@ -10,6 +10,8 @@ from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoi
 
 from artifacts._containment import Unavailable
 from artifacts._recorder import recorder
+from artifacts._records.convert import to_plain
+from artifacts._records.parameters import AddedStatus
 from artifacts._scene.additions import StatusAddition
 from artifacts._sections.parameters import section as parameters_section
 from artifacts._values import jsonform
@@ -17,11 +19,11 @@ from artifacts._values import jsonform
 
 def rows(model=None, **fields):
     data = parameters_section.capture(scene_of(model, **fields)).data
-    return {row["name"]: row for row in data["parameters"]}
+    return {row.name: row for row in data.parameters}
 
 
 def having(status, model=None, **fields):
-    return [name for name, row in rows(model, **fields).items() if status in row["status"]]
+    return [name for name, row in rows(model, **fields).items() if status in row.status]
 
 
 def layers(*names):
@@ -60,7 +62,7 @@ def test_the_text_lists_added_statuses_and_then_every_tensor():
         "running_var :: buffer",
         "num_batches_tracked :: buffer, all-zero",
     ]
-    assert captured.data["added"] == [{"name": "x", "status": "encrypted"}]
+    assert captured.data.added == [AddedStatus("x", "encrypted")]
 
 
 def test_an_added_status_stays_on_one_line():
@@ -95,15 +97,15 @@ def test_non_finite_values_and_gradients_are_marked_and_counted():
     model.a.weight.grad = torch.tensor([[math.inf, 1.0], [2.0, 3.0]])
     model.b.weight.grad = torch.full((2, 2), math.nan)
     found = rows(model)
-    assert found["a.weight"]["status"] == ["trainable", "nan", "gradient-inf"]
-    assert found["b.weight"]["status"] == ["trainable", "inf", "gradient-nan"]
-    assert (found["a.weight"]["nan"], found["a.weight"]["grad"]["max"]) == (2, 3.0)
+    assert found["a.weight"].status == ["trainable", "nan", "gradient-inf"]
+    assert found["b.weight"].status == ["trainable", "inf", "gradient-nan"]
+    assert (found["a.weight"].nan, found["a.weight"].grad.max) == (2, 3.0)
 
 
 def test_sparse_gradients_have_statistics():
     model = nn.Embedding(5, 2, sparse=True)
     model(torch.tensor([1, 1])).sum().backward()
-    assert rows(model)["weight"]["grad"]["max"] == 2.0
+    assert rows(model)["weight"].grad.max == 2.0
 
 
 @pytest.mark.parametrize("how", ["parameter", "module", "memory"])
@@ -116,7 +118,7 @@ def test_every_name_of_a_tied_weight_is_listed(how):
     else:
         model.b.weight.data = model.a.weight.data.t()
     assert having("tied", model) == ["a.weight", "b.weight"]
-    assert [row["tied_to"] for row in rows(model).values()] == [None, "a.weight", None]
+    assert [row.tied_to for row in rows(model).values()] == [None, "a.weight", None]
 
 
 def test_slices_of_one_flat_buffer_are_not_tied():
@@ -129,7 +131,7 @@ def test_non_persistent_buffers_are_listed():
     model = nn.Module()
     model.register_buffer("mask", torch.ones(2), persistent=False)
     model.register_buffer("absent", None)
-    assert {name: row["persistent"] for name, row in rows(model).items()} == {"mask": False}
+    assert {name: row.persistent for name, row in rows(model).items()} == {"mask": False}
 
 
 def test_meta_and_lazy_parameters():
@@ -144,9 +146,9 @@ def test_dynamically_quantized_layers_show_their_packed_weights():
     model = nn.ModuleDict({"rnn": nn.GRU(4, 4), "a": nn.Linear(4, 4), "b": nn.Linear(4, 4)})
     found = rows(torch.ao.quantization.quantize_dynamic(model))
     assert found.keys() == dict(model.named_parameters()).keys()
-    assert (found["a.weight"]["dtype"], found["a.weight"]["status"]) == ("qint8", ["frozen"])
-    assert found["b.weight"]["max"] == pytest.approx(model.b.weight.max().item(), abs=0.01)
-    assert not any(row["tied_to"] for row in found.values())
+    assert (found["a.weight"].dtype, found["a.weight"].status) == ("qint8", ["frozen"])
+    assert found["b.weight"].max == pytest.approx(model.b.weight.max().item(), abs=0.01)
+    assert not any(row.tied_to for row in found.values())
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -191,11 +193,11 @@ def test_a_parameter_that_only_the_optimizer_has_is_listed_and_counted():
     optimizer = sgd(model)
     model["head"] = nn.Linear(2, 3, bias=False)
     data = parameters_section.capture(scene_of(model, optimizers=[optimizer])).data
-    stray = data["parameters"][-1]
-    assert stray["name"] == "optimizer.param_groups.0.params.1"
-    assert (stray["shape"], stray["status"]) == ([2, 2], ["trainable", "not-in-model"])
-    (group,) = data["optimizers"][0]["groups"]
-    assert (group["parameters"], group["foreign"]) == (["body.weight"], 1)
+    stray = data.parameters[-1]
+    assert stray.name == "optimizer.param_groups.0.params.1"
+    assert (stray.shape, stray.status) == ([2, 2], ["trainable", "not-in-model"])
+    (group,) = data.optimizers[0].groups
+    assert (group.parameters, group.foreign) == (["body.weight"], 1)
 
 
 def test_group_settings_are_plain_data():
@@ -205,10 +207,10 @@ def test_group_settings_are_plain_data():
         {"params": model.b.parameters(), "weight_decay": np.float32(0.25)},
     ]
     data = parameters_section.capture(scene_of(model, optimizers=[torch.optim.AdamW(groups)])).data
-    first, second = (group["settings"] for group in data["optimizers"][0]["groups"])
+    first, second = (group.settings for group in data.optimizers[0].groups)
     assert (first["lr"], first["betas"], first["schedule"]) == (0.5, [0.9, 0.999], "<object>")
     assert second["weight_decay"] == 0.25
-    assert "AdamW" in jsonform.dumps(data)
+    assert "AdamW" in jsonform.dumps(to_plain(data))
 
 
 def test_no_gradient_marks_the_parameter_that_backward_missed():

@@ -14,6 +14,7 @@ from support.raised import caught, import_file, scene_of, script_error
 
 from artifacts import ArtifactsError
 from artifacts._host.user_files import find_project_root, relative_name
+from artifacts._records.source import SourceFile
 from artifacts._sections.source import section as source_section
 from artifacts._sections.source.added_source import snapshot_source
 from artifacts._sections.source.section import source_of_files
@@ -25,7 +26,8 @@ from artifacts._scene.scene import Options, Scene
 from artifacts._host.user_files import find_project_root
 from artifacts._values.redaction.redactor import Redactor
 {}
-print(json.dumps(source_section.capture(Scene(Options(), Redactor(), find_project_root())).data["files"]))
+record = source_section.capture(Scene(Options(), Redactor(), find_project_root())).data
+print(json.dumps([vars(file) for file in record.files]))
 """
 
 
@@ -39,17 +41,17 @@ def double(x):
 
 
 def listed(captured):
-    return {entry["path"]: entry for entry in captured.data["files"]}
+    return {entry.path: entry for entry in captured.data.files}
 
 
 def stored_text(captured, path):
-    return captured.files[listed(captured)[path]["stored"]]
+    return captured.files[listed(captured)[path].stored]
 
 
 def files_seen_by_script(action):
     result = python(write("app/main.py", REPORT_OWN_STATE.format(action)))
     assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout)
+    return [SourceFile(**file) for file in json.loads(result.stdout)]
 
 
 @pytest.fixture
@@ -101,7 +103,7 @@ def test_source_that_cannot_be_had_has_a_reason(tmp_path):
     Path("folder.py").mkdir()
     captured = source_of_files(["huge.py", "gone.py", "folder.py"], tmp_path)
     assert captured.files == {}
-    assert [entry["reason"] for entry in captured.data["files"]] == [
+    assert [entry.reason for entry in captured.data.files] == [
         "not a regular file",
         "the file does not exist",
         "larger than 2 MB",
@@ -113,7 +115,7 @@ def test_files_past_a_limit_are_listed_with_the_reason(tmp_path, monkeypatch, li
     monkeypatch.setattr(source_section, limit, value)
     captured = source_of_files([write(f"m{i}.py", "x = 1\n") for i in range(3)], tmp_path)
     assert list(captured.files) == ["source/m0.py", "source/m1.py"]
-    assert "already holds" in listed(captured)["m2.py"]["reason"]
+    assert "already holds" in listed(captured)["m2.py"].reason
 
 
 @pytest.mark.parametrize(
@@ -151,7 +153,7 @@ def test_module_from_a_zip_is_stored(tmp_path, monkeypatch):
 def test_notebook_cell_is_stored(cell, name):
     cell(name, "rate = 0.1\n")
     captured = source_section.capture(scene_of())
-    assert listed(captured)[name]["stored"].startswith("source/_cells/")
+    assert listed(captured)[name].stored.startswith("source/_cells/")
     assert stored_text(captured, name) == "rate = 0.1\n"
 
 
@@ -166,9 +168,7 @@ def test_edit_since_import_is_flagged(monkeypatch, caches, edit, changed):
     import_file(path, monkeypatch)
     if edit:
         write(path, edit)
-    assert (
-        listed(source_section.capture(scene_of()))["edited.py"]["changed_since_import"] is changed
-    )
+    assert listed(source_section.capture(scene_of()))["edited.py"].changed_since_import is changed
 
 
 def test_edited_constant_is_flagged_by_the_bytecode_cache(monkeypatch):
@@ -176,7 +176,7 @@ def test_edited_constant_is_flagged_by_the_bytecode_cache(monkeypatch):
     path = write("edited.py", "RATE = 0.1\n")
     import_file(path, monkeypatch)
     write(path, "RATE = 0.001\n")
-    assert listed(source_section.capture(scene_of()))["edited.py"]["changed_since_import"]
+    assert listed(source_section.capture(scene_of()))["edited.py"].changed_since_import
 
 
 @pytest.mark.parametrize(
@@ -185,13 +185,13 @@ def test_edited_constant_is_flagged_by_the_bytecode_cache(monkeypatch):
 )
 def test_edit_of_the_running_script_is_flagged(action, changed):
     (entry,) = files_seen_by_script(action)
-    assert (entry["path"], entry["changed_since_import"]) == ("app/main.py", changed)
+    assert (entry.path, entry.changed_since_import) == ("app/main.py", changed)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the working directory cannot be deleted")
 def test_deleted_working_directory_loses_no_source():
     (entry,) = files_seen_by_script("os.mkdir('gone'); os.chdir('gone'); os.rmdir('../gone')")
-    assert entry["stored"] == "source/main.py"
+    assert entry.stored == "source/main.py"
 
 
 def test_project_root_is_the_checkout_that_holds_the_script(tmp_path):
@@ -233,7 +233,7 @@ def test_each_kind_of_source_can_be_added(added, start):
 def test_added_source_that_cannot_be_had_is_marked(added):
     captured = source_section.capture(scene_of(additions=[snapshot_source(added)]))
     assert "source unavailable" in captured.files["function.txt"]
-    assert [entry["available"] for entry in captured.data["added"]] == [False]
+    assert [entry.available for entry in captured.data.added] == [False]
 
 
 @pytest.mark.parametrize("added", [None, 3, b"bytes", [double]])
@@ -257,7 +257,5 @@ def test_function_file_holds_what_was_added_else_the_models_class():
         .files["function.txt"]
         .startswith("class Tiny")
     )
-    captured = source_section.capture(
-        scene_of(models=models, additions=list(map(snapshot_source, added)))
-    )
+    captured = source_section.capture(scene_of(models=models, additions=added))
     assert captured.files["function.txt"] == "first\n\n\nsecond"

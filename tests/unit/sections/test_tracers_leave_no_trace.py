@@ -96,7 +96,7 @@ def _export_is_loaded():
 
 
 def reasons(captured):
-    return {entry["kind"]: entry["reason"] for entry in captured.data["graphs"]}
+    return {entry.kind: entry.reason for entry in captured.data.graphs}
 
 
 def test_tracing_changes_nothing_and_prints_nothing(capfd, caplog, recwarn):
@@ -152,7 +152,7 @@ def test_one_budget_bounds_all_tracers_of_all_models():
     captured = graphs_section.capture(scene)
     assert time.monotonic() - started < 15
     assert "time budget of 1 s was used up" in reasons(captured)["fx"]
-    assert sum(entry["kind"] == "modules" for entry in captured.data["graphs"]) == 30
+    assert sum(entry.kind == "modules" for entry in captured.data.graphs) == 30
 
 
 def test_the_user_s_compiled_model_does_not_recompile():
@@ -192,8 +192,8 @@ def test_loading_the_tracers_keeps_the_environment_and_torch_s_logging():
             scene = Scene(Options(time_budget=seconds), Redactor(), pathlib.Path())
             scene.models["model"] = torch.nn.Linear(2, 2)
             scene.example_inputs["model"] = Inputs((torch.ones(2),))
-            entries = graphs.capture(scene).data["graphs"]
-            return next(entry["reason"] for entry in entries if entry["kind"] == "export")
+            entries = graphs.capture(scene).data.graphs
+            return next(entry.reason for entry in entries if entry.kind == "export")
 
         logging.getLogger("torch._dynamo").setLevel(logging.ERROR)
         before = state()

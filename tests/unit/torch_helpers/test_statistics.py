@@ -21,11 +21,11 @@ def assert_describes(tensor, values):
     found = tensor_statistics(tensor)
     values = values.detach().double().flatten()
     finite = values[values.isfinite()]
-    assert (found["nan"], found["inf"]) == (values.isnan().sum(), values.isinf().sum()), found
-    assert found["min"] == pytest.approx(finite.min().item())
-    assert found["max"] == pytest.approx(finite.max().item())
-    assert found["mean"] == pytest.approx(finite.mean().item(), rel=1e-5, abs=1e-6)
-    assert found["std"] == pytest.approx(finite.std().item(), rel=1e-3)
+    assert (found.nan, found.inf) == (values.isnan().sum(), values.isinf().sum()), found
+    assert found.min == pytest.approx(finite.min().item())
+    assert found.max == pytest.approx(finite.max().item())
+    assert found.mean == pytest.approx(finite.mean().item(), rel=1e-5, abs=1e-6)
+    assert found.std == pytest.approx(finite.std().item(), rel=1e-3)
     return found
 
 
@@ -41,14 +41,14 @@ class OpLog(TorchDispatchMode):
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         result = func(*args, **(kwargs or {}))
         if "view" not in str(func) and not func.is_view:
-            tensors = [each for each in tree_leaves(result) if isinstance(each, torch.Tensor)]
+            tensors = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
             self.largest = max([self.largest, *(tensor.numel() for tensor in tensors)])
             self.read += args[0].numel() if isinstance(args[0], torch.Tensor) else 0
         return result
 
 
 def test_a_plain_tensor_is_described_in_full():
-    assert tensor_statistics(torch.tensor([[1.0, 2.0, 3.0], [NAN, INF, -INF]])) == {
+    assert vars(tensor_statistics(torch.tensor([[1.0, 2.0, 3.0], [NAN, INF, -INF]]))) == {
         "shape": [2, 3],
         "dtype": "float32",
         "device": "cpu",
@@ -75,7 +75,7 @@ def test_real_dtypes(name):
     if not hasattr(torch, name):
         pytest.skip(f"this torch has no {name}")
     tensor = (sample(50).abs() * 9).floor().to(getattr(torch, name))
-    assert assert_describes(tensor, tensor)["dtype"] == name
+    assert assert_describes(tensor, tensor).dtype == name
 
 
 @pytest.mark.skipif(not hasattr(torch, "float4_e2m1fn_x2"), reason="this torch has no float4")
@@ -86,13 +86,13 @@ def test_float4_is_unpacked():
 
 def test_large_integers_keep_their_exact_extremes():
     found = tensor_statistics(torch.tensor([2**62 + 1, -3]))
-    assert (found["min"], found["max"]) == (-3, 2**62 + 1)
+    assert (found.min, found.max) == (-3, 2**62 + 1)
 
 
 @pytest.mark.parametrize("dtype", [torch.complex32, torch.complex64, torch.complex128])
 def test_complex_values_count_by_magnitude(dtype):
     tensor = torch.tensor([3 + 4j, 1j, complex(NAN, 0)]).to(dtype).conj()
-    assert "magnitudes" in assert_describes(tensor, torch.tensor([5, 1, NAN]))["note"]
+    assert "magnitudes" in assert_describes(tensor, torch.tensor([5, 1, NAN])).note
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,7 @@ def test_quantized_tensors_count_as_dequantized(quantize, chunk, monkeypatch):
 def test_nested_tensors_have_a_ragged_shape(layout):
     parts = [sample(2, 3), sample(4, 3) + 1]
     nested = torch.nested.nested_tensor(parts, layout=layout)
-    assert assert_describes(nested, torch.cat(parts))["shape"] == [2, None, 3]
+    assert assert_describes(nested, torch.cat(parts)).shape == [2, None, 3]
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
@@ -162,7 +162,7 @@ def test_a_tensor_under_vmap_covers_the_batch():
         pytest.skip("this torch cannot unwrap")
     found = []
     torch.vmap(lambda row: found.append(tensor_statistics(row)) or row)(sample(3, 4))
-    assert found[0]["max"] == sample(3, 4).max()
+    assert found[0].max == sample(3, 4).max()
 
 
 def test_autocast_does_not_coarsen_the_result():
@@ -207,8 +207,8 @@ def test_a_dtensor_is_read_through_its_shard_without_a_collective():
         found = assert_describes(nn.Parameter(tensor), shard)
     finally:
         torch.distributed.destroy_process_group()
-    assert found["shape"] == [6, 4]
-    assert "this rank's shard, of shape [3, 4]" in found["note"]
+    assert found.shape == [6, 4]
+    assert "this rank's shard, of shape [3, 4]" in found.note
 
 
 def fake():
@@ -235,9 +235,9 @@ def freed():
 )
 def test_a_tensor_without_readable_values_gets_a_note(make, word):
     found = tensor_statistics(make())
-    assert word in found["note"]
-    assert (found["min"], found["nan"], found["all_zero"]) == (None, None, False)
-    assert found["dtype"]
+    assert word in found.note
+    assert (found.min, found.nan, found.all_zero) == (None, None, False)
+    assert found.dtype
 
 
 def test_a_device_that_no_longer_answers_gives_a_note():
@@ -248,20 +248,20 @@ def test_a_device_that_no_longer_answers_gives_a_note():
     tensor = torch.ones(2, 3)
     with DeadDevice():
         found = tensor_statistics(tensor)
-    assert found["shape"] == [2, 3]
-    assert "device-side assert" in found["note"]
+    assert found.shape == [2, 3]
+    assert "device-side assert" in found.note
 
 
 @pytest.mark.cuda
 def test_cuda_tensors():
-    assert assert_describes(sample(700, 900).cuda().t(), sample(700, 900))["device"] == "cuda:0"
+    assert assert_describes(sample(700, 900).cuda().t(), sample(700, 900)).device == "cuda:0"
 
 
 @pytest.mark.parametrize("values", [[], [NAN, INF]])
 def test_without_finite_values_there_is_no_range(values):
     found = tensor_statistics(torch.tensor(values))
-    assert [found[key] for key in ("min", "max", "mean", "std")] == [None] * 4
-    assert found["nan"] + found["inf"] == len(values)
+    assert [found.min, found.max, found.mean, found.std] == [None] * 4
+    assert found.nan + found.inf == len(values)
 
 
 @pytest.mark.parametrize(
@@ -269,7 +269,7 @@ def test_without_finite_values_there_is_no_range(values):
     [([0.0, -0.0], True), ([0.0, NAN], False), ([1e-44], False), ([], False)],
 )
 def test_all_zero(values, expected):
-    assert tensor_statistics(torch.tensor(values))["all_zero"] is expected
+    assert tensor_statistics(torch.tensor(values)).all_zero is expected
 
 
 def test_a_small_spread_around_a_large_mean_is_kept():
@@ -289,7 +289,7 @@ def test_a_small_spread_around_a_large_mean_is_kept():
 def test_extreme_magnitudes_neither_overflow_nor_vanish(scale, dtype):
     values = sample(CHUNK + 100).to(dtype)
     found = tensor_statistics(values * scale)
-    assert found["std"] / scale == pytest.approx(values.std().item(), rel=1e-4)
+    assert found.std / scale == pytest.approx(values.std().item(), rel=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -314,14 +314,14 @@ def test_views_are_read_in_three_passes_without_a_whole_copy(view):
 
 def test_a_hugely_expanded_tensor_is_read_once():
     found = tensor_statistics(torch.tensor([1.0, 3.0, NAN]).expand(10**12, 3))
-    assert (found["mean"], found["nan"]) == (2.0, 10**12)
+    assert (found.mean, found.nan) == (2.0, 10**12)
 
 
 def test_a_parameter_is_read_without_warnings_or_autograd():
     parameter = nn.Parameter(sample(5))
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        assert tensor_statistics(parameter)["note"] is None
+        assert tensor_statistics(parameter).note is None
     assert parameter._version == 0
 
 
@@ -333,9 +333,7 @@ def test_any_values_in_any_chunks_match_float64(monkeypatch, values, chunk):
     monkeypatch.setattr(statistics, "CHUNK", chunk)
     tensor = torch.tensor(values)
     found, finite = tensor_statistics(tensor), tensor[tensor.isfinite()].double()
-    assert found["nan"] + found["inf"] == len(values) - len(finite)
-    assert (found["min"], found["max"]) == (finite.min(), finite.max())
-    assert found["mean"] == pytest.approx(
-        finite.mean().item(), abs=1e-5 * finite.abs().max().item()
-    )
-    assert found["std"] == pytest.approx(finite.std().item(), rel=1e-4)
+    assert found.nan + found.inf == len(values) - len(finite)
+    assert (found.min, found.max) == (finite.min(), finite.max())
+    assert found.mean == pytest.approx(finite.mean().item(), abs=1e-5 * finite.abs().max().item())
+    assert found.std == pytest.approx(finite.std().item(), rel=1e-4)

@@ -22,7 +22,12 @@ TOKEN = "hf_" + "aB3dE5" * 6
 
 
 def summary(value, name=None):
-    return summarize(value, Redactor(), name=name, tensor_statistics=tensor_statistics)
+    return summarize(
+        value,
+        Redactor(),
+        name=name,
+        tensor_statistics=lambda tensor: vars(tensor_statistics(tensor)),
+    )
 
 
 def dumped(value, name=None):
