@@ -17,7 +17,7 @@ from .._containment import contained, say
 from .._export.exported_failures import earlier_export, is_failure
 from .._export.plan import choose_directory, merge_options
 from .._process import start
-from .._process.run_log import Metrics
+from .._process.run_log import SeriesByName
 from .._scene.additions import ModelAddition
 from .._values import peek
 from .._values.config.plain import to_plain
@@ -59,7 +59,7 @@ class Watch:
         self._integration = settings.integration
         self._plan = self.collector._plan
         self._facts: dict[str, Any] = {}
-        self._metrics = Metrics()
+        self._metrics = SeriesByName()
         nesting.enter(self._plan)
         start.begin_block(self)
 
@@ -119,10 +119,10 @@ class Watch:
     def _hand_over(self) -> None:
         with harmless():
             self._hide_secrets_everywhere()
-            metrics, self._metrics = self._metrics, Metrics()
+            metrics, self._metrics = self._metrics, SeriesByName()
             for point in metrics.points():
                 with suppress(ArtifactsError):  # A blank name, or a step that is no integer.
-                    self.collector.add_metric(point["name"], point["value"], step=point["step"])
+                    self.collector.add_metric(point.name, point.value, step=point.step)
 
     def _hide_secrets_everywhere(self) -> None:
         """A token among the facts may also stand, without its key, in a message or the output."""
