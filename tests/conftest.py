@@ -1,13 +1,8 @@
-import os
-
 import pytest
 from hypothesis import HealthCheck, settings
+from support import forks
 
 from artifacts._containment import take_faults
-
-# Inherited by every process that a test starts.
-os.environ["ARTIFACTS_STRICT"] = "1"
-os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile(
     "seeded",
@@ -25,6 +20,11 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs a GPU")
+
+
+def pytest_sessionfinish():
+    forks.with_torch.stop()
+    forks.without_torch.stop()
 
 
 @pytest.fixture(autouse=True)

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import FIXTURES, cli, write
+from support import FIXTURES, write
 from support.diagnosed import causes, text_of
+from support.forks import with_torch
 
 import artifacts
 
@@ -31,7 +32,7 @@ def cases(folder):
 
 def run(name, source, *options):
     write(name, source)
-    result = cli("run", *options, name)
+    result = with_torch.run(*options, name)
     return result, artifacts.load(".artifacts").to_dict()
 
 

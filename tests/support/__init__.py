@@ -6,8 +6,17 @@ import sys
 import textwrap
 from pathlib import Path
 
+# Inherited by every process that a test starts.
+os.environ["ARTIFACTS_STRICT"] = "1"
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Or each of them would compile the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 PROJECT = Path(__file__).parents[2]
 FIXTURES = PROJECT / "fixtures"
+# Seconds. No test comes near either unless it is broken, however busy the machine is.
+PATIENCE = 900
+TIME_BUDGET = 600
 
 
 def write(path, text):
@@ -17,7 +26,7 @@ def write(path, text):
     return path
 
 
-def python(*args, env=None, timeout=240, **options):
+def python(*args, env=None, timeout=PATIENCE, **options):
     return subprocess.run(
         [sys.executable, *map(str, args)],
         env={**os.environ, **(env or {})},

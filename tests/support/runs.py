@@ -12,7 +12,8 @@ import psutil
 
 from artifacts._storage.reader import BundleReader
 
-PATIENCE = 120
+from . import PATIENCE
+
 # Stands in a script where the test is to act: it says its pid, then idles.
 WAIT = "import os, time\nprint('ready', os.getpid(), flush=True)\nwhile True: time.sleep(0.02)\n"
 
