@@ -37,11 +37,15 @@ def is_strict() -> bool:
 
 def describe(error: BaseException) -> str:
     """The error's type and first line, even if its `__str__` raises."""
+    line = first_line_of(error)
+    return f"{type(error).__name__}: {line}" if line else type(error).__name__
+
+
+def first_line_of(error: BaseException) -> str:
     try:
-        first_line = str(error).strip().partition("\n")[0]
+        return str(error).strip().partition("\n")[0]
     except Exception:
-        first_line = ""
-    return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
+        return ""
 
 
 @contextmanager

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .._containment import describe
+from .._containment import first_line_of
 from .._host.tracebacks import group_members
+from .._process.messages import ErrorOutline
 from .._scene.additions import Addition
 from .plan import Plan
 
@@ -100,11 +101,9 @@ def current_failure() -> BaseException | None:
     return last if is_failure(last) else None
 
 
-def outline(exception: BaseException | None) -> dict[str, Any] | None:
-    """Enough for the supervisor to name the error, if we die before it is on disk."""
+def outline(exception: BaseException | None) -> ErrorOutline | None:
     if exception is None:
         return None
-    name, _, message = describe(exception).partition(": ")
     walked = traceback.walk_tb(exception.__traceback__)
-    places = [(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in walked]
-    return {"type": name, "message": message, "places": places}
+    frames = [(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in walked]
+    return ErrorOutline(type(exception).__name__, first_line_of(exception), frames)

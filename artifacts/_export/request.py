@@ -13,6 +13,7 @@ from typing import Any
 from .._containment import contained, describe, is_strict, note_fault, say
 from .._host.user_files import find_project_root
 from .._process import link
+from .._process.messages import ExportBegan
 from .._recorder import recorder
 from .._scene.scene import Scene
 from .._sections.failure.section import original_error
@@ -124,11 +125,7 @@ def _writing(
         if exported is not None:
             exported.path = writer.path
         # The supervisor stops its hang clock, and finishes this bundle if we cannot.
-        link.tell(
-            event="exporting",
-            path=str(writer.path),
-            error=exported_failures.outline(scene.exception),
-        )
+        link.send(ExportBegan(str(writer.path), exported_failures.outline(scene.exception)))
 
     def note_move() -> None:
         stages.say_fallback(writer)

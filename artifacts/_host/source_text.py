@@ -12,8 +12,9 @@ from contextlib import suppress
 from typing import Any
 
 from .._containment import Unavailable
+from .._records.failure import SourceContext
+from .._values.redaction.clipping import clip
 from .._values.redaction.redactor import Redactor
-from .._values.summaries import clip
 from .sites import is_user_file
 from .user_files import is_pseudo_file
 
@@ -95,7 +96,7 @@ class SourceContexts:
 
     def around(
         self, filename: str, line: int | None, module_globals: Mapping[str, Any] | None = None
-    ) -> dict[str, Any] | None:
+    ) -> SourceContext | None:
         if filename not in self._files:
             self._files[filename] = self._read(filename, module_globals)
         lines = self._files[filename]
@@ -106,7 +107,7 @@ class SourceContexts:
             text if len(text) <= MAX_LINE else clip(text, self._redactor, MAX_LINE)
             for text in lines[first - 1 : line + CONTEXT_LINES]
         ]
-        return {"first_line": first, "lines": shown}
+        return SourceContext(first, shown)
 
     def _read(self, filename: str, module_globals: Mapping[str, Any] | None) -> list[str]:
         try:

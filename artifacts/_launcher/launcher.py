@@ -25,8 +25,10 @@ from .._export.exported_failures import is_failure, outline
 from .._export.plan import Plan
 from .._host.tracebacks import drop_own_frame, hide_our_frames
 from .._process import link
+from .._process.messages import ScriptEnded
 from .._recorder import recorder
 from .._scene.scene import Options
+from .self_description import SelfDescription
 from .starting import begin_script
 
 # The exit status under ARTIFACTS_STRICT=1 when the fault is ours (EX_SOFTWARE).
@@ -60,7 +62,7 @@ def _watch(settings: dict[str, Any], command: list[str]) -> Plan:
     plan = Plan(Path(settings["directory"]), settings["directory_is_chosen"], options)
     plan.command = command
     if settings["link"] is not None:
-        link.connect(recorder.acquire(), **settings["link"])
+        link.connect(recorder.acquire(), SelfDescription().news, **settings["link"])
     Hooks(plan, threads_only=True)
     begin_script()
     return plan
@@ -96,7 +98,7 @@ def _run_as_main(command: list[str], first_path: list[str]) -> None:
 
 
 def _end_well() -> None:
-    link.tell(event="ended", settled=False)
+    link.send(ScriptEnded(is_settled=False))
     # Other threads may still be training; the check then comes at exit, after they are joined.
     if all(thread.daemon or thread is threading.main_thread() for thread in threading.enumerate()):
         nesting.on_process_end()
@@ -119,7 +121,7 @@ def _end_with(error: BaseException, plan: Plan | None) -> BaseException:
     if plan is not None:
         settled = _never_started(error) or _export(plan, error, when)
         nesting.on_process_end(failed=True)
-        link.tell(event="ended", settled=settled, error=outline(error))
+        link.send(ScriptEnded(is_settled=settled, error=outline(error)))
     if not isinstance(ending, SystemExit):
         _skip_next_report(error)
     return ending
@@ -130,7 +132,7 @@ def _export(plan: Plan, error: BaseException, when: float) -> bool:
         return nesting.on_failure(plan, error, shown=True, when=when)
     except Exception:  # Only under ARTIFACTS_STRICT=1.
         traceback.print_exc()
-        link.tell(event="ended", settled=True)
+        link.send(ScriptEnded(is_settled=True))
         raise SystemExit(OUR_FAULT) from None
 
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 from .._collector import nesting
 from .._export.plan import merge_options
 from .._export.shown_warnings import warnings_muted
 from .._host.sites import is_user_file
 from .._host.user_files import main_script, module_file
+from .._process.messages import Message, ProcessInfo, TrainingInfo
 from .._scene.additions import ConfigAddition
 from .._torch.process_group import seat_in_process_group
 from .._values import jsonform
@@ -22,24 +24,12 @@ class SelfDescription:
     def __init__(self) -> None:
         self._modules_seen: set[str] = set()
 
-    def news(self, *, training: bool) -> dict[str, Any]:
+    def news(self, training: bool) -> Iterator[Message]:
         """Before `training` starts, only what costs no further imports."""
-        plans = nesting.open_plans()
-        facts: dict[str, Any] = {
-            "files": self._new_user_files(),
-            "script": main_script(),
-            "variables": dict(os.environ),
-            "redact": merge_options(plans).redact,
-        }
+        redact = list(merge_options(nesting.open_plans()).redact)
+        yield ProcessInfo(self._new_user_files(), main_script(), dict(os.environ), redact)
         if training:
-            from .._torch import torch_facts
-
-            facts["seat"] = seat_in_process_group()
-            # Reading the flags changes the warning filters, in the middle of the user's run.
-            with warnings_muted():
-                facts["torch"] = {"flags": torch_facts.flags(), "threads": torch_facts.threads()}
-            facts["config"] = _settings()
-        return facts
+            yield _training_info()
 
     def _new_user_files(self) -> list[str]:
         modules = {
@@ -50,7 +40,17 @@ class SelfDescription:
         return [file for file in files if is_user_file(file) and os.path.exists(file)]
 
 
-def _settings() -> Any:
+def _training_info() -> TrainingInfo:
+    from .._torch import torch_facts
+
+    rank, world_size = seat_in_process_group() or (None, None)
+    # Reading the flags changes the warning filters, in the middle of the user's run.
+    with warnings_muted():
+        flags, threads = torch_facts.flags(), torch_facts.threads()
+    return TrainingInfo(rank, world_size, flags, threads, _config_as_json())
+
+
+def _config_as_json() -> str | None:
     """The config that was given, else one among the script's globals.
 
     Frames are left alone: reading their locals would keep those objects alive. The run is
@@ -65,5 +65,6 @@ def _settings() -> Any:
     if config is None:
         config = choose_config(sightings([]), None, script_globals([]))
     with suppress(ConfigError):
-        return None if config is None else jsonform.encode(plain_settings(config, passive=True))
+        if config is not None:
+            return json.dumps(jsonform.encode(plain_settings(config, passive=True)))
     return None

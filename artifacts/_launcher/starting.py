@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from .._containment import contained, say
 from .._export.plan import Plan
 from .._process import link, start
+from .._process.messages import StartNoted
 from .._process.rerun_watch import RerunWatch
 from .command import launcher_command
 
@@ -78,7 +79,7 @@ def begin_script() -> None:
         watch = RerunWatch() if handover["is_rerun"] else None
 
     def on_change() -> None:
-        link.tell(event="process", files=[], start=start.noted())
+        link.send(StartNoted(start.noted()))
         if watch is not None:
             watch.note_start_point()
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import socket
-from typing import Any
+
+from .messages import Message, decode, encode
 
 _PATIENCE_SECONDS = 10.0
 
@@ -20,12 +20,12 @@ class Channel:
         self.is_closed = False
         self._unread = b""
 
-    def send(self, **message: Any) -> None:
+    def send(self, message: Message) -> None:
         self.connection.settimeout(_PATIENCE_SECONDS)
         no_sigpipe = getattr(socket, "MSG_NOSIGNAL", 0)
-        self.connection.sendall(json.dumps(message).encode() + b"\n", no_sigpipe)
+        self.connection.sendall(encode(message) + b"\n", no_sigpipe)
 
-    def receive(self, *, wait: bool) -> dict[str, Any] | None:
+    def receive(self, *, wait: bool) -> Message | None:
         self.connection.settimeout(_PATIENCE_SECONDS if wait else 0)
         while b"\n" not in self._unread:
             try:
@@ -39,5 +39,4 @@ class Channel:
                 return None
             self._unread += chunk
         line, _, self._unread = self._unread.partition(b"\n")
-        message: dict[str, Any] = json.loads(line)
-        return message
+        return decode(line)

@@ -7,20 +7,24 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._containment import Unavailable, contained
-from .._launcher.self_description import SelfDescription
 from . import output
 from .channel import Channel
 from .heartbeat import Heartbeat
+from .messages import ExportEnded, Message, OutputReply, OutputRequest, Ready
 
 if TYPE_CHECKING:
     from .._recorder.recorder import Recorder
 
 # Asks for every thread's stack. Scripts have their own uses for SIGUSR1 and SIGUSR2.
 DUMP_SIGNAL: int | None = getattr(signal, "SIGRTMAX", getattr(signal, "SIGINFO", None))
+
+# Tells of the process, given whether its training has begun.
+Describe = Callable[[bool], Iterable[Message]]
 
 
 class _ImportCounter:
@@ -34,7 +38,9 @@ class _ImportCounter:
 
 
 class _Link:
-    def __init__(self, recorder: Recorder, heartbeat: int, stacks: int, channel: int) -> None:
+    def __init__(
+        self, recorder: Recorder, describe: Describe, heartbeat: int, stacks: int, channel: int
+    ) -> None:
         self._recorder = recorder
         self.heartbeat = Heartbeat(heartbeat)
         os.close(heartbeat)
@@ -43,7 +49,7 @@ class _Link:
         self._channel_inode = os.fstat(channel).st_ino
         self._lock = threading.RLock()
         self._module_count = 0
-        self._description = SelfDescription()
+        self._describe = describe
         for descriptor in (stacks, channel):
             os.set_inheritable(descriptor, False)
 
@@ -60,7 +66,7 @@ class _Link:
             if signal.getsignal(number) == signal.SIG_DFL:
                 faulthandler.register(number, self._stacks, chain=True)
         os._exit = _exit
-        self.tell(event="ready")
+        self.send(Ready())
 
     def detach(self) -> None:
         """For a forked child. Unregistering from faulthandler would undo the script's handlers."""
@@ -79,10 +85,10 @@ class _Link:
         except OSError:
             return False
 
-    def tell(self, **message: Any) -> None:
+    def send(self, message: Message) -> None:
         with self._lock, suppress(OSError):
             if self._is_intact():
-                self._channel.send(**message)
+                self._channel.send(message)
 
     def _on_first_beat(self) -> None:
         self._recorder.remove_listener(self._on_first_beat)
@@ -95,7 +101,8 @@ class _Link:
 
     def describe_process(self, *, training: bool) -> None:
         with contained():
-            self.tell(event="process", **self._description.news(training=training))
+            for message in self._describe(training):
+                self.send(message)
         self._module_count = len(sys.modules)
 
     def note_exit(self) -> None:
@@ -106,10 +113,10 @@ class _Link:
     def _read_output(self) -> tuple[bytes, bool]:
         with self._lock, suppress(OSError):
             if self._is_intact():
-                self._channel.send(event="output")
+                self._channel.send(OutputRequest())
                 reply = self._channel.receive(wait=True)
-                if reply is not None:
-                    return reply["output"].encode("latin-1"), reply["truncated"]
+                if isinstance(reply, OutputReply):
+                    return reply.text.encode("latin-1"), reply.truncated
         raise Unavailable("the supervisor, which keeps the output, did not answer")
 
 
@@ -130,10 +137,16 @@ _exit.__module__ = "os"  # So that it pickles as the real one does.
 
 
 def connect(
-    recorder: Recorder, *, heartbeat: int, stacks: int, channel: int, count_imports: bool
+    recorder: Recorder,
+    describe: Describe,
+    *,
+    heartbeat: int,
+    stacks: int,
+    channel: int,
+    count_imports: bool,
 ) -> None:
     global _link
-    _link = _Link(recorder, heartbeat, stacks, channel)
+    _link = _Link(recorder, describe, heartbeat, stacks, channel)
     if count_imports:
         sys.meta_path.insert(0, _ImportCounter(_link.heartbeat))
     _link.attach()
@@ -157,11 +170,11 @@ def describe_process() -> None:
         _link.describe_process(training=False)
 
 
-def tell(**message: Any) -> None:
+def send(message: Message) -> None:
     if _link is not None:
-        _link.tell(**message)
+        _link.send(message)
 
 
 def report_export(*, failed: bool, gave_up: bool) -> None:
     if _link is not None:
-        _link.tell(event="exported", failed=failed, gave_up=gave_up, beats=_link.heartbeat.beats)
+        _link.send(ExportEnded(failed, gave_up, _link.heartbeat.beats))

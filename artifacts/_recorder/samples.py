@@ -11,10 +11,11 @@ from typing import Any
 from .._containment import contained
 from .._host.sites import PACKAGE_DIRECTORY, is_user_file
 from .._host.tracebacks import entries
+from .._records.values import ValueSummary
+from .._summaries.values import summarize
 from .._torch import trees
 from .._values import peek
 from .._values.redaction.redactor import Redactor
-from .._values.summaries import summarize
 
 WORKER_MODULE = "torch.utils.data._utils.worker"
 # The attribute on torch's ExceptionWrapper in which a worker's note travels to the main process.
@@ -77,13 +78,13 @@ def _is_whole(value: Any) -> bool:
     return type(value) is int or (peek.is_numpy_scalar(value) and value.dtype.kind in "iu")
 
 
-def _locals(frame: FrameType, redactor: Redactor) -> list[dict[str, Any]]:
+def _locals(frame: FrameType, redactor: Redactor) -> list[ValueSummary]:
     found = [(name, value) for name, value in frame.f_locals.items() if name != "self"]
     # Of the dataset's attributes, only those that this function reads.
     attributes = peek.attributes(frame.f_locals.get("self"))
     found += [(f"self.{n}", attributes[n]) for n in frame.f_code.co_names if n in attributes]
     return [
-        {"name": name, **summarize(value, redactor, name=name, call_repr=_type_only)}
+        summarize(value, redactor, name=name, call_repr=_type_only)
         for name, value in found[:_MAX_LOCALS]
     ]
 

@@ -38,6 +38,10 @@ class Frame(KeepsGivenKeys):
     # None if the locals were not read at all.
     locals_omitted: int | None = sparse(None)
 
+    @property
+    def code(self) -> str:
+        return self.context.at(self.line).strip() if self.context else ""
+
 
 @dataclass(kw_only=True)
 class Error:

@@ -2,15 +2,17 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from .._containment import contained
 from .._host.budget import OutOfTime, time_limit
+from .._records.statistics import TensorStatistics
+from .._records.values import ValueSummary
+from .._summaries.values import summarize
 from .._values import peek
 from .._values.redaction.redactor import Redactor
-from .._values.summaries import Summary, summarize
 
 CALL_SECONDS = 0.5
 T = TypeVar("T")
@@ -56,25 +58,24 @@ class Inspector:
         self._redactor = redactor
         self._deadline = time.monotonic() + seconds
         # The same tensor is in many frames. Holding it keeps its id from being reused.
-        self._statistics: dict[int, tuple[object, Mapping[str, Any]]] = {}
+        self._statistics: dict[int, tuple[object, TensorStatistics]] = {}
         self._hanging_types: set[int] = set()
 
     @property
     def out_of_time(self) -> bool:
         return time.monotonic() >= self._deadline
 
-    def summary(self, name: str, value: object) -> Summary:
+    def summary(self, name: str, value: object) -> ValueSummary:
         with contained():
-            summary = summarize(
+            return summarize(
                 value,
                 self._redactor,
                 name=name,
                 tensor_statistics=self._tensor_statistics,
                 call_repr=self._repr,
             )
-            return {"name": name, **summary}
         kind = peek.type_name(value)
-        return {"name": name, "type": kind, "text": f"<{kind}>"}
+        return ValueSummary(name=name, type=kind, text=f"<{kind}>")
 
     def message(self, error: BaseException) -> str:
         if id(type(error)) not in self._hanging_types:
@@ -98,11 +99,11 @@ class Inspector:
             self._hanging_types.add(id(type(value)))
             raise
 
-    def _tensor_statistics(self, tensor: Any) -> Mapping[str, Any] | None:
+    def _tensor_statistics(self, tensor: Any) -> TensorStatistics | None:
         from .._torch.statistics import tensor_statistics
 
         if id(tensor) not in self._statistics:
             if self.out_of_time:
                 return None
-            self._statistics[id(tensor)] = (tensor, vars(tensor_statistics(tensor)))
+            self._statistics[id(tensor)] = (tensor, tensor_statistics(tensor))
         return self._statistics[id(tensor)][1]

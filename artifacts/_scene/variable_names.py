@@ -9,7 +9,7 @@ from typing import Any
 from .._host.sites import Site
 from .._host.user_files import relative_name
 from .._values import peek
-from .._values.summaries import clip
+from .._values.redaction.clipping import clip
 from .live_frames import Position, variables
 from .scene import Scene
 

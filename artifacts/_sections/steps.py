@@ -1,14 +1,17 @@
 """The recorder's history: loss, gradient norm, learning rate and input shapes by step."""
 
 import math
-from typing import Any
 
 from torch import Tensor
 
 from .._containment import Unavailable
+from .._recorder.held import shape_of
 from .._recorder.passes import Pass
+from .._records.convert import from_plain
+from .._records.steps import BadStep, PassInput, PassSummary, Step, Steps
 from .._scene.scene import Captured, Scene
 from .._torch.statistics import tensor_statistics
+from .._values.text import dtype_name
 
 
 def capture(scene: Scene) -> Captured:
@@ -19,50 +22,58 @@ def capture(scene: Scene) -> Captured:
     health = observer.health
     health.read_finished(wait=True)
     bad = health.bad
-    first_bad = None
+    first_bad, curve = None, from_plain(list[Step], recorder.history.curve())
     if bad is not None:
-        first_bad = {"step": bad.pass_.step, "what": bad.what, "weights_lost": bad.reason}
-    curve = recorder.history.curve()
-    if bad is None and (loss := _unused_bad_loss(observer.current)) is not None:
-        first_bad = {"step": recorder.step, "what": "loss", "weights_lost": None}
-        curve.append({"step": recorder.step, "loss": loss, "grad_norm": None})
+        first_bad = BadStep(bad.pass_.step, bad.what, weights_lost=bad.reason)
+    elif (loss := _unused_bad_loss(observer.current)) is not None:
+        first_bad = BadStep(recorder.step, "loss", weights_lost=None)
+        curve.append(Step(step=recorder.step, loss=loss))
     return Captured(
-        {
-            "completed": recorder.step,
-            "recent": list(recorder.history.recent),
-            "history": curve,
-            "first_bad": first_bad,
-            "last_pass": _describe(observer.current),
-            "bad_pass": _describe(bad.pass_ if bad else None),
-            "before_bad_pass": _describe(bad.before if bad else None),
-            "pass_before": _describe(observer.previous),
-            "recovered": health.recovered_count,
-            "last_recovered_step": health.last_recovered_step,
-            "scaler_skips": health.scaler_skips,
-            "fault": recorder.fault,
-        }
+        Steps(
+            completed=recorder.step,
+            recent=from_plain(list[Step], list(recorder.history.recent)),
+            history=curve,
+            first_bad=first_bad,
+            last_pass=_summarize(observer.current),
+            bad_pass=_summarize(bad.pass_ if bad else None),
+            before_bad_pass=_summarize(bad.before if bad else None),
+            pass_before=_summarize(observer.previous),
+            recovered=health.recovered_count,
+            last_recovered_step=health.last_recovered_step,
+            scaler_skips=health.scaler_skips,
+            fault=recorder.fault,
+        )
     )
 
 
-def _unused_bad_loss(record: Pass) -> float | None:
+def _unused_bad_loss(last_pass: Pass) -> float | None:
     """A script that checks its loss stops before the backward at which the recorder reads it."""
-    losses = [each for each in record.differentiable_results() if each.numel() == 1]
-    statistics = vars(tensor_statistics(losses[-1])) if losses else {}
-    return math.nan if statistics.get("nan") else math.inf if statistics.get("inf") else None
-
-
-def _describe(record: Pass | None) -> dict[str, Any] | None:
-    if record is None or not record.module_calls:
+    losses = [result for result in last_pass.differentiable_results() if result.numel() == 1]
+    if not losses:
         return None
-    inputs = record.inputs()
-    return {
-        "step": record.step,
-        "finished": record.closed,
-        "grad_enabled": record.module_calls[0].grad_enabled,
-        "inputs": [each | _range(inputs[each["name"]]) for each in record.describe_inputs()],
-    }
+    statistics = tensor_statistics(losses[-1])
+    return math.nan if statistics.nan else math.inf if statistics.inf else None
 
 
-def _range(tensor: Tensor) -> dict[str, Any]:
-    statistics = vars(tensor_statistics(tensor))
-    return {key: statistics[key] for key in ("min", "max", "nan", "inf")}
+def _summarize(pass_: Pass | None) -> PassSummary | None:
+    if pass_ is None or not pass_.module_calls:
+        return None
+    return PassSummary(
+        step=pass_.step,
+        finished=pass_.closed,
+        grad_enabled=pass_.module_calls[0].grad_enabled,
+        inputs=[_input(name, tensor) for name, tensor in pass_.inputs().items()],
+    )
+
+
+def _input(name: str, tensor: Tensor) -> PassInput:
+    statistics = tensor_statistics(tensor)
+    return PassInput(
+        name=name,
+        shape=shape_of(tensor),
+        dtype=dtype_name(tensor.dtype),
+        min=statistics.min,
+        max=statistics.max,
+        nan=statistics.nan,
+        inf=statistics.inf,
+    )

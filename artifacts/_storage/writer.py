@@ -21,8 +21,8 @@ from .._containment import Fault, add_fault, take_faults
 from .._records.convert import to_plain
 from .._records.manifest import Status
 from .._values import jsonform
+from .._values.redaction.clipping import clip, redact_keeping_ends
 from .._values.redaction.redactor import Redactor
-from .._values.summaries import clip, redact_keeping_ends
 from .._values.text import one_line, well_formed
 from ..errors import BundleError
 from . import journal

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import signal
 from dataclasses import dataclass
-from typing import Any
 
 from ..._host.sites import is_user_file
 from ..._host.user_files import relative_name
+from ..._process.messages import ErrorOutline
+from ..._records.failure import Failure, Frame, Stack
 from ..._scene.scene import Captured, Scene
 from ..._sections.failure.traceback_text import frame_lines
 from .script_state import ScriptState
@@ -59,85 +60,91 @@ class Death:
         return heading + rest if heading else ""
 
 
-def describe_death(death: Death, journal: ScriptState, scene: Scene) -> Captured:
+def describe_death(death: Death, state: ScriptState, scene: Scene) -> Captured:
     if death.is_clean_exit:
         return Captured(None)
-    stacks = parse_stacks(death.dump, scene.project_root, scene.redactor)
-    data = {**_blank(journal), **_cause(death, journal), **_user_place(stacks), "stacks": stacks}
-    last_line = f"{data['type']}: {data['message']}\n"
-    return Captured(data, {"traceback.txt": _stacks_text(stacks) + last_line})
+    failure = _cause(death, state)
+    failure.stacks = parse_stacks(death.dump, scene.project_root, scene.redactor)
+    return _located(failure, failure.stacks, state)
 
 
 def describe_lost_error(
-    error: dict[str, Any], death: Death, journal: ScriptState, scene: Scene
+    error: ErrorOutline, death: Death, state: ScriptState, scene: Scene
 ) -> Captured:
     """For an exception whose export ended before it reached the failure section."""
-    data = _blank(journal) | {"type": error["type"], "message": error["message"]}
-    data["kind"] = "exit" if error["type"] == "SystemExit" else "exception"
-    data["note"] = f"The script ended ({death.name}) before it could export more of this error."
+    failure = Failure(
+        kind="exit" if error.type == "SystemExit" else "exception",
+        type=error.type,
+        message=error.message,
+        note=f"The script ended ({death.name}) before it could export more of this error.",
+    )
     frames = [
-        {"file": relative_name(file, scene.project_root), "line": line, "function": function}
-        | {"user": is_user_file(file), "repeated": 0}
-        for file, line, function in error["places"]
+        Frame(
+            file=relative_name(file, scene.project_root),
+            line=line,
+            function=function,
+            user=is_user_file(file),
+        )
+        for file, line, function in error.frames
     ]
-    stacks = [{"thread": "main", "current": True, "frames": frames}]
-    text = _stacks_text(stacks) + f"{data['type']}: {data['message']}\n"
-    return Captured(data | _user_place(stacks), {"traceback.txt": text})
+    return _located(failure, [Stack("main", current=True, frames=frames)], state)
 
 
-def _blank(journal: ScriptState) -> dict[str, Any]:
-    unknown = ("file", "line", "function", "exit_code", "module", "module_type", "exception")
-    step = journal.heartbeat.step
-    return dict.fromkeys(unknown) | {
-        "step": step,
-        "step_source": None if step is None else "recorder",
-        "module_inputs": [],
-        "stacks": [],
-    }
+def _located(failure: Failure, stacks: list[Stack], state: ScriptState) -> Captured:
+    """The failure with its step and line, and with traceback.txt."""
+    if (step := state.heartbeat.step) is not None:
+        failure.step, failure.step_source = step, "recorder"
+    if frame := _user_frame(stacks):
+        failure.file, failure.line, failure.function = frame.file, frame.line, frame.function
+    text = _stacks_text(stacks) + f"{failure.type}: {failure.message}\n"
+    return Captured(failure, {"traceback.txt": text})
 
 
-def _cause(death: Death, journal: ScriptState) -> dict[str, Any]:
+def _cause(death: Death, state: ScriptState) -> Failure:
     if death.hang_seconds is not None:
-        return {
-            "kind": "hang",
-            "type": "Hang",
-            "message": f"no progress for {death.hang_seconds:g} s",
-            "note": "There was no module call, backward, optimizer step or output in that time. "
+        return Failure(
+            kind="hang",
+            type="Hang",
+            message=f"no progress for {death.hang_seconds:g} s",
+            hang_seconds=death.hang_seconds,
+            note="There was no module call, backward, optimizer step or output in that time. "
             "The stacks were taken before the script was stopped.",
-        }
+        )
     if death.status > 0:
-        return {
-            "kind": "exit",
-            "type": "os._exit" if death.stacks else "exit",
-            "message": f"the process ended with status {death.status}",
-            "exit_code": death.status,
-            "note": "No exception reached the top of the script, so there are no locals.",
-        }
-    cause: dict[str, Any] = {"kind": "signal", "type": death.name}
-    cause["message"] = (signal.strsignal(-death.status) or death.name).partition(":")[0]
-    notes = [_SIGNAL_NOTES.get(death.name)]
+        return Failure(
+            kind="exit",
+            type="os._exit" if death.stacks else "exit",
+            message=f"the process ended with status {death.status}",
+            exit_code=death.status,
+            note="No exception reached the top of the script, so there are no locals.",
+        )
+    out_of_memory, notes = None, [_SIGNAL_NOTES.get(death.name)]
     if death.status == -signal.SIGKILL:
-        cause["out_of_memory"], why = journal.memory.explain_kill()
+        out_of_memory, why = state.memory.explain_kill()
         notes = [why, "SIGKILL leaves no stacks."]
-    if journal.has_ended:
+    if state.has_ended:
         notes.append("The script's last line had already run.")
-    return cause | {"note": " ".join(filter(None, notes)) or None}
+    return Failure(
+        kind="signal",
+        type=death.name,
+        message=(signal.strsignal(-death.status) or death.name).partition(":")[0],
+        out_of_memory=out_of_memory,
+        note=" ".join(filter(None, notes)) or None,
+    )
 
 
-def _user_place(stacks: list[dict[str, Any]]) -> dict[str, Any]:
-    """The innermost line of the user's: in the thread that got the signal, else in the main one."""
+def _user_frame(stacks: list[Stack]) -> Frame | None:
+    """The innermost of the user's: in the thread that got the signal, else in the main one."""
     # faulthandler lists the main thread last.
-    for stack in [*(each for each in stacks if each["current"]), *reversed(stacks)]:
-        for frame in reversed(stack["frames"]):
-            if frame["user"]:
-                return {key: frame[key] for key in ("file", "line", "function")}
-    return {}
+    in_order = [*(stack for stack in stacks if stack.current), *reversed(stacks)]
+    frames = (frame for stack in in_order for frame in reversed(stack.frames))
+    return next((frame for frame in frames if frame.user), None)
 
 
-def _stacks_text(stacks: list[dict[str, Any]]) -> str:
+def _stacks_text(stacks: list[Stack]) -> str:
     lines = []
     for stack in stacks:
-        kind = "Current thread" if stack["current"] else "Thread"
-        lines.append(f"{kind} {stack['thread']} (most recent call last):")
-        lines += [*frame_lines(stack["frames"]), ""]
+        kind = "Current thread" if stack.current else "Thread"
+        lines.append(f"{kind} {stack.thread} (most recent call last):")
+        lines += [*frame_lines(stack.frames), ""]
     return "".join(f"{line}\n" for line in lines)

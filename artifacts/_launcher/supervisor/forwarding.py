@@ -24,7 +24,7 @@ class Forwarder:
 
     def __init__(self, on_resize: Callable[[], None]) -> None:
         self._on_resize = on_resize
-        self._witness: subprocess.Popen[bytes] | None = None
+        self._watcher: subprocess.Popen[bytes] | None = None
         self.wakeup, writer = os.pipe()
         os.set_blocking(self.wakeup, False)
         os.set_blocking(writer, False)
@@ -35,12 +35,12 @@ class Forwarder:
         for number in (*self._numbers, signal.SIGCHLD, signal.SIGWINCH):
             signal.signal(number, lambda _number, _frame: None)
 
-    def start_witness(self, script: int, command: list[str]) -> None:
+    def start_watcher(self, script: int, command: list[str]) -> None:
         numbers = ",".join(str(int(number)) for number in self._numbers)
         # It inherits the mask, and lifts it once its handlers are in place.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._numbers)
         try:
-            self._witness = subprocess.Popen(
+            self._watcher = subprocess.Popen(
                 [sys.executable, signal_watcher.__file__, str(script), numbers, *command],
                 bufsize=0,
                 stdin=subprocess.PIPE,
@@ -70,9 +70,9 @@ class Forwarder:
             return {}
 
     def _reached(self, script: int, number: int) -> bool:
-        if self._witness is None or os.getpgid(script) != os.getpgrp():
+        if self._watcher is None or os.getpgid(script) != os.getpgrp():
             return False
-        questions, answers = self._witness.stdin, self._witness.stdout
+        questions, answers = self._watcher.stdin, self._watcher.stdout
         assert questions is not None and answers is not None
         with suppress(BrokenPipeError):
             questions.write(bytes([number]))
@@ -88,5 +88,5 @@ class Forwarder:
         """From now on Ctrl-C stops our own export, and the other signals wait for it."""
         if signal.SIGINT in self._numbers:
             signal.signal(signal.SIGINT, signal.default_int_handler)
-        if self._witness is not None:
-            self._witness.communicate(signal_watcher.DISMISS)
+        if self._watcher is not None:
+            self._watcher.communicate(signal_watcher.DISMISS)

@@ -4,21 +4,27 @@ from __future__ import annotations
 
 from collections import deque
 from contextlib import suppress
+from typing import NamedTuple
 
 import psutil
 
 from ..._host.memory_limits import Counters
 from ..._values.text import format_size
 
-_POINTS = 200
+_MOST_PEAKS = 200
 _NEARLY_FULL = 0.9
 
 
-class MemoryRecord:
+class _Peak(NamedTuple):
+    step: int
+    rss: int
+
+
+class MemoryHistory:
     def __init__(self, counters: Counters) -> None:
         self._counters = counters
         self._kills_before = (counters.kills_in_cgroup(), counters.kills_on_machine())
-        self.points: deque[dict[str, int]] = deque(maxlen=_POINTS)
+        self.peaks: deque[_Peak] = deque(maxlen=_MOST_PEAKS)
 
     def sample(self, process: psutil.Process, step: int | None) -> None:
         with suppress(psutil.Error):
@@ -28,19 +34,19 @@ class MemoryRecord:
         """Keeps the highest value of each step."""
         if not rss:  # The process is ending.
             return
-        if self.points and self.points[-1]["step"] == step:
-            rss = max(rss, self.points.pop()["rss"])
-        self.points.append({"step": step, "rss": rss})
+        if self.peaks and self.peaks[-1].step == step:
+            rss = max(rss, self.peaks.pop().rss)
+        self.peaks.append(_Peak(step, rss))
 
     def explain_kill(self) -> tuple[bool, str]:
         """For a SIGKILL: whether the OOM killer is the likely sender, and why we think so."""
         limit = self._counters.limit()
         # Memory drains while a killed process ends, so the very last sample may be too low.
-        used = self.points[-1]["rss"] if self.points else 0
+        used = self.peaks[-1].rss if self.peaks else 0
         usage = f"It was using {format_size(used)} of the {format_size(limit)} that it could have."
-        if len(self.points) > 1 and used > 1.5 * self.points[0]["rss"]:
-            first = self.points[0]
-            usage += f" At step {first['step']} it was {format_size(first['rss'])}."
+        if len(self.peaks) > 1 and used > 1.5 * self.peaks[0].rss:
+            first = self.peaks[0]
+            usage += f" At step {first.step} it was {format_size(first.rss)}."
         in_cgroup, on_machine = self._kills_before
         if _rose(in_cgroup, self._counters.kills_in_cgroup()):
             sign = "its cgroup counted an OOM kill during the run"

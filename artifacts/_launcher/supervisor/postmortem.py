@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Callable
 from functools import partial
@@ -15,8 +16,11 @@ from ..._export.ranks.symptoms import symptom_of_death, symptom_of_text
 from ..._export.section_writing import store_section, write_section
 from ..._host.user_files import find_project_root
 from ..._process import output, start
+from ..._records.convert import from_plain
 from ..._records.environment import Threads
+from ..._records.failure import Failure
 from ..._records.manifest import Status
+from ..._records.steps import BadStep, MemorySample, Step, Steps
 from ..._scene.scene import Captured, Scene
 from ..._sections.environment import section as environment_section
 from ..._sections.source.section import source_of_files
@@ -33,79 +37,80 @@ from .death import Death, describe_death, describe_lost_error
 from .script_state import ScriptState
 
 
-def write_postmortem(plan: Plan, journal: ScriptState, death: Death) -> None:
-    scene = _build_scene(plan, journal)
+def write_postmortem(plan: Plan, state: ScriptState, death: Death) -> None:
+    scene = _build_scene(plan, state)
     output.read_from(lambda: death.output)
-    start.read_from(lambda: journal.facts.get("start"))
-    writer, done = _open_bundle(plan, journal, scene, death)
+    start.read_from(lambda: state.start)
+    writer, done = _open_bundle(plan, state, scene, death)
     writer.on_move = partial(stages.say_fallback, writer)
     try:
         with contained():
             environment_section.prefetch()
             stages.learn_secrets(scene)
-        _write_missing_sections(done, scene, writer, journal, death)
+        _write_missing_sections(done, scene, writer, state, death)
         with contained():
             peers.note_earlier_rank(writer)
         # After the replay only the report is left, so no section was lost.
-        stages.finish_bundle(writer, complete=journal.unfinished is None or "replay" in done)
+        stages.finish_bundle(writer, complete=state.unfinished is None or "replay" in done)
     except KeyboardInterrupt:
         say(printable(f"artifacts: the export was interrupted; {writer.path} is incomplete"))
         raise
     stages.announce(writer)
 
 
-def _build_scene(plan: Plan, journal: ScriptState) -> Scene:
-    facts = journal.facts
+def _build_scene(plan: Plan, state: ScriptState) -> Scene:
     # The script may have loaded secrets into its environment, and then printed them.
-    os.environ.update(facts.get("variables", {}))
-    config = facts.get("config")
+    os.environ.update(state.process.variables)
+    config = state.training and state.training.config
     return Scene(
         options=plan.options,
-        redactor=Redactor([*plan.options.redact, *facts.get("redact", ())]),
-        project_root=find_project_root(facts.get("script")),
+        redactor=Redactor([*plan.options.redact, *state.process.redact]),
+        project_root=find_project_root(state.process.script),
         command=plan.command,
-        config=None if config is None else jsonform.decode(config),
+        config=jsonform.decode(json.loads(config)) if config else None,
     )
 
 
 def _open_bundle(
-    plan: Plan, journal: ScriptState, scene: Scene, death: Death
+    plan: Plan, state: ScriptState, scene: Scene, death: Death
 ) -> tuple[BundleWriter, set[str]]:
     """The writer, and the names of the sections that the script wrote itself."""
-    if journal.unfinished is not None:
+    if state.unfinished is not None:
         try:
-            reader = BundleReader.open(journal.unfinished["path"])
+            reader = BundleReader.open(state.unfinished.path)
         except BundleError:  # It was deleted.
             pass
         else:
             sections = reader.manifest["sections"]
             scene.begun = BundleData(reader)
             done = set(sections)
-            if journal.is_hung or reader.data("failure") is None:
+            if state.is_hung or reader.data("failure") is None:
                 done.discard("failure")
             writer = BundleWriter.resume(reader.path, scene.redactor)
-            if journal.is_hung:
-                writer.update(**_identity(journal, death))
+            if state.is_hung:
+                writer.update(**_identity(state, death))
             return writer, done
-    return stages.begin_bundle(plan.directory, scene, _identity(journal, death)), set()
+    return stages.begin_bundle(plan.directory, scene, _identity(state, death)), set()
 
 
-def _identity(journal: ScriptState, death: Death) -> dict[str, Any]:
+def _identity(state: ScriptState, death: Death) -> dict[str, Any]:
     error, symptom = None, None
-    if journal.is_hung:
+    if state.is_hung:
         error, symptom = "Hang", HUNG
-    elif lost := journal.last_error:
-        error, symptom = lost["type"], symptom_of_text(f"{lost['type']}: {lost['message']}")
+    elif lost := state.last_error:
+        error, symptom = lost.type, symptom_of_text(f"{lost.type}: {lost.message}")
     elif not death.is_clean_exit:
         error, symptom = death.name, symptom_of_death(death.name, death.status, death.output[0])
-    seat = journal.facts.get("seat")
+    training = state.training
     with contained():
         return peers.identity(
             os.getpid(),
-            tuple(seat) if seat else None,
+            None
+            if training is None or training.rank is None
+            else (training.rank, training.world_size),
             time=death.time,
-            step=journal.heartbeat.step,
-            mid_step=journal.heartbeat.is_mid_step,
+            step=state.heartbeat.step,
+            mid_step=state.heartbeat.is_mid_step,
             error=error,
             symptom=symptom,
         )
@@ -113,27 +118,27 @@ def _identity(journal: ScriptState, death: Death) -> dict[str, Any]:
 
 
 def _write_missing_sections(
-    done: set[str], scene: Scene, writer: BundleWriter, journal: ScriptState, death: Death
+    done: set[str], scene: Scene, writer: BundleWriter, state: ScriptState, death: Death
 ) -> None:
-    error = journal.unfinished["error"] if journal.unfinished else journal.last_error
-    from_journal: dict[str, Callable[[], Captured]] = {
-        "failure": partial(describe_lost_error, error, death, journal, scene)
-        if error and not journal.is_hung
-        else partial(describe_death, death, journal, scene),
-        "steps": partial(_steps, journal),
-        "source": partial(_source, journal, scene),
-        "environment": partial(_environment, journal, scene),
+    error = state.unfinished.error if state.unfinished else state.last_error
+    from_state: dict[str, Callable[[], Captured]] = {
+        "failure": partial(describe_lost_error, error, death, state, scene)
+        if error and not state.is_hung
+        else partial(describe_death, death, state, scene),
+        "steps": partial(_steps, state),
+        "source": partial(_source, state, scene),
+        "environment": partial(_environment, state, scene),
     }
     lost: tuple[Status, str]
-    if journal.unfinished is not None:
+    if state.unfinished is not None:
         lost = ("failed", f"the script ended ({death.name}) during its export")
     else:
         lost = ("skipped", f"the script ended ({death.name}) before it could export")
     for section in SECTIONS:
         if section.name in done:
             continue
-        if section.name in from_journal:
-            store_section(section, from_journal[section.name], scene, writer)
+        if section.name in from_state:
+            store_section(section, from_state[section.name], scene, writer)
         elif section.after_death:
             write_section(section, scene, writer)
         else:
@@ -143,20 +148,30 @@ def _write_missing_sections(
         writer.record_section("replay", *(lost if scene.options.replay else stages.REPLAY_IS_OFF))
 
 
-def _steps(journal: ScriptState) -> Captured:
-    if not journal.memory.points and journal.heartbeat.step is None:
+def _steps(state: ScriptState) -> Captured:
+    if not state.memory.peaks and state.heartbeat.step is None:
         raise Unavailable("the script ended before anything was recorded")
-    return Captured({**journal.steps.data(), "memory": list(journal.memory.points)})
+    history, bad_step = state.steps.history, state.steps.first_bad_step
+    return Captured(
+        Steps(
+            completed=state.heartbeat.step,
+            recent=from_plain(list[Step], list(history.recent)),
+            history=from_plain(list[Step], history.curve()),
+            first_bad=None if bad_step is None else BadStep(bad_step, "loss"),
+            memory=[MemorySample(peak.step, peak.rss) for peak in state.memory.peaks],
+        )
+    )
 
 
-def _source(journal: ScriptState, scene: Scene) -> Captured:
-    stacks = (scene.results.get("failure") or {}).get("stacks", ())
-    running = [frame["file"] for stack in stacks for frame in stack["frames"] if frame["user"]]
-    return source_of_files([*running, *journal.user_files], scene.project_root)
+def _source(state: ScriptState, scene: Scene) -> Captured:
+    stacks = (scene.result(Failure) or Failure()).stacks
+    running = [frame.file for stack in stacks for frame in stack.frames if frame.user]
+    return source_of_files([*running, *state.user_files], scene.project_root)
 
 
-def _environment(journal: ScriptState, scene: Scene) -> Captured:
+def _environment(state: ScriptState, scene: Scene) -> Captured:
     environment = environment_section.describe_run(scene)
-    if torch := journal.facts.get("torch"):
-        environment.flags, environment.threads = torch["flags"], Threads(**torch["threads"])
+    if training := state.training:
+        environment.flags = training.torch_flags
+        environment.threads = Threads(**training.torch_threads)
     return environment_section.with_text(environment)

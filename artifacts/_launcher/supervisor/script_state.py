@@ -7,44 +7,44 @@ from typing import Any
 
 from ..._host.memory_limits import Counters
 from ..._process.heartbeat import Heartbeat
+from ..._process.messages import (
+    ErrorOutline,
+    ExportBegan,
+    ExportEnded,
+    Message,
+    ProcessInfo,
+    Ready,
+    ScriptEnded,
+    StartNoted,
+    TrainingInfo,
+)
 from ..._recorder.history import History, is_bad
-from .memory import MemoryRecord
+from .memory import MemoryHistory
 
 
-class StepRecord:
-    """The heartbeat's rows in the form of data/steps.json, in bounded memory."""
+class StepHistory:
+    """The heartbeat's rows over the whole run, in bounded memory."""
 
     def __init__(self, heartbeat: Heartbeat) -> None:
         self._heartbeat = heartbeat
         self._seen = 0
-        self._history = History()
-        self._first_bad: dict[str, Any] | None = None
+        self.history = History()
+        self.first_bad_step: int | None = None
 
     def catch_up(self) -> None:
         rows, self._seen = self._heartbeat.rows_since(self._seen)
         for row in rows:
-            self._history.add(row)
-            self._note_if_bad(row)
-
-    def _note_if_bad(self, row: dict[str, Any]) -> None:
-        # Only the loss: non-finite gradients are normal under a GradScaler.
-        if self._first_bad is None and is_bad(row["loss"]):
-            self._first_bad = {"step": row["step"], "what": "loss"}
-
-    def data(self) -> dict[str, Any]:
-        return {
-            "completed": self._heartbeat.step,
-            "recent": list(self._history.recent),
-            "history": self._history.curve(),
-            "first_bad": self._first_bad,
-        }
+            self.history.add(row)
+            # Only the loss: non-finite gradients are normal under a GradScaler.
+            if self.first_bad_step is None and is_bad(row["loss"]):
+                self.first_bad_step = row["step"]
 
 
 @dataclass
 class ScriptState:
     heartbeat: Heartbeat
-    steps: StepRecord
-    memory: MemoryRecord = field(default_factory=lambda: MemoryRecord(Counters()))
+    steps: StepHistory
+    memory: MemoryHistory = field(default_factory=lambda: MemoryHistory(Counters()))
     has_started: bool = False
     # The script's own code has returned or raised.
     has_ended: bool = False
@@ -52,33 +52,43 @@ class ScriptState:
     is_settled: bool = False
     is_exporting: bool = False
     is_hung: bool = False
-    # The "exporting" message of a bundle that is not finished.
-    unfinished: dict[str, Any] | None = None
-    # The outline of the error that ended the script.
-    last_error: dict[str, Any] | None = None
+    # The export of a bundle that is not finished.
+    unfinished: ExportBegan | None = None
+    # The error that ended the script.
+    last_error: ErrorOutline | None = None
     beats_at_last_failure: int | None = None
     user_files: list[str] = field(default_factory=list)
-    facts: dict[str, Any] = field(default_factory=dict)
+    # The latest word of each kind.
+    process: ProcessInfo = field(default_factory=ProcessInfo)
+    training: TrainingInfo | None = None
+    start: dict[str, Any] | None = None
 
-    def read(self, message: dict[str, Any]) -> None:
-        event = message.pop("event")
-        if event == "ready":
-            self.has_started = True
-        elif event == "process":
-            self.user_files += message.pop("files")
-            self.facts.update(message)
-        elif event == "exporting":
-            self.is_exporting, self.unfinished = True, message
-        elif event == "exported":
-            self.is_exporting = False
-            # What a hung script exports as it is stopped lacks only the real failure.
-            if not message["gave_up"] and not (self.is_hung and message["failed"]):
-                self.unfinished = None
-            if message["failed"]:
-                self.beats_at_last_failure = message["beats"]
-        elif event == "ended":
-            self.has_ended, self.is_settled = True, message["settled"]
-            self.last_error = message.get("error")
+    def read(self, message: Message) -> None:
+        match message:
+            case Ready():
+                self.has_started = True
+            case StartNoted():
+                self.start = message.start
+            case ProcessInfo():
+                self.user_files += message.new_files
+                self.process = message
+            case TrainingInfo():
+                self.training = message
+            case ExportBegan():
+                self.is_exporting, self.unfinished = True, message
+            case ExportEnded():
+                self._end_export(message)
+            case ScriptEnded():
+                self.has_ended, self.is_settled = True, message.is_settled
+                self.last_error = message.error
+
+    def _end_export(self, ended: ExportEnded) -> None:
+        self.is_exporting = False
+        # What a hung script exports as it is stopped lacks only the real failure.
+        if not ended.gave_up and not (self.is_hung and ended.is_of_a_failure):
+            self.unfinished = None
+        if ended.is_of_a_failure:
+            self.beats_at_last_failure = ended.beats
 
     def forget_old_export(self) -> None:
         """An export that gave up before the script trained on is not about its end."""

@@ -1,4 +1,4 @@
-"""A tiny process beside the script: `python witness.py SCRIPT_PID SIGNALS COMMAND...`.
+"""A tiny process beside the script: `python signal_watcher.py SCRIPT_PID SIGNALS COMMAND...`.
 
 It shares the script's process group and words of its command line, so a signal that reached it
 (Ctrl-C, killpg, a SLURM job step, `pkill -f train.py`) reached the script too, and the supervisor

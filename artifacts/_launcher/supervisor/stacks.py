@@ -5,11 +5,11 @@ import re
 import sys
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
 from ..._host.sites import Site, is_our_file, is_user_file
 from ..._host.source_text import SourceContexts
 from ..._host.user_files import relative_name
+from ..._records.failure import Frame, Stack
 from ..._values.redaction.redactor import Redactor
 
 _HEADER = re.compile(
@@ -22,9 +22,7 @@ _ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U00[0-9a-f]{6})")
 _MAX_STARTING_FRAMES = 3
 
 
-def parse_stacks(
-    text: str, project_root: Path, redactor: Redactor | None = None
-) -> list[dict[str, Any]]:
+def parse_stacks(text: str, project_root: Path, redactor: Redactor | None = None) -> list[Stack]:
     """Every thread's frames, outermost first. Of several dumps of a thread, the last one counts."""
     contexts = SourceContexts(redactor or Redactor())
     stacks = []
@@ -34,7 +32,7 @@ def parse_stacks(
             for site, run in groupby(_without_ours(sites[::-1]))
         ]
         if frames or current or not sites:
-            stacks.append({"thread": thread, "current": current, "frames": frames})
+            stacks.append(Stack(thread, current, frames))
     return stacks
 
 
@@ -73,21 +71,21 @@ def _without_ours(sites: list[Site]) -> list[Site]:
         # The recorder calls torch through a frame that passes for the caller's line.
         if site.function == "__torch_function__" and is_our_file(site.file)
     }
-    kept = [s for i, s in enumerate(sites) if i not in relays and not is_our_file(s.file)]
+    kept = [
+        site
+        for position, site in enumerate(sites)
+        if position not in relays and not is_our_file(site.file)
+    ]
     only_waiting = all(os.path.basename(site.file) == "threading.py" for site in kept)
     return [] if only_waiting and len(kept) < len(sites) else kept
 
 
-def _frame(
-    site: Site, repeated: int, project_root: Path, contexts: SourceContexts
-) -> dict[str, Any]:
-    return {
-        "file": relative_name(site.file, project_root),
-        "line": site.line or None,
-        "function": site.function,
-        "user": is_user_file(site.file),
-        "context": contexts.around(site.file, site.line),
-        "locals": [],
-        "module": None,
-        "repeated": repeated,
-    }
+def _frame(site: Site, repeated: int, project_root: Path, contexts: SourceContexts) -> Frame:
+    return Frame(
+        file=relative_name(site.file, project_root),
+        line=site.line or None,
+        function=site.function,
+        user=is_user_file(site.file),
+        context=contexts.around(site.file, site.line),
+        repeated=repeated,
+    )

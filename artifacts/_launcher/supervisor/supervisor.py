@@ -22,11 +22,12 @@ from ..._export.plan import Plan
 from ..._process.channel import Channel
 from ..._process.heartbeat import Heartbeat, anonymous_file
 from ..._process.link import DUMP_SIGNAL
+from ..._process.messages import OutputReply, OutputRequest
 from ..command import launcher_command
 from . import child_processes
 from .forwarding import Forwarder
 from .relay import Relay
-from .script_state import ScriptState, StepRecord
+from .script_state import ScriptState, StepHistory
 
 _TICK_SECONDS = 0.1
 # A longer gap between two ticks means that the whole job was suspended, as by Ctrl-Z.
@@ -44,7 +45,7 @@ class Supervisor:
         self._hang_timeout = hang_timeout
         _fill_closed_streams()
         heartbeat = Heartbeat.create()
-        self._journal = ScriptState(heartbeat, StepRecord(heartbeat))
+        self._state = ScriptState(heartbeat, StepHistory(heartbeat))
         self._stacks = anonymous_file()
         self._relay = Relay()
         self._forwarder = Forwarder(on_resize=self._relay.copy_window_size)
@@ -53,7 +54,7 @@ class Supervisor:
         child_processes.adopt_orphans()
         self._channel, self._script = self._start()
         self._process = psutil.Process(self._script.pid)
-        self._forwarder.start_witness(self._script.pid, plan.command or [])
+        self._forwarder.start_watcher(self._script.pid, plan.command or [])
         self._relay.start()
         self._descendants: list[psutil.Process] = []
         self._hang_stacks = ""
@@ -63,7 +64,7 @@ class Supervisor:
     def _start(self) -> tuple[Channel, subprocess.Popen[bytes]]:
         ours, theirs = socket.socketpair()
         descriptors = {
-            "heartbeat": self._journal.heartbeat.descriptor,
+            "heartbeat": self._state.heartbeat.descriptor,
             "stacks": self._stacks,
             "channel": theirs.fileno(),
         }
@@ -85,10 +86,10 @@ class Supervisor:
         with suppress(KeyboardInterrupt):
             self._forwarder.script_ended()
             self._read_messages()
-            self._journal.forget_old_export()
-            self._journal.steps.catch_up()
-            exited_abruptly = status > 0 and not self._journal.has_ended
-            if status < 0 or exited_abruptly or self._journal.is_hung:
+            self._state.forget_old_export()
+            self._state.steps.catch_up()
+            exited_abruptly = status > 0 and not self._state.has_ended
+            if status < 0 or exited_abruptly or self._state.is_hung:
                 child_processes.end_all(self._descendants, spared=self._strangers)
             self._relay.finish()
             if self._needs_bundle(status):
@@ -107,7 +108,7 @@ class Supervisor:
                 self._descendants, last_census = child_processes.descendants(self._script.pid), now
             previous, progress = (
                 progress,
-                (self._journal.heartbeat.progress, self._relay.bytes_read),
+                (self._state.heartbeat.progress, self._relay.bytes_read),
             )
             idle_seconds = idle_seconds + elapsed if progress == previous else 0.0
             if self._is_excused():
@@ -118,8 +119,8 @@ class Supervisor:
                 return
 
     def _is_excused(self) -> bool:
-        journal = self._journal
-        return not journal.has_started or journal.is_exporting or self._relay.is_held_up
+        state = self._state
+        return not state.has_started or state.is_exporting or self._relay.is_held_up
 
     def _wait_a_tick(self) -> bool:
         """Serve the script for a moment. Returns whether it is still running."""
@@ -131,8 +132,8 @@ class Supervisor:
         self._forwarder.pass_on(self._script.pid)
         self._read_messages()
         with contained():
-            self._journal.steps.catch_up()
-            self._journal.memory.sample(self._process, self._journal.heartbeat.step)
+            self._state.steps.catch_up()
+            self._state.memory.sample(self._process, self._state.heartbeat.step)
         self._collect_ended_children()
         return self._script.returncode is None
 
@@ -146,24 +147,24 @@ class Supervisor:
 
     def _read_messages(self) -> None:
         while (message := self._channel.receive(wait=False)) is not None:
-            if message["event"] != "output":
-                self._journal.read(message)
+            if not isinstance(message, OutputRequest):
+                self._state.read(message)
                 continue
             output, truncated = self._relay.read_tail()
             with suppress(OSError):
-                self._channel.send(output=output.decode("latin-1"), truncated=truncated)
+                self._channel.send(OutputReply(output.decode("latin-1"), truncated))
 
     def _stop_hung_script(self) -> None:
         say(f"artifacts: no progress for {self._hang_timeout:g} s; stopping the script")
         self._descendants = child_processes.descendants(self._script.pid)
-        self._journal.is_hung = True
+        self._state.is_hung = True
         self._hang_stacks = self._dump_stacks()
         self._script.terminate()
         patience = _SECONDS_TO_OBEY_SIGTERM
         while patience > 0 and self._script.returncode is None:
             started = time.monotonic()
             self._wait_a_tick()
-            if not self._journal.is_exporting:
+            if not self._state.is_exporting:
                 patience -= time.monotonic() - started
         self._script.kill()
 
@@ -183,19 +184,19 @@ class Supervisor:
         return os.pread(self._stacks, _MOST_STACK_BYTES, start).decode("utf-8", "replace")
 
     def _needs_bundle(self, status: int) -> bool:
-        journal = self._journal
-        if journal.unfinished is not None:
+        state = self._state
+        if state.unfinished is not None:
             return True
-        if not journal.has_started or journal.is_settled:
+        if not state.has_started or state.is_settled:
             return False
-        if journal.is_hung:
+        if state.is_hung:
             return True
         if status == 0:
-            return self._plan.options.always and not journal.has_ended
-        if status == -signal.SIGPIPE or (status == _FLUSH_FAILED and journal.has_ended):
+            return self._plan.options.always and not state.has_ended
+        if status == -signal.SIGPIPE or (status == _FLUSH_FAILED and state.has_ended):
             return False
         was_told_to = status > 0 or -status in (signal.SIGTERM, signal.SIGINT)
-        return not (was_told_to and journal.has_just_exported_failure)
+        return not (was_told_to and state.has_just_exported_failure)
 
     def _write_bundle(self, status: int) -> None:
         # Late, since a healthy run never needs the sections, the storage or the views.
@@ -204,12 +205,12 @@ class Supervisor:
 
         death = Death(
             status=status,
-            hang_seconds=self._hang_timeout if self._journal.is_hung else None,
+            hang_seconds=self._hang_timeout if self._state.is_hung else None,
             stacks=self._hang_stacks or self._read_stacks(),
             output=self._relay.read_tail(),
             time=self._end_time or time.time(),
         )
-        write_postmortem(self._plan, self._journal, death)
+        write_postmortem(self._plan, self._state, death)
 
 
 def _fill_closed_streams() -> None:

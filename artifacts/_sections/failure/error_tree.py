@@ -1,18 +1,19 @@
-"""An error with its causes, members, notes and frames, as plain data."""
+"""An error with its causes, members, notes and frames, as a record."""
 
 from collections.abc import Mapping
 from itertools import groupby
-from typing import Any
 
 from ..._host.sites import is_user_file
 from ..._host.source_text import SourceContexts
 from ..._host.tracebacks import group_members
 from ..._host.user_files import relative_name
+from ..._records.failure import Error, Frame
+from ..._records.values import ValueSummary
 from ..._scene.inspector import Inspector
 from ..._scene.live_frames import Position, raised_through, running_module
 from ..._scene.scene import Scene
 from ..._values import peek
-from ..._values.summaries import clip
+from ..._values.redaction.clipping import clip
 from .edits import changed_since_import
 from .frame_locals import summarize_locals
 
@@ -40,8 +41,8 @@ class ErrorTree:
         self._module_names = names
         self._contexts = SourceContexts(scene.redactor)
         self._seen: set[int] = set()
-        # For each frame: how soon its locals get their turn, the frame, and its data.
-        self._frames: list[tuple[tuple[bool, int, int], Position, dict[str, Any]]] = []
+        # For each frame: how soon its locals get their turn, the frame, and its record.
+        self._frames: list[tuple[tuple[bool, int, int], Position, Frame]] = []
         self._edited: dict[str, bool] = {}
         self.frames_without_locals = 0
 
@@ -50,29 +51,30 @@ class ErrorTree:
         root = self._scene.project_root
         return [relative_name(name, root) for name, edited in self._edited.items() if edited]
 
-    def describe(self, error: BaseException) -> dict[str, Any]:
-        data = self._error(error, depth=0)
+    def describe(self, error: BaseException) -> Error:
+        record = self._error(error, depth=0)
         self._add_locals()
-        return data
+        return record
 
-    def _error(self, error: BaseException, depth: int) -> dict[str, Any]:
+    def _error(self, error: BaseException, depth: int) -> Error:
         self._seen.add(id(error))
-        data: dict[str, Any] = {
-            "type": peek.type_name(error),
-            "module": peek.class_module(type(error)),
-            **self._words(error),
-            "frames": self._traceback(error),
-        }
-        hidden = error.__suppress_context__ or error.__cause__ is not None
-        data["cause"] = self._linked(error.__cause__, depth)
-        data["context"] = None if hidden else self._linked(error.__context__, depth)
+        record = Error(
+            type=peek.type_name(error),
+            module=peek.class_module(type(error)),
+            notes=self._notes(error),
+            message=clip(self._inspector.message(error), self._scene.redactor, MAX_MESSAGE),
+            frames=self._traceback(error),
+            cause=self._linked(error.__cause__, depth),
+        )
+        if not error.__suppress_context__ and error.__cause__ is None:
+            record.context = self._linked(error.__context__, depth)
         members = group_members(error)
         children = (self._linked(member, depth) for member in members[:MAX_MEMBERS])
-        data["children"] = [child for child in children if child is not None]
-        data["children_omitted"] = len(members) - len(data["children"])
-        return data
+        record.children = [child for child in children if child is not None]
+        record.children_omitted = len(members) - len(record.children)
+        return record
 
-    def _linked(self, error: BaseException | None, depth: int) -> dict[str, Any] | None:
+    def _linked(self, error: BaseException | None, depth: int) -> Error | None:
         if error is None or id(error) in self._seen or len(self._seen) >= MAX_ERRORS:
             return None
         if depth + 1 == MAX_CHAIN:
@@ -80,60 +82,55 @@ class ErrorTree:
             error = _first_in_chain(error, self._seen)
         return self._error(error, depth + 1) if depth < MAX_CHAIN else None
 
-    def _words(self, error: BaseException) -> dict[str, Any]:
-        redactor = self._scene.redactor
+    def _notes(self, error: BaseException) -> list[str]:
         notes = peek.attributes(error).get("__notes__")
         texts = [
-            note if type(note) is str else self._inspector.summary("note", note)["text"]
+            note if type(note) is str else self._inspector.summary("note", note).text
             for note in (notes[:MAX_NOTES] if type(notes) is list else ())
         ]
-        return {
-            "message": clip(self._inspector.message(error), redactor, MAX_MESSAGE),
-            "notes": [clip(text, redactor, MAX_MESSAGE) for text in texts],
-        }
+        return [clip(text, self._scene.redactor, MAX_MESSAGE) for text in texts]
 
-    def _traceback(self, error: BaseException) -> list[dict[str, Any]]:
+    def _traceback(self, error: BaseException) -> list[Frame]:
         frames = []
         for number, (position, repeated, omitted) in enumerate(_thin(raised_through(error))):
-            data = {**self._frame(position), "repeated": repeated, "omitted": omitted}
+            frame = self._frame(position, repeated, omitted)
             turn = (not position.is_user, len(self._seen), -number)
-            self._frames.append((turn, position, data))
-            frames.append(data)
+            self._frames.append((turn, position, frame))
+            frames.append(frame)
         if site := syntax_error_site(error):
             frames.append(self._unparsed_line(*site))
         return frames
 
-    def _frame(self, position: Position) -> dict[str, Any]:
+    def _frame(self, position: Position, repeated: int, omitted: int) -> Frame:
         filename, namespace = position.filename, position.frame.f_globals
         if position.is_user and filename not in self._edited:
             self._edited[filename] = changed_since_import(filename, namespace)
-        return {
-            **self._place(filename, position.line, position.function),
-            "context": self._contexts.around(filename, position.line, namespace),
-            "changed_since_import": self._edited.get(filename, False),
-            "module": self._module_names.get(id(running_module(position.frame))),
-        }
+        return Frame(
+            file=relative_name(filename, self._scene.project_root),
+            line=position.line,
+            function=position.function,
+            user=is_user_file(filename),
+            module=self._module_names.get(id(running_module(position.frame))),
+            repeated=repeated,
+            context=self._contexts.around(filename, position.line, namespace),
+            changed_since_import=self._edited.get(filename, False),
+            omitted=omitted,
+        )
 
-    def _unparsed_line(self, filename: str, line: int) -> dict[str, Any]:
+    def _unparsed_line(self, filename: str, line: int) -> Frame:
         """A syntax error's place has no frame, since that code never ran."""
-        context = self._contexts.around(filename, line)
-        return {**self._place(filename, line, "<module>"), "context": context}
-
-    def _place(self, filename: str, line: int | None, function: str) -> dict[str, Any]:
-        return {
-            "file": relative_name(filename, self._scene.project_root),
-            "line": line,
-            "function": function,
-            "user": is_user_file(filename),
-            "locals": [],
-            "module": None,
-            "repeated": 0,
-        }
+        return Frame(
+            file=relative_name(filename, self._scene.project_root),
+            line=line,
+            function="<module>",
+            user=is_user_file(filename),
+            context=self._contexts.around(filename, line),
+        )
 
     def _add_locals(self) -> None:
         """The user's innermost frames come first, in case time runs out."""
-        summaries: dict[int, dict[str, Any]] = {}
-        for _, position, data in sorted(self._frames, key=lambda entry: entry[0]):
+        summaries: dict[int, tuple[list[ValueSummary], int]] = {}
+        for _, position, frame in sorted(self._frames, key=lambda entry: entry[0]):
             key = id(position.frame)
             if key not in summaries:
                 spent = self._inspector.out_of_time or len(summaries) >= MAX_FRAMES_WITH_LOCALS
@@ -141,7 +138,7 @@ class ErrorTree:
                     self.frames_without_locals += 1
                     continue
                 summaries[key] = summarize_locals(position, self._inspector)
-            data.update(summaries[key])
+            frame.locals, frame.locals_omitted = summaries[key]
 
 
 def _first_in_chain(error: BaseException, seen: set[int]) -> BaseException:
@@ -158,7 +155,7 @@ def _first_in_chain(error: BaseException, seen: set[int]) -> BaseException:
 def _thin(positions: list[Position]) -> list[tuple[Position, int, int]]:
     """Each frame kept, with how many repeats of it and how many other frames follow unlisted."""
     runs: list[tuple[Position, int]] = []
-    for _, group in groupby(positions, lambda each: (id(each.frame.f_code), each.line)):
+    for _, group in groupby(positions, lambda call: (id(call.frame.f_code), call.line)):
         run = list(group)
         # A recursion's first and last calls show how its arguments drifted.
         runs += [(run[0], len(run) - 2), (run[-1], 0)] if len(run) > 3 else [(p, 0) for p in run]

@@ -7,12 +7,13 @@ from itertools import islice
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from ..._records.values import ValueSummary
 from ..._scene.inspector import Inspector
 from ..._scene.live_frames import Position, is_module_level, variables
+from ..._summaries.arrays import is_array
 from ..._values import peek
-from ..._values.array_summaries import is_array
+from ..._values.redaction.clipping import REDACTION_MARGIN
 from ..._values.redaction.redactor import Redactor, is_secret
-from ..._values.summaries import REDACTION_MARGIN
 
 MAX_USER_LOCALS = 100
 MAX_LIBRARY_LOCALS = 12
@@ -44,7 +45,7 @@ def _learn(entries: Iterable[tuple[Any, Any]], redactor: Redactor) -> None:
             redactor.learn({name: value})
 
 
-def summarize_locals(position: Position, inspector: Inspector) -> dict[str, Any]:
+def summarize_locals(position: Position, inspector: Inspector) -> tuple[list[ValueSummary], int]:
     """A frame's `locals`, in the order in which they were bound, and how many were left out."""
     found = variables(position.frame)
     if is_module_level(position.frame):
@@ -55,8 +56,8 @@ def summarize_locals(position: Position, inspector: Inspector) -> dict[str, Any]
     summaries = [inspector.summary(name, value) for name, value in found.items() if name in chosen]
     if not position.is_user:
         for summary in summaries:
-            summary.pop("items", None)
-    return {"locals": summaries, "locals_omitted": len(found) - len(summaries)}
+            summary.items = []
+    return summaries, len(found) - len(summaries)
 
 
 def _is_data(name: str, value: object, namespace: dict[str, Any]) -> bool:

@@ -10,6 +10,8 @@ from ..._containment import contained
 from ..._host.sites import Site, is_user_file
 from ..._host.tracebacks import entries, error_chain
 from ..._host.user_files import relative_name
+from ..._records.failure import Failure, StepSource
+from ..._records.values import ValueSummary
 from ..._scene.inspector import Inspector
 from ..._scene.live_frames import ModuleCall, callers, chain_positions, module_calls, raised_through
 from ..._scene.scene import Captured, Inputs, Scene
@@ -41,31 +43,24 @@ def capture(scene: Scene) -> Captured:
     names: dict[int, str] = {}
     with contained():
         names = module_names(scene.models)
-    call = _failing_call(error, names)
+    failure = Failure(kind="exit" if isinstance(error, SystemExit) else "exception")
     # The module's inputs are worth the most, so they get their share of the time first.
-    module = _describe_call(call, names, inspector)
+    if call := _failing_call(error, names):
+        module = unwrap(call.module)
+        failure.module, failure.module_type = names.get(id(module)), peek.type_name(module)
+        failure.module_inputs = _summarize_inputs(module, call.inputs or Inputs(), inspector)
     tree = ErrorTree(scene, inspector, names)
-    described = tree.describe(error)
-    site = _user_site(error)
-    step, step_source = _completed_steps(scene)
-    data = {
-        "kind": "exit" if isinstance(error, SystemExit) else "exception",
-        "type": "SystemExit" if isinstance(error, SystemExit) else described["type"],
-        "message": described["message"],
-        "file": site and relative_name(site.file, scene.project_root),
-        "line": site and (site.line or None),
-        "function": site and site.function,
-        "step": step,
-        "step_source": step_source,
-        "exit_code": _exit_code(error),
-        **module,
-        "exception": described,
-        "stacks": [],
-        "note": _note(tree),
-    }
+    failure.exception = described = tree.describe(error)
+    failure.type = "SystemExit" if isinstance(error, SystemExit) else described.type
+    failure.message, failure.note = described.message, _note(tree)
+    if site := _user_site(error):
+        failure.file = relative_name(site.file, scene.project_root)
+        failure.line, failure.function = site.line or None, site.function
+    failure.step, failure.step_source = _completed_steps(scene)
+    failure.exit_code = _exit_code(error)
     hangs = any(inspector.hangs(linked) for linked in error_chain(error))
     text = None if hangs else python_traceback(error, scene.redactor)
-    return Captured(data, {"traceback.txt": text or plain_traceback(described)})
+    return Captured(failure, {"traceback.txt": text or plain_traceback(described)})
 
 
 def _user_site(error: BaseException) -> Site | None:
@@ -93,22 +88,12 @@ def _failing_call(error: BaseException, names: Mapping[int, str]) -> ModuleCall 
     return unnamed
 
 
-def _describe_call(
-    call: ModuleCall | None, names: Mapping[int, str], inspector: Inspector
-) -> dict[str, Any]:
-    if call is None:
-        return {"module": None, "module_type": None, "module_inputs": []}
-    module = unwrap(call.module)
-    given = call.inputs or Inputs()
+def _summarize_inputs(module: Any, given: Inputs, inspector: Inspector) -> list[ValueSummary]:
     inputs = list(named_arguments(argument_names(module), given.args, given.kwargs).items())
-    return {
-        "module": names.get(id(module)),
-        "module_type": peek.type_name(module),
-        "module_inputs": [inspector.summary(name, value) for name, value in inputs[:MAX_INPUTS]],
-    }
+    return [inspector.summary(name, value) for name, value in inputs[:MAX_INPUTS]]
 
 
-def _completed_steps(scene: Scene) -> tuple[int | None, str | None]:
+def _completed_steps(scene: Scene) -> tuple[int | None, StepSource | None]:
     # Without torch, the recorder has had nothing to count.
     if scene.recorder is not None and scene.recorder.observer is not None:
         return scene.recorder.step, "recorder"

@@ -9,7 +9,7 @@ from ..._containment import Unavailable, contained
 from ..._records.graphs import Graph, GraphKind, Graphs
 from ..._scene.additions import GraphAddition
 from ..._scene.scene import Captured, Scene
-from ..._values.summaries import redact_keeping_ends
+from ..._values.redaction.clipping import redact_keeping_ends
 from ..._values.text import safe_file_name
 
 _LONGEST_GENERATED = 2_000_000

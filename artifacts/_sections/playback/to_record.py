@@ -15,7 +15,7 @@ from ..._scene.scene import Scene
 from ..._scene.variable_names import quote
 from ..._torch import trees
 from ..._torch.modules import argument_names, own_attributes
-from ..._values.summaries import clip
+from ..._values.redaction.clipping import clip
 from ..._values.text import dtype_name
 
 MAX_CALLS = 600

@@ -15,7 +15,7 @@ def dump(*frames, header="Current thread 0x01"):
 
 
 def functions(text):
-    return [[frame["function"] for frame in s["frames"]] for s in parse_stacks(text, Path.cwd())]
+    return [[frame.function for frame in stack.frames] for stack in parse_stacks(text, Path.cwd())]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
@@ -34,12 +34,14 @@ def test_real_crash_gives_each_thread_with_source():
     )
     result = python(script)
     assert result.returncode == -signal.SIGABRT
-    other, current = sorted(parse_stacks(result.stderr, Path.cwd()), key=lambda s: s["current"])
-    frame = current["frames"][-1]
-    assert (frame["file"], frame["line"], frame["function"]) == ("données/tr ain.py", 6, "étape")
-    assert frame["context"]["lines"][5] == "    os.abort()"
-    assert frame["user"]
-    assert not any(each["user"] for each in other["frames"])
+    other, current = sorted(
+        parse_stacks(result.stderr, Path.cwd()), key=lambda stack: stack.current
+    )
+    frame = current.frames[-1]
+    assert (frame.file, frame.line, frame.function) == ("données/tr ain.py", 6, "étape")
+    assert frame.context.lines[5] == "    os.abort()"
+    assert frame.user
+    assert not any(frame.user for frame in other.frames)
 
 
 def test_last_dump_of_a_thread_counts():
@@ -60,12 +62,12 @@ def test_our_own_threads_are_left_out():
 
 def test_recursion_is_folded():
     (stack,) = parse_stacks(dump(*[("a.py", 2, "down")] * 100), Path.cwd())
-    assert [frame["repeated"] for frame in stack["frames"]] == [99]
+    assert [frame.repeated for frame in stack.frames] == [99]
 
 
 def test_unknown_line_and_a_dump_cut_short_are_read():
     (stack,) = parse_stacks(dump(("a.py", "???", "f"), header="Stack") + '  File "b', Path.cwd())
-    assert [(frame["line"], frame["context"]) for frame in stack["frames"]] == [(None, None)]
+    assert [(frame.line, frame.context) for frame in stack.frames] == [(None, None)]
 
 
 def test_other_text_gives_no_stacks():

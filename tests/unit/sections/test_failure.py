@@ -8,6 +8,7 @@ from support.raised import caught, import_file, scene_of, script_error
 from torch import nn
 
 import artifacts
+from artifacts._records.convert import to_plain
 from artifacts._scene.scene import Options
 from artifacts._sections.failure import section as failure_section
 from artifacts._values import jsonform
@@ -17,7 +18,7 @@ needs_groups = pytest.mark.skipif(sys.version_info < (3, 11), reason="needs exce
 
 def capture(error, **given):
     captured = failure_section.capture(scene_of(error, **given))
-    return captured.data, captured.files["traceback.txt"]
+    return to_plain(captured.data), captured.files["traceback.txt"]
 
 
 def frames(data):
@@ -25,7 +26,7 @@ def frames(data):
 
 
 def local_texts(frame):
-    return {each["name"]: each["text"] for each in frame["locals"]}
+    return {local["name"]: local["text"] for local in frame["locals"]}
 
 
 def fail_holding(value):

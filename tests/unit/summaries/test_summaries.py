@@ -12,25 +12,22 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from artifacts._records.convert import to_plain
+from artifacts._summaries.values import summarize
 from artifacts._torch.statistics import tensor_statistics
 from artifacts._values import jsonform
+from artifacts._values.redaction.clipping import MAX_TEXT, clip
 from artifacts._values.redaction.redactor import MARKER, Redactor
-from artifacts._values.summaries import MAX_TEXT, clip, summarize
 
 SECRET = "correct-horse-battery"
 TOKEN = "hf_" + "aB3dE5" * 6
 
 
-def summary(value, name=None):
-    return summarize(
-        value,
-        Redactor(),
-        name=name,
-        tensor_statistics=lambda tensor: vars(tensor_statistics(tensor)),
-    )
+def summary(value, name=""):
+    return to_plain(summarize(value, Redactor(), name=name, tensor_statistics=tensor_statistics))
 
 
-def dumped(value, name=None):
+def dumped(value, name=""):
     return jsonform.dumps(summary(value, name))
 
 

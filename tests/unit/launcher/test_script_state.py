@@ -1,4 +1,4 @@
-"""The supervisor's records: heartbeat, steps and memory."""
+"""What the supervisor keeps: heartbeat, steps and memory."""
 
 import math
 import os
@@ -7,8 +7,8 @@ import pytest
 from support import write
 
 from artifacts._host.memory_limits import Counters
-from artifacts._launcher.supervisor.memory import MemoryRecord
-from artifacts._launcher.supervisor.script_state import StepRecord
+from artifacts._launcher.supervisor.memory import MemoryHistory
+from artifacts._launcher.supervisor.script_state import StepHistory
 from artifacts._process.heartbeat import ROWS, Heartbeat
 
 GIB = 2**30
@@ -48,15 +48,14 @@ def test_a_half_written_row_is_left_out(heartbeat):
 
 
 def test_a_long_runs_history_is_thinned_and_its_first_bad_step_kept(heartbeat):
-    record = StepRecord(heartbeat)
+    kept = StepHistory(heartbeat)
     for step in range(20_000):
         heartbeat.add_row(row(step, math.nan if step >= 12_345 else 1.0))
         if step % 50 == 49:
-            record.catch_up()
-    data = record.data()
-    steps = [point["step"] for point in data["history"]]
+            kept.catch_up()
+    steps = [point["step"] for point in kept.history.curve()]
     assert len(steps) <= 1000 and steps[0] == 0 and steps[-1] > 19_900
-    assert data["first_bad"]["step"] == 12_345
+    assert kept.first_bad_step == 12_345
 
 
 @pytest.mark.parametrize(
@@ -71,10 +70,10 @@ def test_a_long_runs_history_is_thinned_and_its_first_bad_step_kept(heartbeat):
 def test_a_counted_oom_kill_is_blamed(tmp_path, cgroup, counter):
     write("proc/self/cgroup", cgroup)
     write(counter, "oom_kill_disable 0\noom_kill 2\n")
-    record = MemoryRecord(Counters(tmp_path))
-    assert not record.explain_kill()[0]
+    memory = MemoryHistory(Counters(tmp_path))
+    assert not memory.explain_kill()[0]
     write(counter, "oom_kill_disable 0\noom_kill 3\n")
-    blamed, note = record.explain_kill()
+    blamed, note = memory.explain_kill()
     assert blamed and "OOM" in note
 
 
@@ -82,18 +81,18 @@ def test_another_jobs_oom_kill_is_not_blamed(tmp_path):
     write("proc/self/cgroup", "0::/job")
     write("sys/fs/cgroup/job/memory.events", "oom_kill 0")
     write("proc/vmstat", "oom_kill 0")
-    record = MemoryRecord(Counters(tmp_path))
+    memory = MemoryHistory(Counters(tmp_path))
     write("proc/vmstat", "oom_kill 1")
-    assert not record.explain_kill()[0]
+    assert not memory.explain_kill()[0]
 
 
 def test_memory_that_grew_to_the_limit_is_blamed(tmp_path):
     write("proc/self/cgroup", "0::/job/step")
     write("sys/fs/cgroup/job/step/memory.max", "max")
     write("sys/fs/cgroup/job/memory.max", str(GIB))
-    record = MemoryRecord(Counters(tmp_path))
-    record.add(0, GIB // 4)
-    assert not record.explain_kill()[0]
-    record.add(9, GIB - 2**20)
-    blamed, note = record.explain_kill()
+    memory = MemoryHistory(Counters(tmp_path))
+    memory.add(0, GIB // 4)
+    assert not memory.explain_kill()[0]
+    memory.add(9, GIB - 2**20)
+    blamed, note = memory.explain_kill()
     assert blamed and "1.1 GB of the 1.1 GB" in note and "268.4 MB" in note

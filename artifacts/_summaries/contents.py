@@ -9,9 +9,9 @@ from itertools import islice
 from types import BuiltinFunctionType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
-from . import peek
-from .array_summaries import is_array
-from .redaction.keys import suspicion
+from .._values import peek
+from .._values.redaction.keys import suspicion
+from .arrays import is_array
 
 MAX_ITEMS = 12
 _MAX_HELD_OBJECTS = 100

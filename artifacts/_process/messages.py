@@ -1,0 +1,115 @@
+"""What the script and its supervisor say to each other."""
+
+import json
+from dataclasses import dataclass, field, fields
+from typing import Any, get_args
+
+# No environment variable can have this name.
+_TAG = "=type"
+
+
+@dataclass
+class ErrorOutline:
+    """Enough for the supervisor to name an error, if the script dies before it is on disk."""
+
+    type: str
+    message: str
+    # File, line and function, outermost first.
+    frames: list[tuple[str, int, str]]
+
+
+@dataclass
+class Ready:
+    """The script's first line is about to run."""
+
+
+@dataclass
+class StartNoted:
+    start: dict[str, Any] | None
+
+
+@dataclass
+class ProcessInfo:
+    # The user's files that were imported since the last such message.
+    new_files: list[str] = field(default_factory=list)
+    script: str | None = None
+    variables: dict[str, str] = field(default_factory=dict)
+    redact: list[str] = field(default_factory=list)
+
+
+@dataclass
+class TrainingInfo:
+    """What can be told only once the script has called into torch."""
+
+    # In torch's default process group.
+    rank: int | None
+    world_size: int | None
+    torch_flags: dict[str, Any]
+    torch_threads: dict[str, int]
+    # As JSON text, since its keys are the user's.
+    config: str | None
+
+
+@dataclass
+class ExportBegan:
+    path: str
+    error: ErrorOutline | None
+
+
+@dataclass
+class ExportEnded:
+    is_of_a_failure: bool
+    gave_up: bool
+    beats: int
+
+
+@dataclass
+class ScriptEnded:
+    # The launcher has dealt with a failure, and wants no other bundle.
+    is_settled: bool
+    error: ErrorOutline | None = None
+
+
+@dataclass
+class OutputRequest:
+    """The script's export asks for its own output, which the supervisor keeps."""
+
+
+@dataclass
+class OutputReply:
+    # The bytes, as Latin-1.
+    text: str
+    truncated: bool
+
+
+Message = (
+    Ready
+    | StartNoted
+    | ProcessInfo
+    | TrainingInfo
+    | ExportBegan
+    | ExportEnded
+    | ScriptEnded
+    | OutputRequest
+    | OutputReply
+)
+# Every dataclass that may be in a message. The converter of records is too slow to import here.
+_TYPES = {kind.__name__: kind for kind in (*get_args(Message), ErrorOutline)}
+
+
+def encode(message: Message) -> bytes:
+    return json.dumps(message, default=_tagged).encode()
+
+
+def decode(line: bytes) -> Message:
+    message: Message = json.loads(line, object_hook=_untagged)
+    return message
+
+
+def _tagged(part: Any) -> dict[str, Any]:
+    values = {entry.name: getattr(part, entry.name) for entry in fields(part)}
+    return {_TAG: type(part).__name__, **values}
+
+
+def _untagged(values: dict[str, Any]) -> Any:
+    return _TYPES[values.pop(_TAG)](**values) if _TAG in values else values

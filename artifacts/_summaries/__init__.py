@@ -1,0 +1,1 @@
+"""Live values in brief: bounded, without tensor elements and without secrets."""
