@@ -5,7 +5,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from typing import TypedDict
 
 STRICT_VARIABLE = "ARTIFACTS_STRICT"
 MAX_FAULTS = 50
@@ -16,14 +16,13 @@ class Unavailable(Exception):
     """Work that cannot be done for an expected reason; the message is that reason."""
 
 
-@dataclass
-class Fault:
+class Fault(TypedDict):
     """An error of our own that the user was spared: an entry of the manifest's `faults`."""
 
-    where: str = ""
-    error: str = ""
-    traceback: str = ""
-    count: int = 1
+    where: str
+    error: str
+    traceback: str
+    count: int
 
 
 _pending: list[Fault] = []
@@ -73,7 +72,8 @@ def note_fault(error: BaseException, where: str | None = None) -> None:
         report = traceback.TracebackException.from_exception(error, limit=-_MAX_FRAMES)
         report.stack[:] = [frame for frame in report.stack if frame.filename != __file__]
         text = "".join(report.format(chain=False))
-        keep_fault(Fault(where or _first_function(error), describe(error), text))
+        where = where or _first_function(error)
+        keep_fault(Fault(where=where, error=describe(error), traceback=text, count=1))
 
 
 def keep_fault(fault: Fault) -> None:
@@ -85,8 +85,8 @@ def keep_fault(fault: Fault) -> None:
 def add_fault(faults: list[Fault], fault: Fault) -> bool:
     """Returns whether it is new. One that repeats at every step is only counted."""
     for known in faults:
-        if (known.where, known.error) == (fault.where, fault.error):
-            known.count += fault.count
+        if (known["where"], known["error"]) == (fault["where"], fault["error"]):
+            known["count"] += fault["count"]
             return False
     if len(faults) >= MAX_FAULTS:
         return False

@@ -111,7 +111,7 @@ class Bundle:
 
     def _tensors(self, group: str) -> dict[str, Tensor]:
         reader, replay, where = self._reader, self._replay(), one_line(self.path)
-        if reader.manifest["files"].get(TENSORS, {}).get("omitted"):
+        if reader.is_omitted(TENSORS):
             raise BundleError(f"{where} was packed without tensors; ask for `zip --with-data`")
         if TENSORS not in reader.manifest["files"]:
             raise BundleError(f"{where} holds no tensors: {one_line(replay['reason'])}")
@@ -126,8 +126,7 @@ class Bundle:
             return _unpacked(reader.read_bytes(TENSORS), entries)
 
     def _replay(self) -> dict[str, Any]:
-        section = self._reader.manifest["sections"].get("replay", {})
-        reason = section.get("reason") or "this bundle has no replay"
+        reason = self._reader.reason_of("replay") or "this bundle has no replay"
         found = self._reader.data("replay")
         return {"verdict": "unavailable", "reason": None if found else reason, **(found or {})}
 

@@ -109,7 +109,7 @@ def _outcome(reader: BundleReader) -> str:
             parts.append(f"- {message[:_MESSAGE_WIDTH]}{cut}")
     elif len(reader.warnings) > warnings_before:
         parts.append(reader.warnings[-1])
-    elif manifest["sections"].get("failure", {}).get("status") == "failed":
+    elif reader.status_of("failure") == "failed":
         parts.append("the failure could not be captured")
     elif manifest["complete"]:
         parts.append("no failure")

@@ -74,7 +74,7 @@ def _choose_script(reader: BundleReader) -> str | None:
         say("artifacts: this copy has no tensors; its sender can add them with `zip --with-data`")
     if has_minimal or can_run:
         return MINIMAL if has_minimal else REPRO
-    reason = record.get("reason") or reader.manifest["sections"].get("replay", {}).get("reason")
+    reason = record.get("reason") or reader.reason_of("replay")
     emit("Not reproduced: there is nothing to run" + (f" ({one_line(reason)})." if reason else "."))
     return None
 

@@ -50,8 +50,7 @@ def _gaps(a: BundleData, b: BundleData) -> Iterator[str]:
     for name in _COMPARED:
         lacking = [(label, s) for label, s in (("A", a), ("B", b)) if getattr(s, name) is None]
         # Two runs without a config or a model are alike in that.
-        statuses = [side.sections.get(name) for side in (a, b)]
-        if all(status and status.status == "skipped" for status in statuses):
+        if all(side.reader.status_of(name) == "skipped" for side in (a, b)):
             continue
         if lacking:
             reasons = "; ".join(f"{label}: {side.why_missing(name)}" for label, side in lacking)

@@ -57,7 +57,7 @@ def _details(
 ) -> list[Difference]:
     """Files with the same hash are read once."""
     file = f"data/{section}.json"
-    alike = grouped(ranks, lambda m: m.reader.manifest["files"].get(file, {}).get("sha256"))
+    alike = grouped(ranks, lambda m: m.reader.sha256(file))
     variants = []
     for group in sorted(alike, key=len, reverse=True)[:_MOST_VARIANTS_READ] if alike[1:] else ():
         if data := next(filter(None, (member.section(section, kind) for member in group)), None):

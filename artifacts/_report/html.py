@@ -93,9 +93,9 @@ def render_html(reader: BundleReader) -> str:
 def _listed_sections(bundle: BundleData) -> dict[str, ListedSection]:
     """By their ids in the page, which are not made from a stranger's names."""
     headings = [
-        (name, status.heading)
-        for name, status in bundle.sections.items()
-        if status.heading and status.status != "skipped"
+        (name, entry["heading"])
+        for name, entry in bundle.sections.items()
+        if "heading" in entry and entry["status"] != "skipped"
     ]
     listed = {}
     for index, (name, heading) in enumerate(headings[:_MAX_LISTED_SECTIONS]):

@@ -144,8 +144,8 @@ def _bundle_rows(bundle: BundleData) -> Iterator[Row]:
     if bundle.replay:
         yield "replay", wording.verdict(bundle.replay)
     for status in ("failed", "skipped"):
-        sections = [(name, each) for name, each in bundle.sections.items() if each.status == status]
-        yield status, "\n".join(f"{name} ({each.reason})" for name, each in sections)
+        sections = [item for item in bundle.sections.items() if item[1]["status"] == status]
+        yield status, "\n".join(f"{name} ({entry['reason']})" for name, entry in sections)
     yield "damaged", "\n".join(bundle.unreadable.values())
     yield "redacted", wording.redactions(bundle)
 

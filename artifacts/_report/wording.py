@@ -163,4 +163,4 @@ def bounds(target: Target) -> str:
 
 
 def redactions(bundle: BundleData) -> str:
-    return clip(", ".join(f"{item.kind} ({item.count})" for item in bundle.redactions), 1000)
+    return clip(", ".join(f"{item['kind']} ({item['count']})" for item in bundle.redactions), 1000)

@@ -32,5 +32,5 @@ def _require_a_failed_step(scene: Scene, writer: BundleWriter) -> None:
     if scene.exception is None and (scene.playbacks is None or scene.playbacks.birth is None):
         raise Unavailable("nothing failed")
     if scene.playbacks is None and not is_from_dynamo(scene.exception):
-        sections = BundleReader.open(writer.path).manifest["sections"]
-        raise Unavailable(sections.get("rerun", {}).get("reason") or "the step did not run again")
+        reason = BundleReader.open(writer.path).reason_of("rerun")
+        raise Unavailable(reason or "the step did not run again")

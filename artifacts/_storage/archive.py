@@ -159,7 +159,7 @@ def _may_write(destination: Destination, target: Path) -> bool:
 
 def _stamp(reader: BundleReader) -> bytes:
     """The zip's comment, which is its last bytes: it says which bundle this is."""
-    identity = ascii([reader.manifest[field] for field in ("time", "ids", "rank")])
+    identity = ascii([reader.manifest["time"], reader.manifest["ids"], reader.manifest["rank"]])
     return f"{PRODUCER} {hashlib.sha256(identity.encode()).hexdigest()[:16]}".encode()
 
 

@@ -5,14 +5,12 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any, TypeVar
 
-from .._containment import Fault
 from .._records.clues import Clues
 from .._records.config import Config
 from .._records.convert import WrongShape, from_plain
 from .._records.failure import Failure
 from .._records.findings import Finding
 from .._records.git import Git
-from .._records.manifest import FileEntry, Redaction, SectionStatus
 from .._records.metrics import Metrics
 from .._records.packages import Packages
 from .._records.parameters import Parameters
@@ -31,15 +29,15 @@ class BundleData:
     def __init__(self, reader: BundleReader) -> None:
         self.reader = reader
         self.unreadable: dict[str, str] = {}
-        self.complete = reader.manifest.get("complete") is True
-        self.time = self._from_manifest("time", str)
-        self.rank = self._from_manifest("rank", int)
-        self.ids = self._from_manifest("ids", dict[str, Any]) or {}
-        self.producer = self._from_manifest("producer", dict[str, Any]) or {}
-        self.sections = self._from_manifest("sections", dict[str, SectionStatus]) or {}
-        self.files = self._from_manifest("files", dict[str, FileEntry]) or {}
-        self.redactions = self._from_manifest("redactions", list[Redaction]) or []
-        self.faults = self._from_manifest("faults", list[Fault]) or []
+        manifest = reader.manifest
+        self.complete, self.time, self.rank = (
+            manifest["complete"],
+            manifest["time"],
+            manifest["rank"],
+        )
+        self.ids, self.producer = manifest["ids"], manifest["producer"]
+        self.sections, self.files = manifest["sections"], manifest["files"]
+        self.redactions, self.faults = manifest["redactions"], manifest["faults"]
 
     @cached_property
     def failure(self) -> Failure | None:
@@ -57,8 +55,7 @@ class BundleData:
     @property
     def is_partly_diagnosed(self) -> bool:
         """Whether there are findings, but not from every rule."""
-        status = self.sections.get("findings")
-        is_failed = status is not None and status.status == "failed"
+        is_failed = self.reader.status_of("findings") == "failed"
         return is_failed and self.reader.has("data/findings.json")
 
     @cached_property
@@ -118,7 +115,11 @@ class BundleData:
         data = self.reader.data(name)
         if data is None and self.reader.has(file) and not self._is_null(file):
             self.unreadable[name] = f"{file} is unreadable: it is damaged"
-        return self._parse(name, file, kind, data)
+        try:
+            return None if data is None else from_plain(kind, data)
+        except WrongShape as error:
+            self.unreadable[name] = f"{file} is unreadable: {str(error)[-200:]}"
+            return None
 
     def text(self, name: str | None) -> str | None:
         """A file's text, or None if it is absent or cannot be read."""
@@ -129,20 +130,10 @@ class BundleData:
         if name in self.unreadable:
             return self.unreadable[name]
         status = self.sections.get(name)
-        if status and status.status != "ok":
-            outcome = "not captured" if status.status == "skipped" else "could not be captured"
-            return f"{outcome}: {status.reason}" if status.reason else outcome
+        if status and status["status"] != "ok":
+            outcome = "not captured" if status["status"] == "skipped" else "could not be captured"
+            return f"{outcome}: {status['reason']}" if status["reason"] else outcome
         return "not captured" if self.complete else "not captured before the export stopped"
 
     def _is_null(self, file: str) -> bool:
         return (self.text(file) or "").strip() == "null"
-
-    def _from_manifest(self, key: str, kind: type[T]) -> T | None:
-        return self._parse(key, f"`{key}` in manifest.json", kind, self.reader.manifest.get(key))
-
-    def _parse(self, name: str, where: str, kind: type[T], data: Any) -> T | None:
-        try:
-            return None if data is None else from_plain(kind, data)
-        except WrongShape as error:
-            self.unreadable[name] = f"{where} is unreadable: {str(error)[-200:]}"
-            return None

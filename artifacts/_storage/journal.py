@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .._records.manifest import FileEntry
 from .._values import jsonform
 from .manifest import GITIGNORE, MAX_FILES, checked_file_entry, is_inside
 
@@ -31,11 +32,11 @@ def begin(folder: Path) -> None:
     _append(folder, {"pid": os.getpid(), "host": _host()})
 
 
-def note_file(folder: Path, name: str, entry: dict[str, Any]) -> None:
+def note_file(folder: Path, name: str, entry: FileEntry) -> None:
     _append(folder, {"file": name, "entry": entry})
 
 
-def noted_files(folder: Path) -> dict[str, dict[str, Any]]:
+def noted_files(folder: Path) -> dict[str, FileEntry]:
     return {
         record["file"]: checked_file_entry(record.get("entry"))
         for record in _records(folder)

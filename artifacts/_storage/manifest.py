@@ -2,9 +2,10 @@
 
 import re
 from datetime import datetime, timezone
-from typing import Any
+from typing import Any, cast
 
-from .._containment import MAX_FAULTS
+from .._containment import MAX_FAULTS, Fault
+from .._records.manifest import FileEntry, Manifest, SectionEntry
 from .._values import jsonform
 from .._values.text import one_line
 from .._version import __version__
@@ -19,7 +20,7 @@ MAX_NAME_LENGTH = 1024
 _DRIVE = re.compile(r"[A-Za-z]:")
 
 
-def new_manifest() -> dict[str, Any]:
+def new_manifest() -> Manifest:
     return {
         "format_version": FORMAT_VERSION,
         "complete": False,
@@ -35,7 +36,7 @@ def new_manifest() -> dict[str, Any]:
     }
 
 
-def file_entry(sha256: str | None, size: int, tensor_data: bool = False) -> dict[str, Any]:
+def file_entry(sha256: str | None, size: int, tensor_data: bool = False) -> FileEntry:
     return {"sha256": sha256, "size": size, "tensor_data": tensor_data, "omitted": False}
 
 
@@ -48,7 +49,7 @@ def is_inside(name: str) -> bool:
     )
 
 
-def parse_manifest(raw: bytes) -> dict[str, Any]:
+def parse_manifest(raw: bytes) -> Manifest:
     """Every field that we know comes back with its type; others pass through.
 
     Raises ValueError with the reason if this is no manifest of ours, or an unsafe one.
@@ -63,8 +64,8 @@ def parse_manifest(raw: bytes) -> dict[str, Any]:
     for name in files:
         if not is_inside(name):
             raise ValueError(f"it names a file outside the bundle: {one_line(name[:80])}")
-    return {
-        **found,
+    known: Manifest = {
+        "format_version": version,
         "complete": found.get("complete") is True,
         "producer": _texts(found.get("producer"), "name", "version"),
         "time": _typed(found, "time", str),
@@ -82,30 +83,30 @@ def parse_manifest(raw: bytes) -> dict[str, Any]:
         ],
         "faults": [_fault(entry) for entry in _typed(found, "faults", list, [])[:MAX_FAULTS]],
     }
+    return cast(Manifest, found | known)
 
 
-def checked_file_entry(entry: Any) -> dict[str, Any]:
+def checked_file_entry(entry: Any) -> FileEntry:
     fields = _texts(entry, "sha256")
     size = _typed(entry, "size", int, 0)
-    return {
-        **fields,
-        "size": size if 0 <= size < 2**63 else 0,
-        "tensor_data": bool(fields.get("tensor_data")),
-        "omitted": bool(fields.get("omitted")),
-    }
+    fields["size"] = size if 0 <= size < 2**63 else 0
+    fields |= {key: bool(fields.get(key)) for key in ("tensor_data", "omitted")}
+    return cast(FileEntry, fields)
 
 
-def _section(entry: Any) -> dict[str, Any]:
-    return {
-        **_texts(entry, "reason"),
-        "status": _typed(entry, "status", str, "failed"),
-        "seconds": _typed(entry, "seconds", float, 0.0),
-    }
+def _section(entry: Any) -> SectionEntry:
+    fields = _texts(entry, "reason")
+    fields["status"] = _typed(entry, "status", str, "failed")
+    fields["seconds"] = _typed(entry, "seconds", float, 0.0)
+    if not _typed(entry, "heading", str):
+        fields.pop("heading", None)
+    return cast(SectionEntry, fields)
 
 
-def _fault(entry: Any) -> dict[str, Any]:
-    texts = {key: _typed(entry, key, str, "") for key in ("where", "error", "traceback")}
-    return {**texts, "count": _typed(entry, "count", int, 1)}
+def _fault(entry: Any) -> Fault:
+    fields = _texts(entry) | {"count": _typed(entry, "count", int, 1)}
+    fields |= {key: _typed(entry, key, str, "") for key in ("where", "error", "traceback")}
+    return cast(Fault, fields)
 
 
 def _typed(mapping: Any, key: str, kind: type, default: Any = None) -> Any:
@@ -113,6 +114,6 @@ def _typed(mapping: Any, key: str, kind: type, default: Any = None) -> Any:
     return value if type(value) is kind else default
 
 
-def _texts(mapping: Any, *keys: str) -> dict[str, Any]:
+def _texts(mapping: Any, *keys: str) -> Any:
     others = mapping if isinstance(mapping, dict) else {}
     return {**others, **{key: _typed(mapping, key, str) for key in keys}}

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .._containment import describe, is_strict
+from .._records.manifest import FileEntry, Manifest, Status
 from .._values import jsonform
 from .._values.text import format_size, one_line
 from ..errors import ArtifactsError, BundleError
@@ -23,7 +24,7 @@ from .manifest import FORMAT_VERSION, GITIGNORE, MANIFEST, is_inside, new_manife
 class BundleReader:
     def __init__(self, path: Path, files: Folder | Zip) -> None:
         self.path = path
-        self.manifest: dict[str, Any] = {**new_manifest(), "time": None}
+        self.manifest: Manifest = {**new_manifest(), "time": None}
         # Grows as damaged files are met.
         self.warnings: list[str] = []
         self._files = files
@@ -67,13 +68,32 @@ class BundleReader:
         return any(self.is_tensor_data(name) and self.has(name) for name in self.manifest["files"])
 
     def is_tensor_data(self, name: str) -> bool:
-        return bool(self.manifest["files"].get(name, {}).get("tensor_data")) or is_tensor_file(name)
+        entry = self.manifest["files"].get(name)
+        return (entry is not None and entry["tensor_data"]) or is_tensor_file(name)
+
+    def is_omitted(self, name: str) -> bool:
+        """Whether a zip was packed without it."""
+        entry = self.manifest["files"].get(name)
+        return entry is not None and entry["omitted"]
+
+    def sha256(self, name: str) -> str | None:
+        entry = self.manifest["files"].get(name)
+        return None if entry is None else entry["sha256"]
+
+    def status_of(self, section: str) -> Status | None:
+        """None if the export did not reach it."""
+        entry = self.manifest["sections"].get(section)
+        return None if entry is None else entry["status"]
+
+    def reason_of(self, section: str) -> str | None:
+        entry = self.manifest["sections"].get(section)
+        return None if entry is None else entry["reason"]
 
     def has(self, name: str) -> bool:
         return self.size(name) is not None
 
     def size(self, name: str) -> int | None:
-        if not is_inside(name) or self.manifest["files"].get(name, {}).get("omitted"):
+        if not is_inside(name) or self.is_omitted(name):
             return None
         return self._files.size(name)
 
@@ -138,7 +158,7 @@ class BundleReader:
         except (OSError, ValueError) as error:
             raise BundleError(f"cannot unpack {one_line(self.path)}: {_reason(error)}") from None
 
-    def with_manifest(self, manifest: dict[str, Any]) -> BundleReader:
+    def with_manifest(self, manifest: Manifest) -> BundleReader:
         """The same files as another manifest presents them."""
         view = copy.copy(self)
         view.manifest, view.warnings, view._data = manifest, list(self.warnings), {}
@@ -199,7 +219,7 @@ class BundleReader:
             self._warn(str(error))
             return None
 
-    def _matches(self, name: str, entry: dict[str, Any]) -> bool:
+    def _matches(self, name: str, entry: FileEntry) -> bool:
         if self.size(name) != entry["size"]:
             return False
         digest = hashlib.sha256()

@@ -15,11 +15,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
-from .._containment import Fault, add_fault, take_faults
+from .._containment import add_fault, take_faults
 from .._records.convert import to_plain
-from .._records.manifest import Status
+from .._records.manifest import Manifest, SectionEntry, Status
 from .._values import jsonform
 from .._values.redaction.clipping import clip, redact_keeping_ends
 from .._values.redaction.redactor import Redactor
@@ -43,7 +43,7 @@ _OUR_NAME = re.compile(
 class BundleWriter:
     """If the disk fills up midway, the bundle moves: read `path` afresh rather than keep it."""
 
-    def __init__(self, path: Path, redactor: Redactor, manifest: dict[str, Any]) -> None:
+    def __init__(self, path: Path, redactor: Redactor, manifest: Manifest) -> None:
         self.path = path
         self.fell_back: str | None = None
         # Called after each such move.
@@ -160,7 +160,7 @@ class BundleWriter:
     def record_section(
         self, name: str, status: Status, reason: str | None = None, seconds: float = 0.0
     ) -> None:
-        entry = {"status": status, "reason": reason, "seconds": round(float(seconds), 4)}
+        entry = SectionEntry(status=status, reason=reason, seconds=round(float(seconds), 4))
         self._manifest["sections"][name] = entry
 
     def show_section(self, name: str, heading: str) -> None:
@@ -171,7 +171,7 @@ class BundleWriter:
         """Set manifest fields. `ids` is merged with the ids that are there."""
         if "ids" in fields:
             fields["ids"] = {**self._manifest["ids"], **fields["ids"]}
-        self._manifest.update(fields)
+        self._manifest.update(cast(Manifest, fields))
 
     def commit(self, complete: bool = False) -> None:
         """Replace the manifest atomically."""
@@ -190,17 +190,13 @@ class BundleWriter:
             self.commit(self._manifest["complete"])
 
     def _adopt_faults(self) -> bool:
-        if not (new := take_faults()):
-            return False
-        faults = [Fault(**entry) for entry in self._manifest["faults"]]
-        for fault in new:
-            fault.error = clip(fault.error, self._redactor, _LONGEST_ERROR)
-            fault.traceback = redact_keeping_ends(
-                fault.traceback, self._redactor, _LONGEST_TRACEBACK
-            )
-            add_fault(faults, fault)
-        self._manifest["faults"] = to_plain(faults)
-        return True
+        faults = take_faults()
+        for fault in faults:
+            fault["error"] = clip(fault["error"], self._redactor, _LONGEST_ERROR)
+            text = fault["traceback"]
+            fault["traceback"] = redact_keeping_ends(text, self._redactor, _LONGEST_TRACEBACK)
+            add_fault(self._manifest["faults"], fault)
+        return bool(faults)
 
     def _start(self, directory: Path) -> None:
         self.path = claim_folder(directory)
@@ -217,10 +213,10 @@ class BundleWriter:
         (self.path / GITIGNORE).write_bytes(b"*\n")
 
     def _write_manifest(self) -> None:
-        manifest = dict(self._manifest)
+        manifest: dict[str, Any] = dict(self._manifest)
         for field in manifest.keys() - {"files", "redactions", "producer", "time"}:
-            # Kept, so that each secret is counted once.
-            manifest[field] = self._manifest[field] = self._redactor.data(manifest[field])
+            manifest[field] = self._redactor.data(manifest[field])
+        self.update(**manifest)  # Kept, so that each secret is counted once.
         counts: Counter[str] = Counter()
         for entry in (*self._earlier_redactions, *self._redactor.report()):
             counts[entry["kind"]] += entry["count"]

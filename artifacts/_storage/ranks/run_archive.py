@@ -87,14 +87,14 @@ def shown_in_full(run: Run) -> list[RankBundle]:
 
 
 def _was_cut_down(member: RankBundle) -> bool:
-    return bool(member.reader.manifest["files"].get(INDEX, {}).get("omitted"))
+    return member.reader.is_omitted(INDEX)
 
 
 def _left_out(
     run: Run, in_full: list[RankBundle], with_data: bool
 ) -> dict[RankBundle, dict[str, str]]:
     reasons: dict[RankBundle, dict[str, str]] = {}
-    contents: set[str] = set()
+    contents: set[str | None] = set()
     for member in dict.fromkeys([*in_full, *run.members]):
         reader, files = member.reader, member.reader.manifest["files"]
         shared = [name for name in _SHARED if name in files and reader.has(name)]
