@@ -20,6 +20,8 @@ from .errors import BundleError
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from ._records.replay import Replay, SavedTensor, TensorGroup
+
 
 __all__ = ["Bundle", "diff", "load"]
 
@@ -67,7 +69,7 @@ class Bundle:
             "failure": {**dict.fromkeys(_FAILURE_FIELDS), **failure} if failure else None,
             "findings": reader.data("findings") or [],
             "parameters": parameters if isinstance(parameters, list) else [],
-            "replay": self._replay(),
+            "replay": self._replay_data(),
             "sections": manifest["sections"],
             "redactions": manifest["redactions"],
             "faults": manifest["faults"],
@@ -104,28 +106,35 @@ class Bundle:
         Warns if the cap on tensor data left some out.
         """
         found = self._tensors("weights")
-        if not self._replay().get("has_all_weights"):
+        if not self._replay().has_all_weights:
             message = f"{self.path} has only some of the weights; max_tensor_mb sets the cap"
             warnings.warn(message, stacklevel=2)
         return found
 
-    def _tensors(self, group: str) -> dict[str, Tensor]:
+    def _tensors(self, group: TensorGroup) -> dict[str, Tensor]:
         reader, replay, where = self._reader, self._replay(), one_line(self.path)
         if reader.is_omitted(TENSORS):
             raise BundleError(f"{where} was packed without tensors; ask for `zip --with-data`")
         if TENSORS not in reader.manifest["files"]:
-            raise BundleError(f"{where} holds no tensors: {one_line(replay['reason'])}")
+            raise BundleError(f"{where} holds no tensors: {one_line(replay.reason)}")
         if reader.is_damaged(TENSORS):
             raise BundleError(f"{TENSORS} in {where} is missing or damaged")
         with reader.expecting_edits():
-            entries = [each for each in replay.get("tensors", []) if each["group"] == group]
+            entries = [entry for entry in replay.tensors if entry.group == group]
             if not entries:
                 raise BundleError(
                     f"{where} holds no {group}: the step used none, or max_tensor_mb left no room"
                 )
             return _unpacked(reader.read_bytes(TENSORS), entries)
 
-    def _replay(self) -> dict[str, Any]:
+    def _replay(self) -> Replay:
+        from ._records.convert import from_plain
+        from ._records.replay import Replay
+
+        with self._reader.expecting_edits():
+            return from_plain(Replay, self._replay_data())
+
+    def _replay_data(self) -> dict[str, Any]:
         reason = self._reader.reason_of("replay") or "this bundle has no replay"
         found = self._reader.data("replay")
         return {"verdict": "unavailable", "reason": None if found else reason, **(found or {})}
@@ -151,7 +160,7 @@ def diff(a: Bundle | str | int | os.PathLike[str], b: Bundle | str | int | os.Pa
         return compare(first, second)
 
 
-def _unpacked(content: bytes, entries: list[dict[str, Any]]) -> dict[str, Tensor]:
+def _unpacked(content: bytes, entries: list[SavedTensor]) -> dict[str, Tensor]:
     """safetensors has no sparse, expanded or tied tensors; `entries` says how to rebuild them."""
     try:
         import torch
@@ -165,14 +174,14 @@ def _unpacked(content: bytes, entries: list[dict[str, Any]]) -> dict[str, Tensor
         raise BundleError(f"cannot read {TENSORS}: {one_line(error)}") from None
     found: dict[str, Tensor] = {}
     for entry in entries:
-        tensor = stored[entry["stored"]]
-        if entry.get("complex"):
+        tensor = stored[entry.stored]
+        if entry.complex:
             tensor = torch.view_as_complex(tensor)
-        if "indices" in entry:
-            indices = stored[entry["indices"]]
-            tensor = torch.sparse_coo_tensor(indices, tensor, entry["shape"], check_invariants=True)
-        elif list(tensor.shape) != entry["shape"]:
-            tensor = tensor.expand(entry["shape"])
+        if entry.indices is not None:
+            indices = stored[entry.indices]
+            tensor = torch.sparse_coo_tensor(indices, tensor, entry.shape, check_invariants=True)
+        elif list(tensor.shape) != entry.shape:
+            tensor = tensor.expand(entry.shape)
         # A model that was called twice gives two inputs one name.
-        found[entry["stored"] if entry["name"] in found else entry["name"]] = tensor
+        found[entry.stored if entry.name in found else entry.name] = tensor
     return found

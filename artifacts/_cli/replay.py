@@ -7,8 +7,11 @@ from .._containment import Unavailable, say
 from .._host.user_files import find_project_root
 from .._lock.lock import lock_of
 from .._lock.verification import Subjects, verify
+from .._records.error_signature import ErrorSignature, Strictness
+from .._records.replay import Replay
 from .._replay.checker import Checker
-from .._replay.outcomes import ErrorSignature
+from .._replay.outcomes import is_about_values
+from .._storage.bundle_data import BundleData
 from .._storage.layout import DEFAULT_DIRECTORY, MINIMAL, REPRO, TENSORS
 from .._storage.locate import locate
 from .._storage.reader import BundleReader
@@ -41,7 +44,8 @@ def run(args: argparse.Namespace) -> int:
     reader = locate(args.bundle)
     say_warnings(reader)
     refuse_edited(reader, (REPRO, MINIMAL, TENSORS, _RECORD))
-    script = _choose_script(reader)
+    bundle = BundleData(reader)
+    script = _choose_script(bundle)
     if script is None:
         return NOT_REPRODUCED
     try:
@@ -54,42 +58,38 @@ def run(args: argparse.Namespace) -> int:
     except Unavailable as reason:
         emit(f"Not reproduced: {one_line(reason)}.")
         return NOT_REPRODUCED
-    expected = _expected(reader, script)
+    expected = _expected(bundle, script)
     # The counts of NaN and Inf depend on the kernels, and made-up data on the version of torch.
-    exact = script == REPRO and expected is not None and not expected.is_about_values
-    if expected is not None and expected.is_like(outcome.failure, exact=exact):
+    is_exact = script == REPRO and not is_about_values(expected)
+    strictness = Strictness.EXACT if is_exact else Strictness.ANY_NUMBERS
+    if expected is not None and expected.is_like(outcome.failure, strictness):
         emit(f"Reproduced: {script} {one_line(outcome)}")
         return 0
     emit(f"Not reproduced: {script} {one_line(outcome)}\nExpected {one_line(expected)}")
     return NOT_REPRODUCED
 
 
-def _choose_script(reader: BundleReader) -> str | None:
-    record = reader.data("replay") or {}
+def _choose_script(bundle: BundleData) -> str | None:
+    reader, replay = bundle.reader, bundle.replay or Replay()
     can_run = reader.has(REPRO) and reader.has(TENSORS)
     has_minimal = reader.has(MINIMAL)
-    if can_run and (record.get("verdict") != "different" or _is_expected(reader, REPRO)):
+    if can_run and (replay.verdict != "different" or REPRO in replay.expected):
         return REPRO
     if reader.has(REPRO) and not can_run:
         say("artifacts: this copy has no tensors; its sender can add them with `zip --with-data`")
     if has_minimal or can_run:
         return MINIMAL if has_minimal else REPRO
-    reason = record.get("reason") or reader.reason_of("replay")
+    reason = replay.reason or reader.reason_of(Replay.section)
     emit("Not reproduced: there is nothing to run" + (f" ({one_line(reason)})." if reason else "."))
     return None
 
 
-def _is_expected(reader: BundleReader, script: str) -> bool:
-    expected = (reader.data("replay") or {}).get("expected")
-    return isinstance(expected, dict) and script in expected
-
-
-def _expected(reader: BundleReader, script: str) -> ErrorSignature | None:
+def _expected(bundle: BundleData, script: str) -> ErrorSignature | None:
     """What the script raised at the export; failing that, what the run raised."""
-    record = reader.data("replay") or {}
-    if _is_expected(reader, script):
-        return ErrorSignature.from_data(record["expected"][script])
-    return ErrorSignature.from_data(reader.data("failure"))
+    if bundle.replay and script in bundle.replay.expected:
+        return bundle.replay.expected[script]
+    failure = bundle.failure
+    return None if failure is None else ErrorSignature.of(failure.type, failure.message)
 
 
 def _unpack(reader: BundleReader, script: str, folder: Path) -> Path:

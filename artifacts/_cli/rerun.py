@@ -4,12 +4,11 @@ import argparse
 import getpass
 import os
 import sys
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from .._collector import arguments
 from .._containment import say
+from .._records.environment import Environment
 from .._report.terminal import render_notice
 from .._rerun.command import Command, prepare
 from .._rerun.running import Recorded, judge, rerun
@@ -25,15 +24,6 @@ from .trust import refuse_edited
 FAILED = 1
 INTERRUPTED = 130
 _RECORDS = ("data/environment.json", "data/start.json", "data/failure.json")
-
-
-@dataclass
-class _Launch:
-    """The part of data/environment.json that says how the run was started."""
-
-    command: list[str] | None = None
-    cwd: str | None = None
-    variables: dict[str, Any] = field(default_factory=dict)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -67,18 +57,18 @@ def run(args: argparse.Namespace) -> int:
         arguments.amount("--hang-timeout", args.hang_timeout)
     output = None if args.output is None else _output_directory(args.output)
     reader = locate(args.bundle)
-    facts = BundleData(reader)
-    launch = _read_launch(facts)
-    recorded = Recorded(facts)
+    bundle = BundleData(reader)
+    environment = _read_environment(bundle)
+    recorded = Recorded(bundle)
     say_warnings(reader)
     command = prepare(
-        launch.command or [],
-        recorded_folder=recorded.start.cwd or launch.cwd,
+        environment.command,
+        recorded_folder=recorded.start.cwd or environment.cwd,
         typed_with_tilde=recorded.start.typed_with_tilde,
         bundle=reader.path,
         chosen_folder=args.cwd,
     )
-    _show_plan(command, recorded, launch)
+    _show_plan(command, recorded, environment)
     if args.dry_run:
         return 0
     secrets = _get_secrets(command.secret_names, args.secret)
@@ -113,12 +103,12 @@ def _output_directory(name: str) -> Path:
     return path
 
 
-def _read_launch(facts: BundleData) -> _Launch:
-    reader = facts.reader
+def _read_environment(bundle: BundleData) -> Environment:
+    reader = bundle.reader
     refuse_edited(reader, _RECORDS)
-    launch = facts.section("environment", _Launch)
-    if launch is None or launch.command is None:
-        reason = facts.why_missing("environment")
+    environment = bundle.section(Environment.section, Environment)
+    if environment is None:
+        reason = bundle.why_missing("environment")
         raise BundleError(one_line(f"{reader.path} does not say what was run: {reason}"))
     ranks = (reader.manifest["run"] or {}).get("world_size")
     if isinstance(ranks, int) and ranks > 1:
@@ -126,10 +116,10 @@ def _read_launch(facts: BundleData) -> _Launch:
             f"this bundle is from one of {ranks} ranks, and a rerun starts a single process; "
             "`artifacts replay` may still repeat its failed step"
         )
-    return launch
+    return environment
 
 
-def _show_plan(command: Command, recorded: Recorded, launch: _Launch) -> None:
+def _show_plan(command: Command, recorded: Recorded, environment: Environment) -> None:
     moved = f" (the run was in {command.recorded_folder})" if command.has_moved else ""
     say(f"artifacts: command: {command}")
     say(one_line(f"artifacts: folder: {command.folder}{moved}"))
@@ -146,7 +136,7 @@ def _show_plan(command: Command, recorded: Recorded, launch: _Launch) -> None:
     home = os.path.expanduser("~")
     changed = [
         name
-        for name, value in launch.variables.items()
+        for name, value in environment.variables.items()
         if name != "PYTHONHASHSEED"
         and os.environ.get(name, value) not in (value, str(value).replace("~", home))
     ]

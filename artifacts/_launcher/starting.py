@@ -15,6 +15,7 @@ from .._export.plan import Plan
 from .._process import link, start
 from .._process.messages import StartNoted
 from .._process.rerun_watch import RerunWatch
+from .._records.start import Start
 from .command import launcher_command
 
 _VARIABLE = "ARTIFACTS_LAUNCH"
@@ -86,7 +87,7 @@ def begin_script() -> None:
     with contained():
         start.begin_run(
             hash_seed=hash_seed,
-            earlier=watch.request.start if watch else {},
+            earlier=watch.request.start if watch else Start(),
             on_change=on_change,
             on_problem=watch.note_problem if watch else say,
         )

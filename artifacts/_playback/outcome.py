@@ -3,6 +3,8 @@
 import re
 
 from .._host.tracebacks import error_chain
+from .._records.error_signature import ErrorSignature, Strictness
+from .._records.tape import Outcome
 from .tape import Tape
 
 # These wrap or postpone the error that the same step raises when run eagerly on the CPU.
@@ -11,20 +13,21 @@ _INDIRECT = re.compile(
 )
 
 
-def outcome(tape: Tape, original: BaseException | None) -> str:
-    """How the re-run's end compares with the user's error."""
+def outcome(tape: Tape, original: BaseException | None) -> Outcome:
     if tape.out_of_time:
         return "out-of-time"
     if tape.error is None:
         return "no-error"
     errors = list(error_chain(original))
-    if any(_signature(each) == _signature(tape.error) for each in errors):
+    of_its_class = [_signature(error) for error in errors if type(error) is type(tape.error)]
+    if any(found.is_like(_signature(tape.error), Strictness.ANY_NUMBERS) for found in of_its_class):
         return "same-error"
-    if any(_INDIRECT.search(f"{type(each).__module__} {each.args[:1]}") for each in errors):
+    if any(_INDIRECT.search(f"{type(error).__module__} {error.args[:1]}") for error in errors):
         return "underlying-error"
     return "other-error"
 
 
-def _signature(error: BaseException) -> tuple[type, str]:
-    text = next((each for each in error.args if type(each) is str), "")
-    return type(error), re.sub(r"-?\d+", "N", text.partition("\n")[0][:200])
+def _signature(error: BaseException) -> ErrorSignature:
+    """From its arguments, so that no `__str__` of the user's runs."""
+    text = next((argument for argument in error.args if type(argument) is str), "")
+    return ErrorSignature(type(error).__name__, text.partition("\n")[0][:200])

@@ -10,10 +10,10 @@ import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 from .._containment import say
 from .._recorder import recorder
+from .._records.start import Start
 from . import start
 
 # Inherited, so that the bundles of the script's child processes go to the folder too.
@@ -27,15 +27,15 @@ _SECONDS_TO_EXPORT = 300.0
 
 @dataclass
 class Request:
-    start: dict[str, Any]
+    start: Start
     # The failure's step, counted from the last of the start's points; None if it is not known.
     step: int | None
     stop_when_past: bool
 
-    @property
-    def block(self) -> int | None:
-        points = self.start.get("points")
-        return points[-1]["block"] if points else None
+    @classmethod
+    def read(cls, folder: Path) -> Request:
+        fields = json.loads((folder / _REQUEST).read_bytes())
+        return cls(**{**fields, "start": Start.from_dict(fields["start"])})
 
     def write(self, folder: Path) -> None:
         (folder / _REQUEST).write_text(json.dumps(asdict(self)), encoding="utf-8")
@@ -77,7 +77,7 @@ class RerunWatch:
 
     def __init__(self) -> None:
         self._folder = Path(os.environ[FOLDER_VARIABLE])
-        self.request = Request(**json.loads((self._folder / _REQUEST).read_bytes()))
+        self.request = Request.read(self._folder)
         self._progress = Progress()
         self._process = os.getpid()
         self._steps_before: int | None = None
@@ -91,7 +91,7 @@ class RerunWatch:
 
     def note_start_point(self) -> None:
         point = start.latest_point()
-        if point is not None and point.block == self.request.block:
+        if point is not None and point.block == self.request.start.last_point.block:
             self._steps_before = point.steps_before
 
     def _steps(self) -> int | None:

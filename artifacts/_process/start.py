@@ -6,21 +6,19 @@ Under `artifacts run` there is one point, before the script's first line. Otherw
 
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 from .._containment import contained
 from .._host.user_files import working_directory
 from .._recorder import recorder
+from .._records.start import Point, Start
 from . import entropy
 from .start_point import StartPoint
 
-Data = dict[str, Any]
-
 
 @dataclass
-class _Record:
+class _State:
     process: int = field(default_factory=os.getpid)
     entropy_root: str = field(default_factory=entropy.new_root)
     cwd: str | None = None
@@ -30,57 +28,57 @@ class _Record:
     blocks_opened: int = 0
     # The open collectors; the launcher counts as one if the whole run is one point.
     holders: list[object] = field(default_factory=list)
-    wanted: dict[int | None, Mapping[str, Any]] = field(default_factory=dict)
+    wanted: dict[int | None, Point] = field(default_factory=dict)
     on_change: Callable[[], None] = lambda: None
     on_problem: Callable[[str], None] = lambda _problem: None
 
 
-_record = _Record()
+_state = _State()
 _lock = threading.RLock()
-_other_source: Callable[[], Data | None] | None = None
+_other_source: Callable[[], Start | None] | None = None
 
 
 def begin_run(
     *,
     hash_seed: str | None,
-    earlier: Mapping[str, Any],
+    earlier: Start,
     on_change: Callable[[], None],
     on_problem: Callable[[str], None],
 ) -> None:
-    """For the launcher. `earlier` is the section of a run to repeat, or empty."""
-    _record.hash_seed, _record.cwd = hash_seed, working_directory()
-    _record.on_change, _record.on_problem = on_change, on_problem
-    _record.entropy_root = earlier.get("entropy") or _record.entropy_root
-    _record.wanted = {point["block"]: point for point in earlier.get("points", ())}
-    if None in _record.wanted or not _record.wanted:
-        _record.holders.append(_record)
+    """For the launcher. `earlier` is the start of a run to repeat, or empty."""
+    _state.hash_seed, _state.cwd = hash_seed, working_directory()
+    _state.on_change, _state.on_problem = on_change, on_problem
+    _state.entropy_root = earlier.entropy or _state.entropy_root
+    _state.wanted = {point.block: point for point in earlier.points}
+    if None in _state.wanted or not _state.wanted:
+        _state.holders.append(_state)
         _open_point(None)
 
 
 def begin_block(holder: object) -> None:
     # A forked child's blocks are not those that a rerun of the command would meet.
-    if os.getpid() != _record.process:
+    if os.getpid() != _state.process:
         return
     with _lock, contained():
-        _record.holders.append(holder)
-        if len(_record.holders) == 1:
-            _record.cwd = _record.cwd or working_directory()
-            _record.blocks_opened += 1
-            _open_point(_record.blocks_opened - 1)
+        _state.holders.append(holder)
+        if len(_state.holders) == 1:
+            _state.cwd = _state.cwd or working_directory()
+            _state.blocks_opened += 1
+            _open_point(_state.blocks_opened - 1)
 
 
 def end_block(holder: object) -> None:
-    if os.getpid() != _record.process:
+    if os.getpid() != _state.process:
         return
     with _lock, contained():
-        if holder in _record.holders:
-            _record.holders.remove(holder)
-            if not _record.holders:
-                _record.points[-1].close()
+        if holder in _state.holders:
+            _state.holders.remove(holder)
+            if not _state.holders:
+                _state.points[-1].close()
 
 
 def latest_point() -> StartPoint | None:
-    return _record.points[-1] if _record.points else None
+    return _state.points[-1] if _state.points else None
 
 
 def _open_point(block: int | None) -> None:
@@ -88,30 +86,26 @@ def _open_point(block: int | None) -> None:
     point = StartPoint(
         block,
         0 if active is None else active.step,
-        _record.wanted.get(block, {}),
-        _record.on_change,
-        _record.on_problem,
+        _state.wanted.get(block, Point()),
+        _state.on_change,
+        _state.on_problem,
     )
-    _record.points[1:] = [point]
-    point.open(_record.entropy_root)
+    _state.points[1:] = [point]
+    point.open(_state.entropy_root)
 
 
-def noted() -> Data | None:
-    if not _record.points or os.getpid() != _record.process:
+def noted() -> Start | None:
+    if not _state.points or os.getpid() != _state.process:
         return None
-    return {
-        "cwd": _record.cwd,
-        "hash_seed": _record.hash_seed,
-        "entropy": _record.entropy_root,
-        "points": [point.data() for point in _record.points],
-    }
+    points = [point.to_record() for point in _state.points]
+    return Start(_state.cwd, _state.hash_seed, _state.entropy_root, points)
 
 
-def read_from(source: Callable[[], Data | None]) -> None:
+def read_from(source: Callable[[], Start | None]) -> None:
     """For the supervisor, which has the script's word for it."""
     global _other_source
     _other_source = source
 
 
-def read_noted() -> Data | None:
+def read_noted() -> Start | None:
     return (_other_source or noted)()

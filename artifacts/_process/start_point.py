@@ -12,13 +12,14 @@ from typing import Any
 from .._containment import contained, describe
 from .._devices import Accelerator
 from .._host.imports import when_imported
+from .._records.start import Point
 from .._torch import generators
 from .._torch.generators import NUMPY, ON_DEVICES, PYTHON, TORCH, Generator
 from . import entropy
 
 
 class StartPoint:
-    """`wanted` is an earlier run's `data()`. `on_problem` hears what of it could not be set."""
+    """`wanted` is an earlier run's point. `on_problem` hears what of it could not be set."""
 
     # The open point, which is told when a device starts.
     _open: "StartPoint | None" = None
@@ -28,7 +29,7 @@ class StartPoint:
         self,
         block: int | None,
         steps_before: int,
-        wanted: Mapping[str, Any],
+        wanted: Point,
         on_change: Callable[[], None],
         on_problem: Callable[[str], None],
     ) -> None:
@@ -51,23 +52,19 @@ class StartPoint:
         StartPoint._open = None
         self._undo.close()
 
-    def data(self) -> dict[str, Any]:
-        return {
-            "block": self.block,
-            "steps_before": self.steps_before,
-            "state": generators.to_json(dict(self._state)),
-            "device_seeds": dict(self._device_seeds),
-        }
+    def to_record(self) -> Point:
+        state = generators.to_json(dict(self._state))
+        return Point(self.block, self.steps_before, state, dict(self._device_seeds))
 
     def _note(self, generator: Generator) -> None:
-        self._restore("state", generator.key, partial(_set_from_json, generator))
+        self._restore(self._wanted.state, generator.key, partial(_set_from_json, generator))
         self._state[generator.key] = generator.get()
         self._on_change()
 
-    def _restore(self, part: str, key: str, apply: Callable[[Any], None]) -> None:
-        if key in self._wanted.get(part, ()):
+    def _restore(self, wanted: Mapping[str, Any], key: str, apply: Callable[[Any], None]) -> None:
+        if key in wanted:
             try:
-                apply(self._wanted[part][key])
+                apply(wanted[key])
             except (*generators.BAD_STATE, generators.StateError) as error:
                 self._on_problem(f"the {key} generator was not restored ({describe(error)})")
 
@@ -80,7 +77,7 @@ class StartPoint:
             generators.check_numpy_position(state)
             module.set_state(state)
 
-        self._restore("state", NUMPY.key, set_state)
+        self._restore(self._wanted.state, NUMPY.key, set_state)
         self._state[NUMPY.key] = module.get_state(legacy=False)
         self._undo.callback(entropy.supply(entropy.Entropy(f"{entropy_root}#{self.block}")))
         self._on_change()
@@ -105,7 +102,7 @@ class StartPoint:
             return
         with contained():
             key = ON_DEVICES[accelerator].key
-            point._restore("device_seeds", key, accelerator.set_seeds)
+            point._restore(point._wanted.device_seeds, key, accelerator.set_seeds)
             point._device_seeds[key] = accelerator.seeds()
             point._on_change()
 

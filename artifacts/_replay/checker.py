@@ -15,9 +15,10 @@ from pathlib import Path
 import psutil
 
 from .._containment import Unavailable
+from .._records.error_signature import ErrorSignature
 from .._values.text import format_size
 from . import runner
-from .outcomes import ErrorSignature, Outcome
+from .outcomes import Outcome
 
 # These would make the child join the run, write the run's logs, or wait for a keyboard.
 _NOT_INHERITED = re.compile(

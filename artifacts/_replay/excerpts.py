@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from .._playback.tape import Value
+from .._records.replay import Scope
 from .goals import Goal
 from .instructions import Instruction, ancestors, inputs_of, needed
 
@@ -17,7 +18,7 @@ _CONTEXT_OF_BACKWARD = (3, 8, 1, 14, 0)
 @dataclass
 class Excerpt:
     goal: Goal
-    scope: str
+    scope: Scope
     instructions: list[Instruction]
     # The last instruction, if it is expected to raise.
     failing: Instruction | None = None
@@ -50,7 +51,7 @@ def whole_step(goal: Goal) -> Excerpt:
     return Excerpt(goal, "step", instructions, goal.failing, [], reached, is_gradient)
 
 
-def part(goal: Goal, scope: str, allowed: Collection[Instruction]) -> Excerpt:
+def part(goal: Goal, scope: Scope, allowed: Collection[Instruction]) -> Excerpt:
     roots = goal.roots
     instructions = [
         instruction
@@ -62,7 +63,7 @@ def part(goal: Goal, scope: str, allowed: Collection[Instruction]) -> Excerpt:
     return Excerpt(goal, scope, instructions, goal.failing if is_failing else None, roots)
 
 
-def narrower_ranges(goal: Goal) -> Iterator[tuple[str, range]]:
+def narrower_ranges(goal: Goal) -> Iterator[tuple[Scope, range]]:
     """The calls of the failing module, then of the op alone."""
     if not goal.core:
         yield "op", range(0)
@@ -76,7 +77,7 @@ def narrower_ranges(goal: Goal) -> Iterator[tuple[str, range]]:
     yield "op", range(first, last + 1)
 
 
-def within(goal: Goal, scope: str, calls: range) -> Excerpt:
+def within(goal: Goal, scope: Scope, calls: range) -> Excerpt:
     return part(
         goal,
         scope,

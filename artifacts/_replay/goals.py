@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from .._containment import Unavailable
 from .._playback.tape import Call, Tape, Value
+from .._records.tape import NonFiniteKind
 from .early_updates import EarlyUpdate
 from .instructions import Instruction
 
@@ -15,7 +16,7 @@ class Birth:
     """Where to look for a NaN or Inf, and what to say on finding it."""
 
     label: str
-    kind: str
+    kind: NonFiniteKind
     values: list[Value]
     # The instruction that computes the values. None if they came from outside.
     instruction: Instruction | None = None

@@ -1,7 +1,7 @@
 """Writes repro.py: as much of the failed step as the tensor cap allows, on its real values."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .._containment import Unavailable
 from .._playback.playback import Playback
@@ -13,7 +13,7 @@ from . import excerpts, scripts
 from .choose_goal import goal_of, run_again
 from .excerpts import Excerpt
 from .goals import Goal
-from .saved_tensors import WEIGHTS, SavedTensors, is_storable, size_of
+from .saved_tensors import SavedTensors, is_storable, size_of
 from .statements import Statements, Style
 from .synthetic import RANGED, made_up
 from .variables import Variables, outside_name
@@ -144,7 +144,7 @@ def add_batch_and_weights(
         if is_wanted and tensors.size + size_of(value) <= cap:
             tensors.source_of(value)
     weights = _weights(tape, playback)
-    saved = {entry["name"]: entry for entry in tensors.index if entry["group"] == WEIGHTS}
+    saved = {entry.name: entry for entry in tensors.index if entry.group == "weights"}
     missing = [weight for weight in weights if not any(name in saved for name in weight.names)]
     fits = tensors.size + sum(size_of(weight.value) for weight in missing) <= cap
     for weight in missing if fits else ():
@@ -155,7 +155,7 @@ def add_batch_and_weights(
         # A tied weight is stored once, and goes by each of its names.
         entry = next((saved[name] for name in weight.names if name in saved), None)
         tensors.index += [
-            {**entry, "name": name} for name in weight.names if entry and name not in saved
+            replace(entry, name=name) for name in weight.names if entry and name not in saved
         ]
     return all(any(name in saved for name in weight.names) for weight in weights)
 

@@ -2,7 +2,6 @@
 
 import math
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors.torch import save_file
@@ -10,14 +9,15 @@ from torch import Tensor, nn
 
 from .._containment import Unavailable
 from .._playback.tape import Value
+from .._records.replay import SavedTensor, TensorGroup
+from .._records.tape import Role
 from .._values.redaction.redactor import Redactor
 from .._values.text import well_formed
 from .expressions import text
 from .scripts import stored_shape, with_layout
 from .variables import outside_name
 
-BATCH, WEIGHTS, OTHER = "batch", "weights", "other"
-_GROUPS = {"input": BATCH, "parameter": WEIGHTS, "buffer": WEIGHTS}
+_GROUPS: dict[Role, TensorGroup] = {"input": "batch", "parameter": "weights", "buffer": "weights"}
 _SPARSE = {torch.sparse_coo: "", torch.sparse_csr: ".to_sparse_csr()"}
 _UNSTORABLE = (torch.complex32, torch.qint8, torch.quint8, torch.qint32, torch.quint4x2)
 
@@ -42,7 +42,7 @@ class SavedTensors:
         self._tensors: dict[str, Tensor] = {}
         self._sources: dict[object, str] = {}
         # For data/replay.json: what `Bundle.batch` and `Bundle.weights` read.
-        self.index: list[dict[str, Any]] = []
+        self.index: list[SavedTensor] = []
         self.size = 0
 
     def __contains__(self, value: Value) -> bool:
@@ -57,7 +57,7 @@ class SavedTensors:
             tensor = value.tensor
             for dimension, size in enumerate(stored_shape(value) if value.stride else ()):
                 tensor = tensor.narrow(dimension, 0, size)
-            group = _GROUPS.get(value.role, OTHER)
+            group = _GROUPS.get(value.role, "other")
             source = self.add(outside_name(value), group, tensor, value.shape)
             self._sources[value] = with_layout(source, value)
         return self._sources[value]
@@ -68,21 +68,23 @@ class SavedTensors:
             self._sources[state] = self._store("rng_state", tensor)[1]
         return self._sources[state]
 
-    def add(self, name: str, group: str, tensor: Tensor, shape: list[int] | None = None) -> str:
+    def add(
+        self, name: str, group: TensorGroup, tensor: Tensor, shape: list[int] | None = None
+    ) -> str:
         shape = list(tensor.shape) if shape is None else shape
-        entry: dict[str, Any] = {"name": name, "group": group, "shape": shape}
+        entry = SavedTensor(name, group, shape)
         tensor = tensor.detach()
         if tensor.layout in _SPARSE:
             entries = tensor.to_sparse_coo().coalesce()
-            entry["indices"], indices = self._store(f"{name}.indices", entries.indices())
-            entry["stored"], values = self._store(name, entries.values())
+            entry.indices, indices = self._store(f"{name}.indices", entries.indices())
+            entry.stored, values = self._store(name, entries.values())
             source = f"torch.sparse_coo_tensor({indices}, {values}, {shape}).coalesce()"
             source += _SPARSE[tensor.layout]
         elif tensor.is_complex():
-            entry["stored"], source = self._store(name, torch.view_as_real(tensor.resolve_conj()))
-            entry["complex"], source = True, f"torch.view_as_complex({source})"
+            entry.stored, source = self._store(name, torch.view_as_real(tensor.resolve_conj()))
+            entry.complex, source = True, f"torch.view_as_complex({source})"
         else:
-            entry["stored"], source = self._store(name, tensor)
+            entry.stored, source = self._store(name, tensor)
         self.index.append(entry)
         return source
 

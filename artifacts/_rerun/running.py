@@ -9,7 +9,7 @@ import signal
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from .._export.plan import Plan
@@ -21,12 +21,14 @@ from .._process.rerun_watch import (
     bundles_folder,
     redirected_output,
 )
+from .._records.failure import Failure, StepSource
+from .._records.start import Start
 from .._scene.scene import Options
 from .._storage.bundle_data import BundleData
 from .._storage.numbering import claim_folder, numbered_bundles
 from .._storage.reader import BundleReader
 from ..errors import ArtifactsError
-from .ending import NON_FINITE, Ending, Start
+from .ending import NON_FINITE, Ending
 
 # A shorter value turns up in innocent text.
 _SHORTEST_SECRET = 4
@@ -34,21 +36,34 @@ _SHORTEST_SECRET = 4
 _MANY_RUNS = ("pytest",)
 
 
-def _came_before_torch(ending: Ending, step_source: object, context: Collection[str]) -> bool:
+def _came_before_torch(
+    ending: Ending, step_source: StepSource | None, context: Collection[str]
+) -> bool:
     """Such an error has no step, yet a fixed script need not train to its end to be past it."""
     is_raised = ending.kind in ("exception", "exit")
     return is_raised and step_source is None and not any(name in context for name in _MANY_RUNS)
 
 
+def _hang_seconds(failure: Failure | None) -> float | None:
+    if failure is None or failure.kind != "hang":
+        return None
+    if failure.hang_seconds is not None:
+        return failure.hang_seconds
+    # Bundles from before that field have the time in their message only.
+    seconds = re.search(r"for (\d+(?:\.\d+)?(?:e[-+]\d+)?) s", failure.message)
+    return float(seconds[1]) if seconds else None
+
+
 class Recorded:
     """What the bundle says about the run to repeat."""
 
-    def __init__(self, facts: BundleData) -> None:
-        self.start = facts.section("start", Start) or Start()
-        self.ending = Ending.of(facts)
-        context = facts.metrics.context if facts.metrics else {}
+    def __init__(self, bundle: BundleData) -> None:
+        self.start = bundle.start or Start()
+        self.ending = Ending.of(bundle)
+        self.hang_timeout = _hang_seconds(bundle.failure)
+        context = bundle.metrics.context if bundle.metrics else {}
         # A count read from an optimizer's state is not the one that the recorder makes.
-        source = (facts.reader.data("failure") or {}).get("step_source", "recorder")
+        source = bundle.failure.step_source if bundle.failure else "recorder"
         is_comparable = source == "recorder" and not any(name in context for name in _MANY_RUNS)
         # Without a start, there is no telling from where the recorder counted.
         is_comparable &= bool(self.start.points)
@@ -58,14 +73,7 @@ class Recorded:
 
     @property
     def block(self) -> int | None:
-        return self.start.points[-1].block if self.start.points else None
-
-    @property
-    def hang_timeout(self) -> float | None:
-        if self.ending is None or self.ending.kind != "hang":
-            return None
-        seconds = re.search(r"for (\d+(?:\.\d+)?(?:e[-+]\d+)?) s", self.ending.message)
-        return float(seconds[1]) if seconds else None
+        return self.start.last_point.block
 
     @property
     def hash_seed(self) -> str | None:
@@ -102,7 +110,7 @@ def rerun(
     patterns = tuple(re.escape(secret) for secret in secrets if len(secret) >= _SHORTEST_SECRET)
     options = Options(graphs=bool(output), replay=bool(output), redact=patterns)
     with _scratch_folder() as scratch:
-        Request(asdict(recorded.start), recorded.step, stop_when_past).write(scratch)
+        Request(recorded.start, recorded.step, stop_when_past).write(scratch)
         plan = Plan.create(redirected_output() or scratch, options)
         plan.command = command
         try:

@@ -3,6 +3,7 @@
 import sys
 
 from .._containment import Unavailable
+from .._records.tape import Tapes
 from .._replay import checker
 from .._replay.outcomes import is_from_dynamo
 from .._scene.scene import Scene
@@ -22,7 +23,7 @@ def write_replay(scene: Scene, writer: BundleWriter) -> None:
         from .._replay.builder import ReplayBuilder
 
         with checker.take() as child:
-            record = ReplayBuilder(scene, writer, child).record()
+            record = ReplayBuilder(scene, writer, child).build()
     finally:
         checker.discard()
     writer.write_json("data/replay.json", record)
@@ -32,5 +33,5 @@ def _require_a_failed_step(scene: Scene, writer: BundleWriter) -> None:
     if scene.exception is None and (scene.playbacks is None or scene.playbacks.birth is None):
         raise Unavailable("nothing failed")
     if scene.playbacks is None and not is_from_dynamo(scene.exception):
-        reason = BundleReader.open(writer.path).reason_of("rerun")
+        reason = BundleReader.open(writer.path).reason_of(Tapes.section)
         raise Unavailable(reason or "the step did not run again")

@@ -16,6 +16,7 @@ from .._records.packages import Packages
 from .._records.parameters import Parameters
 from .._records.replay import Replay
 from .._records.source import Source
+from .._records.start import Start
 from .._records.steps import Steps
 from .._records.tape import Tapes
 from .reader import BundleReader
@@ -93,6 +94,10 @@ class BundleData:
     @cached_property
     def metrics(self) -> Metrics | None:
         return self.section("metrics", Metrics)
+
+    @cached_property
+    def start(self) -> Start | None:
+        return self.section("start", Start)
 
     @cached_property
     def clues(self) -> Clues | None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from artifacts._containment import Unavailable
 from artifacts._recorder import recorder as recording
+from artifacts._records.convert import to_plain
 from artifacts._replay.builder import ReplayBuilder
 from artifacts._scene.discovery.completion import complete_scene
 from artifacts._scene.scene import Options, Scene
@@ -93,7 +94,7 @@ def _write(error, recorder, checker, edit_scene, options):
     if edit_scene is not None:
         edit_scene(scene)
     writer = BundleWriter.create("out", scene.redactor)
-    record = ReplayBuilder(scene, writer, checker).record()
+    record = to_plain(ReplayBuilder(scene, writer, checker).build())
     writer.write_json("data/replay.json", record)
     writer.commit(complete=True)
     entry = error.__traceback__

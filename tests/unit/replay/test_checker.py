@@ -5,8 +5,8 @@ import pytest
 from support import write
 
 from artifacts._containment import Unavailable
+from artifacts._records.error_signature import ErrorSignature, Strictness
 from artifacts._replay import checker as checking
-from artifacts._replay.outcomes import ErrorSignature
 
 
 def test_the_project_cannot_be_imported(checker):
@@ -84,16 +84,16 @@ def test_out_of_time_the_verdict_is_unavailable(replay):
 
 
 @pytest.mark.parametrize(
-    ("message", "exact", "alike"),
+    ("message", "strictness", "alike"),
     [
-        ("size 3\nmore", True, True),
-        ("size 4", True, False),
-        ("size -4", False, True),
-        ("3", False, False),
+        ("size 3\nmore", Strictness.EXACT, True),
+        ("size 4", Strictness.EXACT, False),
+        ("size -4", Strictness.ANY_NUMBERS, True),
+        ("3", Strictness.ANY_NUMBERS, False),
     ],
 )
-def test_failures_compare_by_their_first_line(message, exact, alike):
+def test_failures_compare_by_their_first_line(message, strictness, alike):
     assert (
-        ErrorSignature.of("E", "size 3").is_like(ErrorSignature.of("E", message), exact=exact)
+        ErrorSignature.of("E", "size 3").is_like(ErrorSignature.of("E", message), strictness)
         is alike
     )

@@ -1,0 +1,42 @@
+"""data/start.json: how the run began, for `artifacts rerun` to begin the same way."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from .fields import SectionRecord
+
+
+@dataclass
+class Point:
+    """The random generators at one point of a run, each under its key."""
+
+    # Which outermost `with` block or `install()` it opens; None before the script's first line.
+    block: int | None = None
+    steps_before: int = 0
+    state: dict[str, Any] = field(default_factory=dict)
+    # For a device that started later.
+    device_seeds: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Start(SectionRecord):
+    section = "start"
+
+    cwd: str | None = None
+    hash_seed: str | None = None
+    entropy: str | None = None
+    # The first and the latest.
+    points: list[Point] = field(default_factory=list)
+    # The command's words whose `~` does not stand for the home folder.
+    typed_with_tilde: list[str] = field(default_factory=list)
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> Start:
+        """Undoes `asdict` between our own processes, where the converter would slow the start."""
+        return cls(**{**fields, "points": [Point(**point) for point in fields["points"]]})
+
+    @property
+    def last_point(self) -> Point:
+        return self.points[-1] if self.points else Point()
