@@ -4,6 +4,7 @@ from torch import Tensor
 
 from .._host.sites import is_user_file, site_of
 from .._host.tracebacks import entries
+from .._records.tape import Reached
 from .._torch import autograd_graph, internals
 from .origins import OriginWatcher, is_mask
 from .taping import Taper
@@ -51,7 +52,7 @@ class Blame:
         error.__context__ = None
         tape.error = error.with_traceback(None)
 
-    def non_finite(self, tensors: list[Tensor], reached: str) -> bool:
+    def non_finite(self, tensors: list[Tensor], reached: Reached) -> bool:
         """Whether one of these holds a NaN or Inf that nobody meant."""
         for tensor in tensors:
             origin = self._watcher.origin_of(tensor)

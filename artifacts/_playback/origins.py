@@ -14,6 +14,7 @@ from torch import Tensor
 
 from .._host.budget import OutOfTime
 from .._host.sites import is_our_file
+from .._records.tape import NonFiniteKind, NonFiniteSource
 from .._torch import internals, trees
 from .scan import Scan, scan
 from .tape import Origin
@@ -114,8 +115,8 @@ class OriginWatcher(internals.DispatchMode):
             origin.call = tape.call_of_node(internals.sequence_number(node))
         return origin
 
-    def _new(self, tensor: Tensor, found: Scan, source: str) -> Origin:
-        kind = "nan" if found.nan else "inf"
+    def _new(self, tensor: Tensor, found: Scan, source: NonFiniteSource) -> Origin:
+        kind: NonFiniteKind = "nan" if found.nan else "inf"
         return Origin(kind, source, found, list(tensor.shape), tensor.dtype, next(self._order))
 
 

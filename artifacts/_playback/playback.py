@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +16,7 @@ from .._host.budget import OutOfTime, time_limit
 from .._recorder.health import BadStep
 from .._recorder.held import Held, Link
 from .._recorder.passes import Event, Pass
+from .._records.tape import Role
 from .._torch import autograd_graph, internals, trees
 from .._torch.modules import all_modules, communicates, held_values, join, unwrap
 from . import sandbox
@@ -23,7 +24,7 @@ from .blame import Blame
 from .custom_functions import following_functions
 from .origins import OriginWatcher
 from .tape import Tape
-from .taping import Taper
+from .taping import Label, Taper
 
 _GRACE_SECONDS = 1.0
 
@@ -190,14 +191,15 @@ class _Run:
         for path, module in all_modules(root):
             self._labelled.add(id(module))
             prefix = self._playback.names.get(id(module), join(type(root).__name__, path))
-            for role, tensors in (
-                ("parameter", module.named_parameters(recurse=False)),
-                ("buffer", module.named_buffers(recurse=False)),
-                ("attribute", held_values(module)),
-            ):
+            by_role: dict[Role, Iterable[tuple[str, object]]] = {
+                "parameter": module.named_parameters(recurse=False),
+                "buffer": module.named_buffers(recurse=False),
+                "attribute": held_values(module),
+            }
+            for role, tensors in by_role.items():
                 for name, tensor in tensors:
                     if isinstance(tensor, Tensor):
-                        self._taper.label(tensor, role=role, name=join(prefix, name))
+                        self._taper.label(tensor, Label(role, join(prefix, name)))
 
     def _arguments(self, event: Event) -> tuple[tuple[Any, ...], dict[str, Any]]:
         named = trees.leaves(event.named_arguments(), Held) if event.has_parameters else []
@@ -227,7 +229,7 @@ class _Run:
             self._tape.notes.append(f"{name or 'an input'} was overwritten after the step began")
         tensor: Tensor = self._stand_ins(held.values)
         if isinstance(held.values, nn.Parameter):
-            self._taper.label(tensor, role="parameter", name=variable)
+            self._taper.label(tensor, Label("parameter", variable))
         else:
             if not self._playback.on_cpu:
                 tensor = tensor.to(held.device)
@@ -235,7 +237,7 @@ class _Run:
                 tensor.requires_grad_()
                 # Only a leaf refuses writes in place.
                 tensor = tensor if held.graph is None else tensor.clone()
-            self._taper.label(tensor, role="input", name=name, variable=variable, graph=held.graph)
+            self._taper.label(tensor, Label("input", name, variable, held.graph))
         self._inputs[id(held)] = tensor
         return tensor
 

@@ -1,7 +1,7 @@
 """Decides which recorded passes to run again after a failure, and runs them."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -78,7 +78,7 @@ def is_device_assert(error: BaseException | None) -> bool:
     )
 
 
-def _on_the_cpu(passes: list[Pass], play: Any) -> Tape:
+def _on_the_cpu(passes: list[Pass], play: Callable[..., Tape]) -> Tape:
     """The GPU reports late, so the culprit may be in the pass before."""
     if not passes:
         raise Unavailable("after a device-side assert, only the recorder's copies can be read")

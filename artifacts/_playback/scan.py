@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from .._records.tape import Extreme
 from .._torch import internals
 
 _SCANNED = frozenset(
@@ -93,7 +94,7 @@ def _first_position(mask: Tensor) -> tuple[int, ...]:
     return tuple(reversed(position))
 
 
-def index_extremes(tensor: Tensor) -> list[dict[str, object]]:
+def index_extremes(tensor: Tensor) -> list[Extreme]:
     """An integer tensor's lowest and highest value, with where and how often they occur.
 
     If the lowest is negative it may be legitimate padding, so the next negative one is there too.
@@ -108,5 +109,5 @@ def index_extremes(tensor: Tensor) -> list[dict[str, object]]:
         for value in sorted({distinct[0].item(), *negative, distinct[-1].item()}):
             where = values == value
             count = int(where.count_nonzero())
-            found.append({"value": value, "count": count, "at": list(_first_position(where))})
+            found.append(Extreme(value, count, list(_first_position(where))))
         return found

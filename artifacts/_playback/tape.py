@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from .._host.sites import Site
+from .._records.tape import Extreme, NonFiniteKind, NonFiniteSource, Reached, Role
 from .._torch import trees
 from .scan import Scan
 
@@ -29,8 +30,7 @@ class Value:
     scan: Scan | None
     # The call that made it; None if it came from outside the step.
     maker: Call | None = None
-    # For an outside value: "parameter", "buffer", "attribute", "input" or "constant".
-    role: str = "result"
+    role: Role = "result"
     name: str | None = None
     # What the script calls it, where that could be told.
     variable: str | None = None
@@ -124,9 +124,8 @@ def named_path(span: ModuleSpan | None) -> str | None:
 class Origin:
     """Where a NaN or Inf first appeared. A NaN's `parent` is the Inf that it was made from."""
 
-    kind: str
-    # "op" computed it, "literal" was written in the code, "outside" came with `value`.
-    source: str
+    kind: NonFiniteKind
+    source: NonFiniteSource
     scan: Scan
     shape: list[int]
     dtype: torch.dtype
@@ -160,11 +159,11 @@ class Tape:
     failing_call: Call | None = None
     failing_span: ModuleSpan | None = None
     # Value index -> `scan.index_extremes`, for the failing call's integer arguments.
-    extremes: dict[int, list[dict[str, object]]] = field(default_factory=dict)
+    extremes: dict[int, list[Extreme]] = field(default_factory=dict)
     out_of_time: bool = False
-    # The NaN or Inf that got as far as `reached`: "loss", "gradient", "error" or "output".
+    # The NaN or Inf that got as far as `reached`.
     origin: Origin | None = None
-    reached: str | None = None
+    reached: Reached | None = None
     # The value that it reached; for "gradient", the value whose gradient it is.
     reached_value: Value | None = None
     # For an in-place error: the call that saved a tensor for backward, and the one that wrote.

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,7 @@ from .._devices import CUDA
 from .._host.sites import Site, is_our_file, is_user_file, site_of
 from .._recorder.ambient import autocast_state
 from .._recorder.held import shape_of
+from .._records.tape import Role
 from .._torch import internals, trees
 from .scan import index_extremes, scan, without_repeats
 from .tape import Call, ModuleSpan, Tape, Value
@@ -28,17 +29,26 @@ _MAX_COPIED_BYTES = 4 * 2**20
 _OPERATORS = {"__getitem__": "index", "__setitem__": "assign"}
 
 
+class Label(NamedTuple):
+    """What is known of a tensor from outside the step. See `Value`."""
+
+    role: Role = "constant"
+    name: str | None = None
+    variable: str | None = None
+    graph: str | None = None
+
+
 class Taper(internals.FunctionMode):
     def __init__(self, tape: Tape, names: dict[int, str], adopt: Callable[[nn.Module], None]):
         super().__init__()
         self.tape = tape
-        # id(tensor) -> (the tensor, Value fields), for tensors from outside the step.
-        self.labels: dict[int, tuple[Tensor, dict[str, Any]]] = {}
         self.default_site: Site | None = None
         self.outermost_frame: FrameType | None = None
         self.running: Call | None = None
         self._names = names
         self._adopt = adopt
+        # By id, which holding the tensor keeps from reuse.
+        self._labels: dict[int, tuple[Tensor, Label]] = {}
         self._span: ModuleSpan | None = None
         self._known: dict[int, tuple[weakref.ref[Tensor], Value]] = {}
         # While these are held, a freed storage's key cannot come back as another's.
@@ -46,8 +56,8 @@ class Taper(internals.FunctionMode):
         self._outside: dict[int | None, Value] = {}
         self._raised: list[tuple[BaseException, Call | None, ModuleSpan | None]] = []
 
-    def label(self, tensor: Tensor, **fields: Any) -> None:
-        self.labels.setdefault(id(tensor), (tensor, fields))
+    def label(self, tensor: Tensor, label: Label) -> None:
+        self._labels.setdefault(id(tensor), (tensor, label))
 
     def storage_of(self, tensor: Tensor) -> int | None:
         key = internals.storage_key(tensor)
@@ -81,8 +91,8 @@ class Taper(internals.FunctionMode):
         return value
 
     def _describe_outsider(self, value: Value, tensor: Tensor) -> None:
-        value.role = "constant"
-        vars(value).update(self.labels.get(id(tensor), (None, {}))[1])
+        _, label = self._labels.get(id(tensor), (tensor, Label()))
+        value.role, value.name, value.variable, value.graph = label
         self._outside.setdefault(value.storage, value)
         if nn.parameter.is_lazy(tensor):
             return

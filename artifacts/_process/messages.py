@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass, field, fields
 from typing import Any, get_args
 
+from .._records.start import Point, Start
+
 # No environment variable can have this name.
 _TAG = "=type"
 
@@ -25,7 +27,7 @@ class Ready:
 
 @dataclass
 class StartNoted:
-    start: dict[str, Any] | None
+    start: Start | None
 
 
 @dataclass
@@ -94,7 +96,7 @@ Message = (
     | OutputReply
 )
 # Every dataclass that may be in a message. The converter of records is too slow to import here.
-_TYPES = {kind.__name__: kind for kind in (*get_args(Message), ErrorOutline)}
+_TYPES = {kind.__name__: kind for kind in (*get_args(Message), ErrorOutline, Start, Point)}
 
 
 def encode(message: Message) -> bytes:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from .._containment import say
 from .._recorder import recorder
-from .._records.start import Start
+from .._records.start import Point, Start
 from . import start
 
 # Inherited, so that the bundles of the script's child processes go to the folder too.
@@ -34,8 +34,11 @@ class Request:
 
     @classmethod
     def read(cls, folder: Path) -> Request:
-        fields = json.loads((folder / _REQUEST).read_bytes())
-        return cls(**{**fields, "start": Start.from_dict(fields["start"])})
+        """By hand, since importing the converter would slow the script's start."""
+        request = json.loads((folder / _REQUEST).read_bytes())
+        noted = request.pop("start")
+        points = [Point(**point) for point in noted.pop("points")]
+        return cls(Start(points=points, **noted), **request)
 
     def write(self, folder: Path) -> None:
         (folder / _REQUEST).write_text(json.dumps(asdict(self)), encoding="utf-8")

@@ -1,12 +1,11 @@
 """The arithmetic of a DataLoader's batches."""
 
-from typing import Any
-
+from .._records.clues import Loader
 from .._values import peek
 
 
-def batching(loader: object, *, any_sampler: bool) -> dict[str, Any] | None:
-    """Samples, batch size and `drop_last`; None for a loader that does not count its samples.
+def batching(loader: object, *, any_sampler: bool) -> Loader | None:
+    """None for a loader that does not count its samples.
 
     Torch's own samplers take the dataset's length anyway. Others are asked only if `any_sampler`.
     """
@@ -19,4 +18,4 @@ def batching(loader: object, *, any_sampler: bool) -> dict[str, Any] | None:
         samples = len(sampler)  # type: ignore[arg-type]
     except Exception:  # An iterable dataset, or whatever the user's `__len__` raises.
         return None
-    return {"samples": samples, "batch_size": size, "drop_last": batches.get("drop_last") is True}
+    return Loader(samples, size, drop_last=batches.get("drop_last") is True)

@@ -13,6 +13,7 @@ from torch import Tensor, is_grad_enabled, nn
 
 from .._containment import Unavailable
 from .._host.sites import Site, user_site
+from .._records.clues import Loader
 from .._torch import internals, trees
 from .._torch.modules import unwrap
 from . import patches, relevance
@@ -40,7 +41,7 @@ class Observer:
         # Set in the eager stretches of a compiled function, where a mode would cause recompiles.
         self.compile_callback: object = None
         # Outlasts `forget`: a loader starts before the model call that begins a notebook's run.
-        self.loaders: deque[dict[str, Any]] = deque(maxlen=4)
+        self.loaders: deque[Loader] = deque(maxlen=4)
         self._remove_patches: Callable[[], None] | None = None
         self._paused = 0
         self.forget()

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from operator import attrgetter
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, is_grad_enabled, nn
@@ -38,11 +38,13 @@ _MAX_DESCRIBED_INPUTS = 16
 
 _layout = attrgetter("layout")
 
+EventKind = Literal["module", "function", "backward"]
+
 
 class Event:
     """A call to a module, to a torch function between modules, or to `backward`."""
 
-    kind: str
+    kind: EventKind
     # Gives the module or function; None once a model has been deleted.
     target: Callable[[], Any]
     args: tuple[Any, ...]
@@ -127,7 +129,7 @@ class Pass:
 
     def add(
         self,
-        kind: str,
+        kind: EventKind,
         target: Callable[[], Any],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],

@@ -11,6 +11,8 @@ from typing import Any
 from .._containment import contained
 from .._host.sites import PACKAGE_DIRECTORY, is_user_file
 from .._host.tracebacks import entries
+from .._records.clues import FailedSample, OddSample, SampleFrame
+from .._records.site import Site
 from .._records.values import ValueSummary
 from .._summaries.values import summarize
 from .._torch import trees
@@ -25,7 +27,7 @@ _MAX_LOCALS = 16
 _MAX_INDICES = 64
 
 
-def describe(error: BaseException, redactor: Redactor) -> dict[str, Any] | None:
+def describe(error: BaseException, redactor: Redactor) -> FailedSample | None:
     """The batch, the sample and the user's frames, if the error came from fetching a batch."""
     below = [(entry.tb_frame, entry.tb_lineno) for entry in entries(error)]
     while below and "possibly_batched_index" not in below[0][0].f_code.co_varnames:
@@ -40,20 +42,20 @@ def describe(error: BaseException, redactor: Redactor) -> dict[str, Any] | None:
     lookups = [frame for frame in frames if frame.f_code.co_name == "__getitem__"]
     collating = type(fetch.get("data")) is list and len(fetch["data"]) == len(batch)
     users = [pair for pair in below if is_user_file(pair[0].f_code.co_filename)][-_MAX_FRAMES:]
-    return {
-        "dataset": peek.type_name(_dataset(lookups, fetch)),
-        "batch": indices[:_MAX_INDICES],
-        "index": None if collating else _index(lookups, frames),
-        "collating": collating,
-        "odd_sample": _odd_sample(fetch["data"], indices) if collating else None,
-        "frames": [
-            {
-                "site": (frame.f_code.co_filename, line, frame.f_code.co_name),
-                "locals": _locals(frame, redactor),
-            }
-            for frame, line in users
-        ],
-    }
+    return FailedSample(
+        dataset=peek.type_name(_dataset(lookups, fetch)),
+        batch=indices[:_MAX_INDICES],
+        index=None if collating else _index(lookups, frames),
+        collating=collating,
+        odd_sample=_odd_sample(fetch["data"], indices) if collating else None,
+        frames=[_frame(frame, line, redactor) for frame, line in users],
+    )
+
+
+def _frame(frame: FrameType, line: int, redactor: Redactor) -> SampleFrame:
+    """The line is quoted later: a worker knows neither the project's root nor its secrets."""
+    site = Site(frame.f_code.co_filename, line, function=frame.f_code.co_name)
+    return SampleFrame(site, _locals(frame, redactor))
 
 
 def _dataset(lookups: list[FrameType], fetch: dict[str, Any]) -> object:
@@ -93,7 +95,7 @@ def _type_only(value: object) -> str:
     return f"<{peek.type_name(value)}>"
 
 
-def _odd_sample(data: list[Any], indices: list[int]) -> dict[str, Any] | None:
+def _odd_sample(data: list[Any], indices: list[int]) -> OddSample | None:
     """The first sample whose fields differ from most others' in shape or type."""
     layouts = [_layout(sample) for sample in data]
     usual = Counter(layouts).most_common(1)[0][0]
@@ -101,13 +103,13 @@ def _odd_sample(data: list[Any], indices: list[int]) -> dict[str, Any] | None:
         if layout != usual:
             odd, normal = dict(layout), dict(usual)
             field = next(name for name in (*odd, *normal) if odd.get(name) != normal.get(name))
-            return {
-                "index": indices[position] if len(indices) == len(data) else None,
-                "field": field,
-                "has": odd.get(field, "nothing"),
-                "others": normal.get(field, "nothing"),
-                "kinds": len(set(layouts)),
-            }
+            return OddSample(
+                index=indices[position] if len(indices) == len(data) else None,
+                field=field,
+                has=odd.get(field, "nothing"),
+                others=normal.get(field, "nothing"),
+                kinds=len(set(layouts)),
+            )
     return None
 
 

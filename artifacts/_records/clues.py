@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from .fields import SectionRecord, sparse, written_if
+from .fields import KeepsGivenKeys, SectionRecord, sparse
 from .site import Site
 from .values import ValueSummary
 
@@ -90,21 +90,17 @@ class StaleNode:
     module: str | None = sparse(None)
 
 
-def _is_argument(holder: GraphHolder) -> bool:
-    return holder.node is not None
-
-
 @dataclass
-class GraphHolder:
+class GraphHolder(KeepsGivenKeys):
     """What ties a loss to an earlier computation."""
 
     # A module's attribute, a variable, or else the kind of the call that it was an argument of.
     kind: Literal["attribute", "variable", "module", "function", "backward"] = "variable"
     module: str | None = sparse(None)
     name: str | None = None
-    argument: str | None = written_if(_is_argument, None)
+    argument: str | None = sparse(None)
     node: str | None = sparse(None)
-    site: Site | None = written_if(_is_argument, None)
+    site: Site | None = sparse(None)
 
 
 @dataclass

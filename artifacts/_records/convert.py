@@ -11,7 +11,7 @@ import cattrs
 from cattrs.cols import list_structure_factory, mapping_structure_factory
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn
 
-from .fields import SPARSE, WRITTEN_IF, KeepsGivenKeys
+from .fields import SPARSE, KeepsGivenKeys
 
 T = TypeVar("T")
 _Hook = Callable[[Any, Any], Any]
@@ -95,15 +95,11 @@ def _record_writer(kind: Any) -> Callable[[Any], Any]:
     when_set = cattrs.override(omit_if_default=True)
     overrides: dict[str, Any] = {f.name: when_set for f in fields(kind) if SPARSE in f.metadata}
     write = make_dict_unstructure_fn(kind, _converter, **overrides)
-    conditions = {f.name: f.metadata[WRITTEN_IF] for f in fields(kind) if WRITTEN_IF in f.metadata}
     # cattrs would put the sparse keys last.
     names = [f.name for f in fields(kind)]
 
     def write_record(record: Any) -> Any:
         plain = write(record)
-        for name, condition in conditions.items():
-            if not condition(record):
-                del plain[name]
         if isinstance(record, KeepsGivenKeys):
             plain.update({name: getattr(record, name) for name in record.given - plain.keys()})
         return {name: plain[name] for name in names if name in plain}

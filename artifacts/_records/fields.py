@@ -7,7 +7,6 @@ from typing import Any, ClassVar, TypeVar
 T = TypeVar("T")
 
 SPARSE = "sparse"
-WRITTEN_IF = "written_if"
 
 
 class SectionRecord:
@@ -37,8 +36,3 @@ def sparse(default: T) -> T:
 
 def sparse_factory(default_factory: Callable[[], T]) -> T:
     return field(default_factory=default_factory, metadata={SPARSE: True})
-
-
-def written_if(condition: Callable[[Any], bool], default: T) -> T:
-    """A field whose key is in the JSON, be it null, only for records that meet the condition."""
-    return field(default=default, metadata={WRITTEN_IF: condition})

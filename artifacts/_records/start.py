@@ -32,11 +32,6 @@ class Start(SectionRecord):
     # The command's words whose `~` does not stand for the home folder.
     typed_with_tilde: list[str] = field(default_factory=list)
 
-    @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> Start:
-        """Undoes `asdict` between our own processes, where the converter would slow the start."""
-        return cls(**{**fields, "points": [Point(**point) for point in fields["points"]]})
-
     @property
     def last_point(self) -> Point:
         return self.points[-1] if self.points else Point()

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from .fields import SectionRecord, sparse, sparse_factory, written_if
+from .fields import KeepsGivenKeys, SectionRecord, sparse, sparse_factory
 from .site import Site
 
 # How a playback's end compares with the user's error.
@@ -91,17 +91,13 @@ class FailingModule:
     arguments: list[Argument] = field(default_factory=list)
 
 
-def _was_scanned(scan: ScanRecord) -> bool:
-    return scan.min is not None or scan.nan is not None
-
-
 @dataclass
-class ScanRecord:
+class ScanRecord(KeepsGivenKeys):
     """What a tensor holds. Every field is None if it could not be read."""
 
     # Of the finite values.
-    min: float | None = written_if(_was_scanned, None)
-    max: float | None = written_if(_was_scanned, None)
+    min: float | None = sparse(None)
+    max: float | None = sparse(None)
     # The rest is None unless it has a NaN or Inf.
     nan: int | None = sparse(None)
     plus_inf: int | None = sparse(None)

@@ -8,6 +8,7 @@ from typing import Any
 
 from .._host.sites import Site
 from .._host.user_files import relative_name
+from .._records.site import Site as QuotedSite
 from .._values import peek
 from .._values.redaction.clipping import clip
 from .live_frames import Position, variables
@@ -57,13 +58,9 @@ def tensor_names(positions: list[Position]) -> dict[int, str]:
     return {id(tensor): name for name, tensor in reversed(named_tensors(positions))}
 
 
-def quote(site: Site | None, scene: Scene) -> dict[str, Any] | None:
+def quote(site: Site | None, scene: Scene) -> QuotedSite | None:
     if site is None:
         return None
-    code = linecache.getline(site.file, site.line).strip()
-    return {
-        "file": relative_name(site.file, scene.project_root),
-        "line": site.line,
-        "function": site.function,
-        "code": clip(code, scene.redactor, _MAX_CODE),
-    }
+    file = relative_name(site.file, scene.project_root)
+    code = clip(linecache.getline(site.file, site.line).strip(), scene.redactor, _MAX_CODE)
+    return QuotedSite(file, site.line, code, function=site.function)

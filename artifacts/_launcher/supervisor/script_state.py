@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from ..._host.memory_limits import Counters
 from ..._process.heartbeat import Heartbeat
@@ -19,6 +18,7 @@ from ..._process.messages import (
     TrainingInfo,
 )
 from ..._recorder.history import History, is_bad
+from ..._records.start import Start
 from .memory import MemoryHistory
 
 
@@ -61,7 +61,7 @@ class ScriptState:
     # The latest word of each kind.
     process: ProcessInfo = field(default_factory=ProcessInfo)
     training: TrainingInfo | None = None
-    start: dict[str, Any] | None = None
+    start: Start | None = None
 
     def read(self, message: Message) -> None:
         match message:

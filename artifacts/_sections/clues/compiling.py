@@ -1,25 +1,25 @@
 """The user's line at which torch.compile gave up, and the module that it belongs to."""
 
 from types import FunctionType
-from typing import Any
 
 from torch import nn
 
 from ..._host.sites import Site, is_user_file
 from ..._host.tracebacks import error_chain
+from ..._records.clues import CompileSite
 from ..._scene.scene import Scene
 from ..._scene.variable_names import quote
 from ..._values import peek
 from .model_parts import named_parts
 
 
-def compiled_line(scene: Scene) -> dict[str, Any] | None:
+def compiled_line(scene: Scene) -> CompileSite | None:
     for error in error_chain(scene.exception):
         stack = peek.attributes(error).get("real_stack")
-        sites = [Site(each.filename, each.lineno or 0, each.name) for each in stack or ()]
+        sites = [Site(frame.filename, frame.lineno or 0, frame.name) for frame in stack or ()]
         users = [site for site in sites if is_user_file(site.file)]
         if users:
-            return {"site": quote(users[-1], scene), "modules": _modules_running(users, scene)}
+            return CompileSite(quote(users[-1], scene), _modules_running(users, scene))
     return None
 
 

@@ -1,6 +1,6 @@
 """The data loaders, and the sample on which one failed."""
 
-from typing import Any
+from dataclasses import replace
 
 from torch.utils.data import DataLoader
 
@@ -8,6 +8,7 @@ from ..._host.sites import Site
 from ..._host.tracebacks import error_chain
 from ..._recorder import samples
 from ..._recorder.loaders import batching
+from ..._records.clues import FailedSample, Loader, SampleFrame
 from ..._scene.live_frames import chain_positions, variables
 from ..._scene.scene import Scene
 from ..._scene.variable_names import quote
@@ -17,32 +18,36 @@ from ..._values import peek
 _MAX_LOADERS = 8
 
 
-def loaders(scene: Scene) -> list[dict[str, Any]]:
+def loaders(scene: Scene) -> list[Loader]:
     """The recorder's come first: a loader built in the `for` line is gone by now."""
     if scene.exception is None:
         return []
     observer = scene.observer
-    found: list[Any] = list(reversed(observer.loaders)) if observer else []
+    found: list[Loader | None] = list(reversed(observer.loaders)) if observer else []
     if scene.options.may_run_user_code:
         live = live_instances(DataLoader)[:_MAX_LOADERS]
         found += [batching(loader, any_sampler=True) for loader in live]
-    return [each for index, each in enumerate(found) if each and each not in found[:index]]
+    return [loader for index, loader in enumerate(found) if loader and loader not in found[:index]]
 
 
-def failed_sample(scene: Scene) -> dict[str, Any] | None:
+def failed_sample(scene: Scene) -> FailedSample | None:
     note = _workers_note(scene)
     for error in error_chain(scene.exception):
         note = note or samples.describe(error, scene.redactor)
     if note is None:
         return None
-    frames = [{**each, "site": quote(Site(*each["site"]), scene)} for each in note["frames"]]
-    return {**note, "frames": frames}
+    return replace(note, frames=[_quoted(frame, scene) for frame in note.frames])
 
 
-def _workers_note(scene: Scene) -> dict[str, Any] | None:
+def _quoted(frame: SampleFrame, scene: Scene) -> SampleFrame:
+    site = Site(frame.site.file, frame.site.line, frame.site.function)
+    return replace(frame, site=quote(site, scene) or frame.site)
+
+
+def _workers_note(scene: Scene) -> FailedSample | None:
     for position in chain_positions(scene.exception):
         if position.function == "reraise":
             note = peek.attributes(variables(position.frame).get("self")).get(samples.NOTE)
-            if type(note) is dict:
+            if type(note) is FailedSample:
                 return note
     return None

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ..._devices import CUDA
 from ..._host.tracebacks import error_chain
+from ..._records.clues import LargeVariable, Memory, TensorList
 from ..._scene.live_frames import variables
 from ..._scene.scene import Scene
 from ..._scene.variable_names import named_tensors
@@ -18,38 +19,47 @@ from ..._values import peek
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory|bad_alloc")
 _MAX_VARIABLES = 5
-_MIN_HOARD = 8
+_MIN_LIST_LENGTH = 8
 
 
-def holders(scene: Scene) -> dict[str, Any] | None:
-    errors = [each for each in error_chain(scene.exception) if _is_out_of_memory(each)]
+def holders(scene: Scene) -> Memory | None:
+    errors = [error for error in error_chain(scene.exception) if _is_out_of_memory(error)]
     if not errors:
         return None
     ledger = _Ledger(CUDA.name if CUDA.is_source_of(errors[0]) else "cpu")
-    parameters = [each for model in scene.models.values() for each in model.parameters()]
+    parameters = [weight for model in scene.models.values() for weight in model.parameters()]
     states = [state for optimizer in scene.optimizers for state in optimizer.state.values()]
     positions = positions_around(scene.exception)
     kinds = {
         "parameters": ledger.count(parameters),
-        "gradients": ledger.count(each.grad for each in parameters if each.grad is not None),
-        "optimizer state": ledger.count(t for each in states for t in trees.flatten(each, Tensor)),
+        "gradients": ledger.count(weight.grad for weight in parameters if weight.grad is not None),
+        "optimizer state": ledger.count(
+            t for state in states for t in trees.flatten(state, Tensor)
+        ),
     }
-    hoards = [
-        {"name": name, "bytes": ledger.count(tensors), "count": len(tensors), "graphs": graphs}
+    lists = [
+        TensorList(name, ledger.count(tensors), len(tensors), graphs)
         for position in positions
         if position.is_user
-        for name, tensors, graphs in _hoards(variables(position.frame))
+        for name, tensors, graphs in _tensor_lists(variables(position.frame))
     ]
-    named: list[dict[str, Any]] = [
-        {"name": name, "bytes": ledger.count([tensor]), "shape": list(tensor.shape)}
+    named = [
+        LargeVariable(name, size, list(tensor.shape))
         for name, tensor in named_tensors(positions)
         if not tensor.is_nested and not nn.parameter.is_lazy(tensor)
+        if (size := ledger.count([tensor]))
     ]
     kinds["the script's variables"] = ledger.total - sum(kinds.values())
     kinds["other tensors"] = ledger.count(live_instances(Tensor))
-    largest = sorted((each for each in named if each["bytes"]), key=lambda each: -each["bytes"])
-    facts = {"kinds": kinds, "variables": largest[:_MAX_VARIABLES], "lists": hoards}
-    return {"device": ledger.device, **facts, **_totals(ledger)}
+    largest = sorted(named, key=lambda variable: -variable.bytes)[:_MAX_VARIABLES]
+    memory = Memory(ledger.device, kinds, largest, lists)
+    if ledger.device == "cpu":
+        memory.in_use = psutil.Process().memory_info().rss
+        memory.capacity = psutil.virtual_memory().total
+    else:
+        memory.in_use, memory.reserved, memory.capacity = CUDA.memory_use()
+        memory.activations = max(memory.in_use - ledger.total, 0)
+    return memory
 
 
 def _is_out_of_memory(error: BaseException) -> bool:
@@ -77,25 +87,9 @@ class _Ledger:
         return size
 
 
-def _hoards(found: dict[str, Any]) -> Iterable[tuple[str, list[Tensor], int]]:
+def _tensor_lists(found: dict[str, Any]) -> Iterable[tuple[str, list[Tensor], int]]:
     """Lists that gather a tensor at each step, and how many of those keep a graph alive."""
     for name, value in found.items():
-        if type(value) is list and len(value) >= _MIN_HOARD and isinstance(value[-1], Tensor):
-            tensors = [each for each in value if isinstance(each, Tensor)]
-            yield name, tensors, sum(each.grad_fn is not None for each in tensors)
-
-
-def _totals(ledger: _Ledger) -> dict[str, int]:
-    if ledger.device == "cpu":
-        return {
-            "in_use": psutil.Process().memory_info().rss,
-            "capacity": psutil.virtual_memory().total,
-        }
-    allocated, reserved, capacity = CUDA.memory_use()
-    return {
-        "in_use": allocated,
-        "reserved": reserved,
-        "capacity": capacity,
-        # Tensors that only the autograd graph holds have no Python object.
-        "activations": max(allocated - ledger.total, 0),
-    }
+        if type(value) is list and len(value) >= _MIN_LIST_LENGTH and isinstance(value[-1], Tensor):
+            tensors = [item for item in value if isinstance(item, Tensor)]
+            yield name, tensors, sum(tensor.grad_fn is not None for tensor in tensors)

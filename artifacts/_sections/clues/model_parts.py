@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from ..._records.clues import RejectedState, Resized, Unregistered
 from ..._scene.live_frames import chain_positions, module_calls, variables
 from ..._scene.scene import Scene
 from ..._torch.modules import all_modules, held_values, join, module_names, own_attributes, unwrap
@@ -36,55 +37,55 @@ def settings(scene: Scene) -> dict[str, int]:
             elif name in ("config", "cfg", "args", "hparams", "_hparams"):
                 fields = value if isinstance(value, dict) else peek.attributes(value)
                 found |= {
-                    f"{name}.{key}": each for key, each in fields.items() if type(each) is int
+                    f"{name}.{key}": item for key, item in fields.items() if type(item) is int
                 }
     return dict(list(found.items())[:_MAX_LISTED])
 
 
-def unregistered(scene: Scene) -> list[dict[str, Any]]:
+def unregistered(scene: Scene) -> list[Unregistered]:
     """Layers and learnable tensors that a module holds but `parameters()` does not give."""
-    registered = {id(each) for model in scene.models.values() for each in model.parameters()}
+    registered = {id(weight) for model in scene.models.values() for weight in model.parameters()}
     groups = [group for optimizer in scene.optimizers for group in optimizer.param_groups]
-    optimized = {id(each) for group in groups for each in group["params"]}
+    optimized = {id(weight) for group in groups for weight in group["params"]}
     known = registered | optimized
     found = []
     for path, owner in named_parts(scene):
         for attribute, value in held_values(owner):
             weights = _learnable(value)
-            missed = [each for each in weights if id(each) not in known]
+            missed = [weight for weight in weights if id(weight) not in known]
             if missed:
                 found.append(
-                    {
-                        "owner": path,
-                        "attribute": attribute,
-                        "container": peek.type_name(vars(owner)[attribute.partition("[")[0]]),
-                        "type": peek.type_name(value),
-                        "is_module": isinstance(value, nn.Module),
-                        "is_derived": not isinstance(value, nn.Module) and not value.is_leaf,
-                        "values": sum(_size(each) for each in missed),
-                        "has_gradient": any(each.grad is not None for each in missed),
-                    }
+                    Unregistered(
+                        owner=path,
+                        attribute=attribute,
+                        container=peek.type_name(vars(owner)[attribute.partition("[")[0]]),
+                        type=peek.type_name(value),
+                        is_module=isinstance(value, nn.Module),
+                        is_derived=not isinstance(value, nn.Module) and not value.is_leaf,
+                        values=sum(map(_size, missed)),
+                        has_gradient=any(weight.grad is not None for weight in missed),
+                    )
                 )
     return found[:_MAX_LISTED]
 
 
 def _learnable(value: Any) -> list[Tensor]:
     if isinstance(value, nn.Module):
-        return [each for each in value.parameters() if each.requires_grad]
+        return [weight for weight in value.parameters() if weight.requires_grad]
     if not isinstance(value, Tensor) or not value.requires_grad:
         return []
     if value.grad_fn is None:
         return [value]
     # `nn.Parameter(...).to(device)` or `* 0.1` leaves the parameter behind one node.
     sources = (getattr(node, "variable", None) for node, _ in value.grad_fn.next_functions)
-    return [each for each in sources if isinstance(each, nn.Parameter)]
+    return [source for source in sources if isinstance(source, nn.Parameter)]
 
 
 def _size(tensor: Tensor) -> int:
     return 0 if nn.parameter.is_lazy(tensor) else tensor.numel()
 
 
-def rejected_state(scene: Scene) -> dict[str, Any] | None:
+def rejected_state(scene: Scene) -> RejectedState | None:
     for position in reversed(list(chain_positions(scene.exception))):
         found = variables(position.frame) if position.function == "load_state_dict" else {}
         module, state = found.get("self"), found.get("state_dict")
@@ -93,20 +94,20 @@ def rejected_state(scene: Scene) -> dict[str, Any] | None:
         own = dict((*module.named_parameters(), *module.named_buffers()))
         given = state if isinstance(state, dict) else {}
         resized = [
-            {"key": key, "saved": list(each.shape), "wanted": list(own[key].shape)}
-            for key, each in given.items()
-            if key in own and isinstance(each, Tensor) and _differ(each, own[key])
+            Resized(key, list(saved.shape), list(own[key].shape))
+            for key, saved in given.items()
+            if key in own and isinstance(saved, Tensor) and _differ(saved, own[key])
         ]
         missing, unexpected = found["missing_keys"], found["unexpected_keys"]
-        return {
-            "type": peek.type_name(module),
-            "missing": missing[:_MAX_LISTED],
-            "missing_count": len(missing),
-            "unexpected": unexpected[:_MAX_LISTED],
-            "unexpected_count": len(unexpected),
-            "nested": [str(key) for key, each in given.items() if isinstance(each, dict)][:8],
-            "resized": resized[:_MAX_LISTED],
-        }
+        return RejectedState(
+            type=peek.type_name(module),
+            missing=missing[:_MAX_LISTED],
+            missing_count=len(missing),
+            unexpected=unexpected[:_MAX_LISTED],
+            unexpected_count=len(unexpected),
+            nested=[str(key) for key, saved in given.items() if isinstance(saved, dict)][:8],
+            resized=resized[:_MAX_LISTED],
+        )
     return None
 
 

@@ -1,16 +1,17 @@
-"""Facts that only the live process has, and that some family of causes needs."""
+"""What only the live process has, and some family of causes needs."""
 
 from collections.abc import Callable
-from typing import Any
 
 from ..._containment import contained
 from ..._host.budget import OutOfTime, time_limit
+from ..._records.clues import Clues
 from ..._scene.scene import Captured, Scene
 from . import backward, compiling, loading, memory, model_parts
 
 _SECONDS_EACH = 5.0
 
-PROBES: dict[str, Callable[[Scene], Any]] = {
+# By the field of `Clues` that each fills.
+PROBES: dict[str, Callable[[Scene], object]] = {
     "loaders": loading.loaders,
     "sample": loading.failed_sample,
     "settings": model_parts.settings,
@@ -23,12 +24,12 @@ PROBES: dict[str, Callable[[Scene], Any]] = {
 
 
 def capture(scene: Scene) -> Captured:
-    clues: dict[str, Any] = {"problems": []}
+    clues = Clues()
     for name, probe in PROBES.items():
-        with contained(clues["problems"].append):
+        with contained(clues.problems.append, where=f"clue {name}"):
             try:
                 with time_limit(_SECONDS_EACH):
-                    clues[name] = probe(scene)
+                    setattr(clues, name, probe(scene))
             except OutOfTime:
-                clues["problems"].append(f"{name}: out of time")
+                clues.problems.append(f"{name}: out of time")
     return Captured(clues)

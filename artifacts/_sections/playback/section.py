@@ -1,4 +1,4 @@
-"""Runs the failed step again, op by op, and keeps the facts that diagnosis needs."""
+"""Plays the failed pass back, op by op, and keeps what diagnosis needs of its tape."""
 
 import inspect
 import sys
@@ -6,10 +6,9 @@ from typing import Any
 
 from ..._containment import Unavailable
 from ..._host.tracebacks import error_chain, ran_out_of_memory
-from ..._playback.outcome import outcome
 from ..._playback.playbacks import pass_of_call, play_back_passes
-from ..._playback.tape import Tape
 from ..._recorder.passes import Pass
+from ..._records.tape import Tapes
 from ..._scene.live_frames import Position, module_calls, raised_through, variables
 from ..._scene.scene import Captured, Scene
 from ..._scene.variable_names import tensor_names
@@ -17,7 +16,7 @@ from ..._scene.visible_values import positions_around
 from ..._torch.internals import DYNAMO_FRAMES
 from ..._torch.modules import module_names
 from ..._values import peek
-from .to_record import TapeFacts
+from .to_record import to_record
 
 
 def capture(scene: Scene) -> Captured:
@@ -34,15 +33,7 @@ def capture(scene: Scene) -> Captured:
         tensor_names(positions_around(scene.exception)),
         scene.options.time_budget,
     )
-    return Captured(
-        {"last": _facts(playbacks.last, scene), "birth": _facts(playbacks.birth, scene)}
-    )
-
-
-def _facts(tape: Tape | None, scene: Scene) -> dict[str, Any] | None:
-    if tape is None:
-        return None
-    return {"outcome": outcome(tape, scene.exception), **TapeFacts(tape, scene).to_dict()}
+    return Captured(Tapes(to_record(playbacks.last, scene), to_record(playbacks.birth, scene)))
 
 
 def _pass_from_traceback(error: BaseException | None) -> Pass | None:
@@ -51,7 +42,7 @@ def _pass_from_traceback(error: BaseException | None) -> Pass | None:
         for index, position in enumerate(positions):
             call = _call_at(position, peek.class_module(type(linked)).startswith("torch._dynamo"))
             if call is not None:
-                user = [each for each in positions[:index] if each.is_user]
+                user = [caller for caller in positions[:index] if caller.is_user]
                 return pass_of_call(*call, user[-1].site if user else None, linked)
     return None
 
@@ -74,7 +65,7 @@ def _call_at(
     parameters = inspect.signature(function).parameters
     if not all(name in found for name in parameters):
         return None
-    given = [name for name, each in parameters.items() if found[name] is not each.default]
+    given = [name for name, parameter in parameters.items() if found[name] is not parameter.default]
     required = [name for name in given if parameters[name].default is inspect.Parameter.empty]
     optional = {name: found[name] for name in given if name not in required}
     return function, tuple(found[name] for name in required), optional

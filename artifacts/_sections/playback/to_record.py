@@ -1,16 +1,27 @@
-"""The part of a tape that leads to the failure, as plain data. No tensor's elements go in."""
+"""The part of a tape that leads to the failure, as a record. No tensor's elements go in."""
 
 import inspect
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from ..._containment import describe
 from ..._playback.listing import show
 from ..._playback.origins import is_mask
+from ..._playback.outcome import outcome
 from ..._playback.scan import Scan
 from ..._playback.tape import Call, ModuleSpan, Origin, Tape, Value, named_path
+from ..._records.tape import (
+    Argument,
+    CallRecord,
+    FailingModule,
+    NonFiniteOrigin,
+    ScanRecord,
+    StaleSave,
+    TapeRecord,
+    TensorRecord,
+)
 from ..._scene.scene import Scene
 from ..._scene.variable_names import quote
 from ..._torch import trees
@@ -22,42 +33,44 @@ MAX_CALLS = 600
 _MAX_BROADCASTS = 20
 _MAX_SETTINGS = 40
 
+_Scanned = TypeVar("_Scanned", ScanRecord, TensorRecord, NonFiniteOrigin)
 
-class TapeFacts:
+
+def to_record(tape: Tape | None, scene: Scene) -> TapeRecord | None:
+    return None if tape is None else _Builder(tape, scene).build()
+
+
+class _Builder:
     def __init__(self, tape: Tape, scene: Scene) -> None:
         self._tape = tape
         self._scene = scene
-        self._values: dict[int, Value] = {}
+        self._mentioned: dict[int, Value] = {}
         self._quote = cache(lambda site: quote(site, scene))
 
-    def to_dict(self) -> dict[str, Any]:
-        tape = self._tape
+    def build(self) -> TapeRecord:
+        tape, redactor = self._tape, self._scene.redactor
         spreading = [call for call in tape.calls if _spreads_both_ways(call)][:_MAX_BROADCASTS]
-        span = self._span(tape.failing_span)
-        origin = self._origin(tape.origin)
-        calls = sorted(tape.ancestors([*self._focus(), *spreading], MAX_CALLS), key=_index)
-        described = [self._call(call) for call in calls]
-        return {
-            "step": tape.step,
-            "notes": tape.notes,
-            "on_cpu": tape.on_cpu,
-            "error": tape.error and clip(describe(tape.error), self._scene.redactor, 1000),
-            "error_site": self._quote(tape.error_site),
-            "failing_call": tape.failing_call and tape.failing_call.index,
-            "failing_module": span,
-            "origin": origin,
-            "reached": tape.reached,
-            "reached_value": self._value(tape.reached_value) if tape.reached_value else None,
-            "stale": tape.stale
-            and {
-                "saver": tape.stale[0].index,
-                "value": self._value(tape.stale[1]),
-                "writer": tape.stale[2].index,
-            },
-            "broadcasts": [call.index for call in spreading],
-            "calls": described,
-            "values": [self._describe(value) for _, value in sorted(self._values.items())],
-        }
+        calls = tape.ancestors([*self._focus(), *spreading], MAX_CALLS)
+        record = TapeRecord(
+            outcome=outcome(tape, self._scene.exception),
+            step=tape.step,
+            notes=tape.notes,
+            on_cpu=tape.on_cpu,
+            error=None if tape.error is None else clip(describe(tape.error), redactor, 1000),
+            error_site=self._quote(tape.error_site),
+            failing_call=_index(tape.failing_call),
+            failing_module=self._module(tape.failing_span),
+            origin=self._origin(tape.origin),
+            reached=tape.reached,
+            reached_value=self._mention(tape.reached_value) if tape.reached_value else None,
+            broadcasts=[call.index for call in spreading],
+            calls=[self._call(call) for call in sorted(calls, key=lambda call: call.index)],
+        )
+        if tape.stale is not None:
+            saver, value, writer = tape.stale
+            record.stale = StaleSave(saver.index, self._mention(value), writer.index)
+        record.values = [self._tensor(value) for _, value in sorted(self._mentioned.items())]
+        return record
 
     def _focus(self) -> list[Call]:
         tape = self._tape
@@ -72,112 +85,108 @@ class TapeFacts:
         focus += [call for call in tape.calls if call.name in ("item", "numpy", "tolist")][-8:]
         return [call for call in (*focus, *tape.calls[-1:]) if call is not None]
 
-    def _value(self, value: Value) -> int:
-        self._values[value.index] = value
+    def _mention(self, value: Value) -> int:
+        """The record describes only the values that it refers to."""
+        self._mentioned[value.index] = value
         return value.index
 
-    def _describe(self, value: Value) -> dict[str, Any]:
-        facts = {
-            "index": value.index,
-            "shape": value.shape,
-            "dtype": dtype_name(value.dtype),
-            "device": str(value.device),
-            "requires_grad": value.requires_grad,
-            "maker": value.maker and value.maker.index,
-            "role": value.role,
-            "name": value.name,
-            "variable": value.variable,
-            "graph": value.graph,
-            "extremes": self._tape.extremes.get(value.index),
-            **_scan(value.scan),
-        }
-        return {key: each for key, each in facts.items() if each is not None}
+    def _tensor(self, value: Value) -> TensorRecord:
+        record = TensorRecord(
+            index=value.index,
+            shape=value.shape,
+            dtype=dtype_name(value.dtype),
+            device=str(value.device),
+            requires_grad=value.requires_grad,
+            maker=_index(value.maker),
+            role=value.role,
+            name=value.name,
+            variable=value.variable,
+            graph=value.graph,
+            extremes=self._tape.extremes.get(value.index),
+        )
+        return _with_scan(record, value.scan)
 
-    def _call(self, call: Call) -> dict[str, Any]:
-        names = _parameter_names(call.func)
-        return {
-            "index": call.index,
-            "name": call.name,
-            "module": call.module_path,
-            "module_type": call.span and type(call.span.module).__name__,
-            "site": self._quote(call.site),
-            "library_site": self._quote(call.library_site),
-            "arguments": self._arguments(names, call.args, call.kwargs),
-            "outputs": [self._value(value) for value in call.outputs[:16]],
-            "grad_enabled": call.grad_enabled,
-            "autocast": [dtype_name(dtype) for _, dtype in call.autocast],
-        }
+    def _call(self, call: Call) -> CallRecord:
+        return CallRecord(
+            index=call.index,
+            name=call.name,
+            module=call.module_path,
+            module_type=None if call.span is None else type(call.span.module).__name__,
+            site=self._quote(call.site),
+            library_site=self._quote(call.library_site),
+            arguments=self._arguments(_parameter_names(call.func), call.args, call.kwargs),
+            outputs=[self._mention(value) for value in call.outputs[:16]],
+            grad_enabled=call.grad_enabled,
+            autocast=[dtype_name(dtype) for _, dtype in call.autocast],
+        )
 
     def _arguments(
         self, names: tuple[str, ...], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> list[dict[str, Any]]:
+    ) -> list[Argument]:
         labels = [names[i] if i < len(names) else None for i in range(len(args))]
         found = []
         for name, argument in (*zip(labels, args, strict=True), *kwargs.items()):
-            entry: dict[str, Any] = {"name": name, "text": show(argument)}
-            if values := trees.flatten(argument, Value):
-                entry["values"] = [self._value(value) for value in values[:32]]
-            elif (numbers := _numbers(argument)) is not None:
-                entry["numbers"] = numbers
-            found.append(entry)
+            values = [self._mention(value) for value in trees.flatten(argument, Value)[:32]]
+            found.append(Argument(name, show(argument), values, _numbers(argument)))
         return found
 
-    def _span(self, span: ModuleSpan | None) -> dict[str, Any] | None:
+    def _module(self, span: ModuleSpan | None) -> FailingModule | None:
         if span is None:
             return None
         plain = (bool, int, float, type(None))
         settings = [pair for pair in own_attributes(span.module) if type(pair[1]) in plain]
-        return {
-            "path": named_path(span),
-            "type": type(span.module).__name__,
-            "training": span.module.training,
-            "settings": dict(settings[:_MAX_SETTINGS]),
-            "arguments": self._arguments(argument_names(span.module), span.args, span.kwargs),
-        }
+        return FailingModule(
+            path=named_path(span),
+            type=type(span.module).__name__,
+            training=span.module.training,
+            settings=dict(settings[:_MAX_SETTINGS]),
+            arguments=self._arguments(argument_names(span.module), span.args, span.kwargs),
+        )
 
-    def _origin(self, origin: Origin | None) -> dict[str, Any] | None:
+    def _origin(self, origin: Origin | None) -> NonFiniteOrigin | None:
         if origin is None:
             return None
-        return {
-            "kind": origin.kind,
-            "source": origin.source,
-            "is_mask": is_mask(origin),
-            "op": origin.op,
-            "call": origin.call and origin.call.index,
-            "backward_node": origin.backward_node,
-            "shape": origin.shape,
-            "dtype": dtype_name(origin.dtype),
-            "largest_finite": torch.finfo(origin.dtype).max,
-            "operands": [_scan(each) for each in origin.operands],
-            "value": self._value(origin.value) if origin.value else None,
-            "parent": self._origin(origin.parent),
-            **_scan(origin.scan),
-        }
+        record = NonFiniteOrigin(
+            kind=origin.kind,
+            source=origin.source,
+            is_mask=is_mask(origin),
+            op=origin.op,
+            call=_index(origin.call),
+            backward_node=origin.backward_node,
+            shape=origin.shape,
+            dtype=dtype_name(origin.dtype),
+            largest_finite=torch.finfo(origin.dtype).max,
+            operands=[_operand(operand) for operand in origin.operands],
+            value=self._mention(origin.value) if origin.value else None,
+            parent=self._origin(origin.parent),
+        )
+        return _with_scan(record, origin.scan)
 
 
-def _index(call: Call) -> int:
-    return call.index
+def _index(call: Call | None) -> int | None:
+    return None if call is None else call.index
 
 
-def _scan(scan: Scan | None) -> dict[str, Any]:
+def _operand(scan: Scan | None) -> ScanRecord:
     if scan is None:
-        return {}
-    extremes = {"min": scan.low, "max": scan.high}
-    if scan.is_finite:
-        return extremes
-    return extremes | {
-        "nan": scan.nan,
-        "plus_inf": scan.plus_inf,
-        "minus_inf": scan.minus_inf,
-        "first": list(scan.first or ()),
-        "rows": list(scan.rows),
-        "row_count": scan.row_count,
-    }
+        return ScanRecord()
+    return _with_scan(ScanRecord(min=scan.low, max=scan.high), scan)
+
+
+def _with_scan(record: _Scanned, scan: Scan | None) -> _Scanned:
+    if scan is None:
+        return record
+    record.min, record.max = scan.low, scan.high
+    if not scan.is_finite:
+        record.nan, record.plus_inf, record.minus_inf = scan.nan, scan.plus_inf, scan.minus_inf
+        record.first = list(scan.first or ())
+        record.rows, record.row_count = list(scan.rows), scan.row_count
+    return record
 
 
 def _numbers(argument: Any) -> list[float] | None:
     items = list(argument) if isinstance(argument, (tuple, list)) else [argument]
-    is_numeric = len(items) <= 8 and all(type(each) in (int, float) for each in items)
+    is_numeric = len(items) <= 8 and all(type(item) in (int, float) for item in items)
     return items if is_numeric else None
 
 
