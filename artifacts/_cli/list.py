@@ -6,6 +6,7 @@ from pathlib import Path
 
 from .._containment import say
 from .._report import run_text
+from .._storage.bundle_data import BundleData
 from .._storage.layout import DEFAULT_DIRECTORY
 from .._storage.locate import bundles_in, locate_with_run
 from .._storage.numbering import looks_like_bundle
@@ -95,22 +96,24 @@ def _local_time(stamp: str | None) -> str:
 
 
 def _outcome(reader: BundleReader) -> str:
-    manifest = reader.manifest
-    parts = [] if manifest["complete"] else ["(incomplete)"]
-    if manifest["rank"] is not None:
-        parts.append(f"rank {manifest['rank']}:")
+    bundle = BundleData(reader)
+    parts = [] if bundle.complete else ["(incomplete)"]
+    if bundle.rank is not None:
+        parts.append(f"rank {bundle.rank}:")
     warnings_before = len(reader.warnings)
-    if failure := reader.data("failure"):
-        parts.append(str(failure.get("type") or failure.get("kind") or "failure"))
-        if failure.get("file"):
-            parts.append(f"at {failure['file']}:{failure.get('line')}")
-        if message := str(failure.get("message") or "").strip().partition("\n")[0]:
+    if failure := bundle.failure:
+        parts.append(failure.type or failure.kind or "failure")
+        if failure.file:
+            parts.append(f"at {failure.file}:{failure.line}")
+        if message := failure.message.strip().partition("\n")[0]:
             cut = "..." if len(message) > _MESSAGE_WIDTH else ""
             parts.append(f"- {message[:_MESSAGE_WIDTH]}{cut}")
     elif len(reader.warnings) > warnings_before:
         parts.append(reader.warnings[-1])
+    elif "failure" in bundle.unreadable:
+        parts.append(bundle.unreadable["failure"])
     elif reader.status_of("failure") == "failed":
         parts.append("the failure could not be captured")
-    elif manifest["complete"]:
+    elif bundle.complete:
         parts.append("no failure")
     return one_line(" ".join(parts))

@@ -9,8 +9,9 @@ from .._host.user_files import find_project_root, working_directory
 from .._lock.lock import ExperimentLock, lock_of
 from .._lock.sources import fingerprints
 from .._lock.verification import Subjects, verify
+from .._records.lock import Lock
+from .._storage.bundle_data import BundleData
 from .._storage.locate import locate
-from .._storage.reader import BundleReader
 from .printing import note_edits, say_warnings
 
 MISMATCH = 1
@@ -33,8 +34,9 @@ def run(args: argparse.Namespace) -> int:
     else:
         reader = locate(args.target)
         lock = lock_of(reader)
-        root = _project_of(reader, lock, root)
-        settings = (reader.data("config") or {}).get("config")
+        bundle = BundleData(reader)
+        root = _project_of(bundle.lock or Lock(), lock, root)
+        settings = bundle.config.config if bundle.config else None
         note_edits(reader)
         say_warnings(reader)
     recorded = settings if isinstance(settings, dict | list) else None
@@ -52,17 +54,16 @@ def _is_lock(target: str) -> bool:
     return not zipfile.is_zipfile(target)
 
 
-def _project_of(reader: BundleReader, lock: ExperimentLock, here: Path) -> Path:
+def _project_of(recorded: Lock, lock: ExperimentLock, here: Path) -> Path:
     """The project around us, unless the run's lay elsewhere: a script can be run from outside."""
-    recorded = reader.data("lock") or {}
-    cwd, root = (_existing_folder(recorded.get(name)) for name in ("cwd", "project_root"))
+    cwd, root = _existing_folder(recorded.cwd), _existing_folder(recorded.project_root)
     is_where_it_ran = cwd is not None and str(cwd) == working_directory()
     is_no_copy = lock.git_commit is None and not fingerprints(here, lock.sources)
     return root if root is not None and (is_where_it_ran or is_no_copy) else here
 
 
-def _existing_folder(recorded: object) -> Path | None:
-    if not isinstance(recorded, str) or "\0" in recorded:
+def _existing_folder(recorded: str | None) -> Path | None:
+    if recorded is None or "\0" in recorded:
         return None
     folder = os.path.expanduser(recorded)
     return Path(os.path.realpath(folder)) if os.path.isdir(folder) else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Literal
 
 from .._values import jsonform
 from .._values.text import one_line, printable, shorten
@@ -12,6 +12,11 @@ from .._values.text import one_line, printable, shorten
 _MAX_VALUE = 200
 _MAX_NAMES = 5
 _MAX_PATCH_LINES = 200
+
+# In the order of suspicion: what the user changed, then what changed under them, then the effects.
+Area = Literal[
+    "config", "source", "command", "packages", "flags", "seed", "git", "environment", "parameters"
+]
 
 
 class _Absent:
@@ -23,7 +28,7 @@ ABSENT: Any = _Absent()
 
 @dataclass(frozen=True)
 class Change:
-    section: str
+    section: Area
     name: str
     a: Any = ABSENT
     b: Any = ABSENT

@@ -3,10 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from .._records.convert import to_plain
+from .._records.environment import Environment, HostMemory
 from .._records.packages import Package
 from .._storage.bundle_data import BundleData
 from .._values.text import format_size
@@ -36,7 +37,7 @@ def package_changes(a: BundleData, b: BundleData) -> list[Change]:
     if a.packages is None or b.packages is None:
         return []
     old, new = (
-        {canonicalize_name(each.name): _release(each) for each in side.packages}
+        {canonicalize_name(package.name): _release(package) for package in side.packages}
         for side in (a.packages, b.packages)
     )
     return sorted(
@@ -53,8 +54,11 @@ def _release(package: Package) -> str:
 
 
 def flag_changes(a: BundleData, b: BundleData) -> list[Change]:
+    if a.environment is None or b.environment is None:
+        return []
     # Which flags there are depends on the torch release, so only those on both sides count.
-    changes = {change.name: change for change in _in_both("flags", a, b, "flags")}
+    found = _in_both(differences("flags", a.environment.flags, b.environment.flags))
+    changes = {change.name: change for change in found}
     for names in _SYNONYMS:
         for name in [name for name in names if name in changes][1:]:
             del changes[name]
@@ -64,62 +68,54 @@ def flag_changes(a: BundleData, b: BundleData) -> list[Change]:
 def environment_changes(a: BundleData, b: BundleData, shown: list[Change]) -> list[Change]:
     if a.environment is None or b.environment is None:
         return []
-    old, new = _machine(a.environment), _machine(b.environment)
+    old, new = a.environment, b.environment
     packages = [change.name for change in shown if change.section == "packages"]
     derived = {"torch", "cuda", "hip"} if "torch" in packages else set()
     if any(name.startswith("nvidia-cudnn") for name in packages):
         derived.add("cudnn")
     if not (has_torch(a) and has_torch(b)):
         derived.add("devices")
-    changes = [each for each in differences("environment", old, new) if each.name not in derived]
-    changes += _memory_changes(a, b)
-    variables = differences("environment", _variables(a), _variables(b))
+    machine = differences("environment", _machine(old), _machine(new))
+    changes = [change for change in machine if change.name not in derived]
+    changes += _memory_changes(old.memory, new.memory)
+    variables = differences("environment", _variables(old), _variables(new))
     changes += [change for change in variables if not _follows(change.name, shown)]
     if not any(re.search("_THREADS$|^cpu_count$", change.name) for change in changes):
-        changes += _in_both("environment", a, b, "threads", name="threads")
+        threads = to_plain(old.threads), to_plain(new.threads)
+        changes += _in_both(differences("environment", *threads, "threads"))
     return changes
 
 
-def _group(bundle: BundleData, key: str) -> dict[str, Any]:
-    found = (bundle.environment or {}).get(key)
-    return found if isinstance(found, dict) else {}
+def _in_both(changes: Iterator[Change]) -> list[Change]:
+    return [change for change in changes if change.kind == "changed"]
 
 
-def _in_both(section: str, a: BundleData, b: BundleData, key: str, name: str = "") -> list[Change]:
-    found = differences(section, _group(a, key), _group(b, key), name)
-    return [change for change in found if change.kind == "changed"]
-
-
-def _machine(environment: dict[str, Any]) -> dict[str, Any]:
-    devices = environment.get("devices")
-    names = Counter(
-        str(device.get("name"))
-        for device in (devices if isinstance(devices, list) else ())
-        if isinstance(device, dict)
-    )
-    versions = ("torch", "cuda", "hip", "cudnn", "python", "platform")
+def _machine(environment: Environment) -> dict[str, object]:
+    """By the names that the differences get."""
+    names = Counter(device.name for device in environment.devices)
     return {
         "devices": ", ".join(f"{n} x {name}" for name, n in sorted(names.items())) or "none in use",
-        **{key: environment.get(key) for key in versions},
-        "cpu": _CLOCK_SPEED.sub("", str(environment.get("cpu"))),
-        "cpu_count": environment.get("cpu_count"),
+        "torch": environment.torch,
+        "cuda": environment.cuda,
+        "hip": environment.hip,
+        "cudnn": environment.cudnn,
+        "python": environment.python,
+        "platform": environment.platform,
+        "cpu": _CLOCK_SPEED.sub("", str(environment.cpu)),
+        "cpu_count": environment.cpu_count,
     }
 
 
-def _memory_changes(a: BundleData, b: BundleData) -> Iterator[Change]:
-    old, new = (
-        memory.get("limit") or memory.get("total")
-        for memory in (_group(a, "memory"), _group(b, "memory"))
-    )
-    if not (isinstance(old, int) and isinstance(new, int) and min(old, new) > 0):
-        return
-    if max(old, new) < 2**63 and abs(old - new) > _MEMORY_TOLERANCE * max(old, new):
+def _memory_changes(a: HostMemory, b: HostMemory) -> Iterator[Change]:
+    old, new = (memory.limit or memory.total or 0 for memory in (a, b))
+    least, most = sorted((old, new))
+    if least > 0 and most < 2**63 and most - least > _MEMORY_TOLERANCE * most:
         yield Change("environment", "memory", format_size(old), format_size(new))
 
 
-def _variables(bundle: BundleData) -> dict[str, Any]:
+def _variables(environment: Environment) -> dict[str, str]:
     variables = {}
-    for name, value in _group(bundle, "variables").items():
+    for name, value in environment.variables.items():
         text = str(value)
         if name.endswith("_VISIBLE_DEVICES") and text not in ("all", "none", "-1"):
             # Which devices a job was given is an id; how many is a setting.

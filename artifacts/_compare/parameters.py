@@ -21,7 +21,7 @@ def parameter_changes(a: BundleData, b: BundleData, *, structure: bool) -> Itera
     # A run may fail before it has made its optimizer.
     have_optimizers = a.parameters.optimizers and b.parameters.optimizers
     ignored = _PASSING if have_optimizers else _PASSING | _ABOUT_OPTIMIZER
-    old, new = ({t.name: t for t in side.parameters} for side in (a.parameters, b.parameters))
+    old, new = ({row.name: row for row in side.parameters} for side in (a.parameters, b.parameters))
     groups: dict[tuple[str, Any, Any], list[str]] = {}
     for name in {**old, **new}:
         if name in old and name in new:
@@ -63,4 +63,4 @@ def _added(section: Parameters) -> dict[str, str]:
     statuses: dict[str, list[str]] = {}
     for entry in section.added:
         statuses.setdefault(f"added status of {entry.name}", []).append(entry.status)
-    return {name: ", ".join(each) for name, each in statuses.items()}
+    return {name: ", ".join(given) for name, given in statuses.items()}

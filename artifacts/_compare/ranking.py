@@ -2,25 +2,15 @@
 
 import re
 from dataclasses import replace
+from typing import get_args
 
 from .._records.failure import Failure
 from .._records.walks import all_frames, library
 from .._storage.bundle_data import BundleData
-from .changes import Change
+from .changes import Area, Change
 from .values import mentions
 
-# Without a clue: what the user changed, then what changed under them, then the effects.
-_ORDER = (
-    "config",
-    "source",
-    "command",
-    "packages",
-    "flags",
-    "seed",
-    "git",
-    "environment",
-    "parameters",
-)
+_ORDER = get_args(Area)
 _FAILING_LINE = "changes the failing line"
 _NAMED = "named in the error or its cause"
 _IN_TRACEBACK = "in the traceback"
@@ -33,7 +23,9 @@ def ranked(changes: list[Change], a: BundleData, b: BundleData) -> list[Change]:
     if failed.failure:
         suspects = _Suspects(failed, failed.failure, is_b=failed is b)
         changes = [replace(change, clue=suspects.clue(change)) for change in changes]
-    return sorted(changes, key=lambda each: (_CLUES.index(each.clue), _ORDER.index(each.section)))
+    return sorted(
+        changes, key=lambda change: (_CLUES.index(change.clue), _ORDER.index(change.section))
+    )
 
 
 class _Suspects:

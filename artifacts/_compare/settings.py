@@ -33,12 +33,11 @@ def config_changes(a: BundleData, b: BundleData) -> list[Change]:
 
 
 def seed_changes(a: BundleData, b: BundleData) -> Iterator[Change]:
-    first, second = (side.section("rng", dict[str, Any]) for side in (a, b))
-    if first is None or second is None or not all(map(has_torch, (a, b))):
+    if a.rng is None or b.rng is None or not (has_torch(a) and has_torch(b)):
         return
-    old, new = first.get("seed"), second.get("seed")
+    old, new = (ABSENT if seed is None else seed for seed in (a.rng.seed, b.rng.seed))
     if old != new:
-        yield Change("seed", "seed", *(ABSENT if seed is None else seed for seed in (old, new)))
+        yield Change("seed", "seed", old, new)
 
 
 def is_seed_explained(seed: Change, shown: list[Change]) -> bool:
@@ -47,12 +46,11 @@ def is_seed_explained(seed: Change, shown: list[Change]) -> bool:
 
 def has_torch(bundle: BundleData) -> bool:
     """A run that died before it imported torch has none of torch's settings."""
-    return bool((bundle.environment or {}).get("flags"))
+    return bool(bundle.environment and bundle.environment.flags)
 
 
 def command(bundle: BundleData) -> list[str]:
-    found = (bundle.environment or {}).get("command")
-    return [str(word) for word in found[:_MAX_ARGUMENTS]] if isinstance(found, list) else []
+    return bundle.environment.command[:_MAX_ARGUMENTS] if bundle.environment else []
 
 
 def command_changes(a: BundleData, b: BundleData, config: list[Change]) -> Iterator[Change]:
@@ -67,7 +65,7 @@ def command_changes(a: BundleData, b: BundleData, config: list[Change]) -> Itera
             left_old += [x for x in old[i:i_end] if not _is_explained(x, a, config)]
             left_new += [x for x in new[j:j_end] if not _is_explained(x, b, config)]
     if sorted(left_old) != sorted(left_new):
-        before, after = (shlex.join(each) or ABSENT for each in (left_old, left_new))
+        before, after = (shlex.join(left) or ABSENT for left in (left_old, left_new))
         yield Change("command", "arguments", before, after)
 
 
@@ -143,7 +141,8 @@ def _is_same_place(change: Change, a: BundleData, b: BundleData) -> bool:
 
 
 def _relative(text: str, bundle: BundleData) -> str:
-    folder = str((bundle.environment or {}).get("cwd") or "").rstrip("/\\")
+    cwd = bundle.environment.cwd if bundle.environment else None
+    folder = (cwd or "").rstrip("/\\")
     if not folder:
         return text
     return "." if text == folder else text.replace(folder + "/", "").replace(folder + "\\", "")

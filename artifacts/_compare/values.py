@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from .changes import ABSENT, Change
+from .changes import ABSENT, Area, Change
 
 _MAX_WHOLE_LIST = 16
 
 
-def differences(section: str, a: Any, b: Any, key: str = "") -> Iterator[Change]:
+def differences(section: Area, a: Any, b: Any, key: str = "") -> Iterator[Change]:
     """One change for each dotted key. A short list of plain values counts as one value."""
     if isinstance(a, list) and isinstance(b, list) and not (_is_short(a) and _is_short(b)):
         a, b = dict(enumerate(a)), dict(enumerate(b))

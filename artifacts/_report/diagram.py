@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 
-from .._records.model import Models
 from .._storage.bundle_data import BundleData
 from .._values.text import plural
 from . import wording
@@ -55,7 +54,7 @@ class Diagram:
 
 
 def model_diagrams(bundle: BundleData) -> list[Diagram]:
-    section = bundle.section("model", Models)
+    models = bundle.models.models if bundle.models else []
     named = [finding.module for finding in wording.ordered_findings(bundle) if finding.module]
     marks = dict.fromkeys(named[:_MAX_SUSPECTS], "noted")
     if bundle.cause and bundle.cause.module:
@@ -63,7 +62,7 @@ def model_diagrams(bundle: BundleData) -> list[Diagram]:
     if bundle.failure and bundle.failure.module is not None:
         marks[bundle.failure.module] = "failed"
     diagrams = []
-    for index, model in enumerate(section.models[:_MAX_MODELS] if section else ()):
+    for index, model in enumerate(models[:_MAX_MODELS]):
         # Paths outside the first model start with their model's name.
         root = build_tree(model, marks, prefix=model.name if index else "")
         size = plural(root.parameters, "parameter")

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._records import walks
-from .._records.attachments import Attachments
 from .._records.failure import Failure
-from .._records.graphs import Graphs
 from .._records.source import SourceFile
 from .._storage.bundle_data import BundleData
 from .._storage.layout import MINIMAL
@@ -49,7 +47,6 @@ def render_html(reader: BundleReader) -> str:
     listings = Listings(bundle)
     minimal = listings.code(MINIMAL)
     sources = _sources(bundle, listings)
-    graphs = bundle.section("graphs", Graphs)
     series = plots.metric_series(bundle.metrics)
     # Everything is read before the template runs, so that `bundle.unreadable` is complete in it.
     return render_page(
@@ -72,19 +69,19 @@ def render_html(reader: BundleReader) -> str:
         page_size=PAGE_SIZE,
         graphs=[
             (graph, listings.text(graph.file) if graph.file else None)
-            for graph in (graphs.graphs[:_MAX_GRAPHS] if graphs else ())
+            for graph in (bundle.graphs.graphs[:_MAX_GRAPHS] if bundle.graphs else ())
         ],
         replay=bundle.replay,
         minimal=minimal,
         config=_rows(bundle.config.config) if bundle.config else [],
         context=_rows(bundle.metrics.context) if bundle.metrics else [],
-        environment=_environment(bundle.environment or {}),
+        environment=_environment(bundle),
         collect_env=wording.clip_keeping_end(bundle.text("environment.txt") or "", 30_000),
         packages=bundle.packages,
         git=bundle.git,
         patch=wording.clip_keeping_end(bundle.text("git.patch") or "", 60_000),
         output=_output(bundle),
-        attachments=bundle.section("attachments", Attachments),
+        attachments=bundle.attachments,
         listed_sections=_listed_sections(bundle),
         max_rows=_MAX_ROWS,
     )
@@ -141,7 +138,9 @@ def _rows(data: Any) -> list[tuple[str, str]]:
     return rows
 
 
-def _environment(environment: dict[str, Any]) -> dict[str, list[tuple[str, str]]]:
+def _environment(bundle: BundleData) -> dict[str, list[tuple[str, str]]]:
+    """From the file and not its record, so that the fields of a newer release are listed too."""
+    environment = bundle.section("environment", dict[str, Any]) or {}
     machine = {key: value for key, value in environment.items() if value not in (None, {}, [])}
     if isinstance(machine.get("command"), list):
         machine["command"] = shlex.join(map(str, machine["command"]))

@@ -7,7 +7,7 @@ from html import escape
 
 from markupsafe import Markup
 
-from .._records.parameters import Parameter, Parameters
+from .._records.parameters import Parameter, Parameters, Status
 from . import wording
 
 PAGE_SIZE = 200
@@ -23,13 +23,14 @@ class ParameterTable:
     rows: list[Markup]
     total: int
     # Each status with its count and tone, commonest first.
-    statuses: list[tuple[str, int, str]]
+    statuses: list[tuple[Status, int, str]]
 
 
 def parameter_table(section: Parameters) -> ParameterTable:
     """Tensors with a problem come first, so that they are seen and never among those cut."""
     tensors = sorted(
-        section.parameters, key=lambda t: (_BAD.isdisjoint(t.status), _ODD.isdisjoint(t.status))
+        section.parameters,
+        key=lambda tensor: (_BAD.isdisjoint(tensor.status), _ODD.isdisjoint(tensor.status)),
     )
     rows, room = [], _ROOM
     for tensor in tensors:

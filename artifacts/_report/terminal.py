@@ -97,7 +97,7 @@ def _failure_rows(bundle: BundleData) -> Iterator[Row]:
     if failure:
         yield "where", wording.where(failure)
         yield "code", _failing_line(failure)
-        yield "inputs", "\n".join(f"{each.name} = {each.text}" for each in failure.module_inputs)
+        yield "inputs", "\n".join(f"{item.name} = {item.text}" for item in failure.module_inputs)
         yield "note", failure.note or ""
 
 
@@ -117,12 +117,14 @@ def _finding(finding: Finding, bundle: BundleData) -> str:
 def _run_rows(bundle: BundleData) -> Iterator[Row]:
     yield "time", bundle.time or ""
     yield "rank", wording.number(bundle.rank)
-    environment = bundle.environment or {}
-    if isinstance(environment.get("command"), list):
-        yield "command", shlex.join(map(str, environment["command"]))
-    versions = {"Python": "python", "torch": "torch", "CUDA": "cuda"}
-    found = ((name, environment.get(key)) for name, key in versions.items())
-    yield "versions", ", ".join(f"{name} {version}" for name, version in found if version)
+    if environment := bundle.environment:
+        yield "command", shlex.join(environment.command)
+        versions = {
+            "Python": environment.python,
+            "torch": environment.torch,
+            "CUDA": environment.cuda,
+        }
+        yield "versions", ", ".join(f"{name} {value}" for name, value in versions.items() if value)
     if bundle.git and bundle.git.commit:
         branch = f" on {bundle.git.branch}" if bundle.git.branch else ""
         dirty = ", with uncommitted changes" if bundle.git.is_dirty else ""
@@ -130,7 +132,7 @@ def _run_rows(bundle: BundleData) -> Iterator[Row]:
     if bundle.config and bundle.config.hash:
         yield "config", f"hash {bundle.config.hash[:16]}"
     if bundle.parameters:
-        statuses = Counter(s for tensor in bundle.parameters.parameters for s in tensor.status)
+        statuses = Counter(status for row in bundle.parameters.parameters for status in row.status)
         yield "tensors", ", ".join(f"{n:,} {status}" for status, n in statuses.most_common())
     if bundle.steps and bundle.steps.first_bad:
         yield "bad step", f"{bundle.steps.first_bad.step} ({bundle.steps.first_bad.what})"

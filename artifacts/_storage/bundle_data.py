@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from .._records.attachments import Attachments
 from .._records.clues import Clues
 from .._records.config import Config
 from .._records.convert import WrongShape, from_plain
+from .._records.environment import Environment
 from .._records.failure import Failure
 from .._records.findings import Finding
 from .._records.git import Git
+from .._records.graphs import Graphs
+from .._records.lock import Lock
 from .._records.metrics import Metrics
+from .._records.model import Models
 from .._records.packages import Packages
 from .._records.parameters import Parameters
 from .._records.replay import Replay
+from .._records.rng import Rng
 from .._records.source import Source
 from .._records.start import Start
 from .._records.steps import Steps
@@ -76,8 +82,28 @@ class BundleData:
         return self.section("config", Config)
 
     @cached_property
-    def environment(self) -> dict[str, Any] | None:
-        return self.section("environment", dict[str, Any])
+    def environment(self) -> Environment | None:
+        return self.section("environment", Environment)
+
+    @cached_property
+    def models(self) -> Models | None:
+        return self.section("model", Models)
+
+    @cached_property
+    def graphs(self) -> Graphs | None:
+        return self.section("graphs", Graphs)
+
+    @cached_property
+    def attachments(self) -> Attachments | None:
+        return self.section("attachments", Attachments)
+
+    @cached_property
+    def lock(self) -> Lock | None:
+        return self.section("lock", Lock)
+
+    @cached_property
+    def rng(self) -> Rng | None:
+        return self.section("rng", Rng)
 
     @cached_property
     def packages(self) -> Packages | None:
