@@ -28,6 +28,8 @@ class LateRead:
 class Accelerator:
     """All devices of one kind."""
 
+    read_late: type[LateRead] = LateRead
+
     def __init__(self, name: str, *, is_readable: bool = False) -> None:
         self.name = name
         # On other devices, such as XLA, the recorder's extra ops would change what gets compiled.
@@ -110,9 +112,6 @@ class Accelerator:
     def snapshot(self, tensor: Tensor) -> Tensor:
         """A copy of a small input for a later playback, made without waiting for the device."""
         return tensor.clone()
-
-    def read_late(self, values: Tensor) -> LateRead:
-        return LateRead(values)
 
 
 def answer(question: Callable[..., Any], *arguments: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .base import Accelerator, LateRead, answer
 
 if TYPE_CHECKING:
+    import torch
     from torch import Tensor
 
 # Each reads one setting from the torch module.
@@ -45,10 +46,10 @@ class _ReadBehindEvent(LateRead):
     def __init__(self, values: Tensor) -> None:
         stream = sys.modules["torch"].cuda.current_stream(values.device)
         self._values = values.to("cpu", non_blocking=True)
-        self._copied = stream.record_event()
+        self._copied: torch.cuda.Event = stream.record_event()
 
     def has_arrived(self) -> bool:
-        return bool(self._copied.query())
+        return self._copied.query()
 
     def result(self) -> list[float]:
         self._copied.synchronize()
@@ -56,6 +57,8 @@ class _ReadBehindEvent(LateRead):
 
 
 class Cuda(Accelerator):
+    read_late = _ReadBehindEvent
+
     def start_check(self) -> Callable[[], bool]:
         """`is_started` as torch's own function, to be looked up once and called at every step."""
         check: Callable[[], bool] = self._backend.is_initialized
@@ -93,9 +96,6 @@ class Cuda(Accelerator):
             return tensor.clone()
         # Indices on the host outlive a device-side assert.
         return tensor.to("cpu", non_blocking=True)
-
-    def read_late(self, values: Tensor) -> LateRead:
-        return _ReadBehindEvent(values)
 
     def is_move(self, function: object) -> bool:
         """Whether this is the tensor method that moves a tensor here."""

@@ -58,17 +58,20 @@ class Held:
     def _hold_other_kind(self, tensor: Tensor) -> None:
         self.requires_grad = tensor.requires_grad
         self.device = tensor.device
-        self.layout = (shape_of(tensor), tensor.dtype)
-        self.is_parameter = isinstance(tensor, nn.Parameter)
+        is_plain = (
+            type(tensor) is Tensor and tensor.layout is torch.strided and not tensor.is_nested
+        )
+        if is_plain and not self.requires_grad:
+            self.layout = _layout(tensor)
+        else:
+            self.layout = (shape_of(tensor), tensor.dtype)
+            self.is_parameter = isinstance(tensor, nn.Parameter)
         if self.is_parameter:
             return
         self.size = tensor.numel() * tensor.element_size()
         if self.requires_grad:
             self.graph = None if tensor.grad_fn is None else tensor.grad_fn.name()
             self.values = tensor.detach()
-        is_plain = (
-            type(tensor) is Tensor and tensor.layout is torch.strided and not tensor.is_nested
-        )
         if is_plain and self.size <= MAX_COPIED_BYTES and tensor.is_contiguous():
             self.is_copy = True
             self.values = accelerator_for(self.device).snapshot(self.values)
