@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from .._records.environment import DeviceInfo
+
 
 class LateRead:
     """Values that a device may still be computing."""
@@ -32,7 +34,7 @@ class Accelerator:
 
     def __init__(self, name: str, *, is_readable: bool = False) -> None:
         self.name = name
-        # On other devices, such as XLA, the recorder's extra ops would change what gets compiled.
+        # Whether the recorder may run ops on it. On XLA, say, they would change what is compiled.
         self.is_readable = is_readable
 
     @property
@@ -57,24 +59,25 @@ class Accelerator:
         backend = self._backend
         return int(backend.device_count()) if backend and backend.is_available() else 0
 
-    def started_devices(self) -> list[dict[str, Any]]:
+    def started_devices(self) -> list[DeviceInfo]:
         count = answer(self.device_count) if self.is_started() else 0
         return [self._describe(index) for index in range(count or 0)]
 
-    def _describe(self, index: int) -> dict[str, Any]:
+    def _describe(self, index: int) -> DeviceInfo:
         """Only the allocator's counters are read: asking for free memory would start a device."""
+        from .._records.environment import DeviceInfo  # A run's start has no use for it.
+
         properties = self._ask("get_device_properties", index)
-        device = {
-            "device": f"{self.name}:{index}",
-            "name": getattr(properties, "name", self.name),
-            "total_memory": getattr(properties, "total_memory", None),
-            "allocated": self._ask("memory_allocated", index),
-            "reserved": self._ask("memory_reserved", index),
-            "peak_allocated": self._ask("max_memory_allocated", index),
-        }
-        if hasattr(properties, "major"):
-            device["capability"] = f"{properties.major}.{properties.minor}"
-        return device
+        has_capability = hasattr(properties, "major")
+        return DeviceInfo(
+            device=f"{self.name}:{index}",
+            name=getattr(properties, "name", self.name),
+            total_memory=getattr(properties, "total_memory", None),
+            allocated=self._ask("memory_allocated", index),
+            reserved=self._ask("memory_reserved", index),
+            peak_allocated=self._ask("max_memory_allocated", index),
+            capability=f"{properties.major}.{properties.minor}" if has_capability else None,
+        )
 
     def _ask(self, question: str, *arguments: int) -> Any:
         return answer(lambda: getattr(self._backend, question)(*arguments))

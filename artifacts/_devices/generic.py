@@ -1,8 +1,13 @@
 """The accelerators that need little or nothing beyond the shared interface."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from .base import Accelerator
+
+if TYPE_CHECKING:
+    from .._records.environment import DeviceInfo
 
 
 class Mps(Accelerator):
@@ -14,11 +19,11 @@ class Mps(Accelerator):
             return False
         return bool(backend.is_available() and backend.current_allocated_memory())
 
-    def _describe(self, index: int) -> dict[str, Any]:
-        return super()._describe(index) | {
-            "total_memory": self._ask("recommended_max_memory"),
-            "allocated": self._ask("current_allocated_memory"),
-        }
+    def _describe(self, index: int) -> DeviceInfo:
+        device = super()._describe(index)
+        device.total_memory = self._ask("recommended_max_memory")
+        device.allocated = self._ask("current_allocated_memory")
+        return device
 
 
 OTHERS = (

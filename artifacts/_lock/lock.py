@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._containment import Unavailable
+from .._devices import CUDA
 from .._host.git import get_git_metadata
 from .._host.installed import Package, installed_packages
 from .._host.repository import Repository
@@ -106,7 +107,6 @@ def describe_process(
     """A lock without the checksums."""
     packages = installed_packages()
     build = torch_facts.torch_build(packages)
-    devices = torch_facts.started_devices()
     return ExperimentLock(
         experiment_id=experiment_id,
         created_at=datetime.now(timezone.utc).isoformat(timespec="seconds"),
@@ -116,7 +116,7 @@ def describe_process(
         torch_version=build.version,
         cuda_version=build.cuda,
         cudnn_version=torch_facts.cudnn_version(packages),
-        gpus=[each["name"] for each in devices if each["device"].startswith("cuda")],
+        gpus=[device.name for device in CUDA.started_devices()],
         seed=seeding.seed_in_force(),
         determinism=settings_in_force(),
         sources=sources.fingerprints(project_root, source_files),

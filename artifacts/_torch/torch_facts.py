@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from .._devices import ACCELERATORS, CUDA
+from .._devices import CUDA
 from .._devices.base import answer
 from .._devices.cuda import FAST_KERNEL_FLAGS, LIBRARY_FLAGS
 from .._host.installed import Package
@@ -86,7 +86,3 @@ def threads() -> dict[str, int]:
     if torch is None:
         return {}
     return {"intra_op": torch.get_num_threads(), "inter_op": torch.get_num_interop_threads()}
-
-
-def started_devices() -> list[dict[str, Any]]:
-    return [device for accelerator in ACCELERATORS for device in accelerator.started_devices()]

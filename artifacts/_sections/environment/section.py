@@ -11,6 +11,7 @@ from typing import Any
 import psutil
 
 from ..._containment import Unavailable
+from ..._devices import ACCELERATORS
 from ..._host.installed import installed_packages
 from ..._host.interpreter import split_command
 from ..._host.memory_limits import Counters
@@ -66,7 +67,7 @@ def describe_environment() -> Environment:
         cpu=_cpu_name(),
         cpu_count=_usable_cpus(),
         memory=_memory(),
-        devices=[DeviceInfo(**device) for device in torch_facts.started_devices()],
+        devices=[device for kind in ACCELERATORS for device in kind.started_devices()],
         flags=torch_facts.flags(),
         threads=Threads(**torch_facts.threads()),
         cwd=working_directory(),

@@ -24,7 +24,9 @@ GRADIENTS = {
 
 
 def exact_norm(gradients):
-    return math.hypot(*(each.detach().to_dense().abs().double().norm() for each in gradients))
+    return math.hypot(
+        *(gradient.detach().to_dense().abs().double().norm() for gradient in gradients)
+    )
 
 
 @pytest.mark.parametrize("kind", GRADIENTS)

@@ -29,7 +29,7 @@ def batches(count, bad=None):
 def test_a_row_has_loss_norm_rate_and_inputs(recorder):
     model = nn.Linear(3, 2)
     loss = train(model, batches(3))
-    norm = torch.cat([each.grad.flatten() for each in model.parameters()]).norm()
+    norm = torch.cat([weight.grad.flatten() for weight in model.parameters()]).norm()
 
     assert recorder.history.recent[-1] == {
         "step": 2,
@@ -104,7 +104,7 @@ def test_a_late_reading_finds_the_step_and_says_why_its_weights_are_gone(recorde
 @pytest.mark.cuda
 def test_a_gpu_step_is_recorded_without_a_sync(recorder):
     model = nn.Linear(3, 2).cuda()
-    on_gpu = [each.cuda() for each in batches(3)]
+    on_gpu = [batch.cuda() for batch in batches(3)]
     torch.cuda.set_sync_debug_mode("error")
     try:
         train(model, on_gpu)
@@ -118,7 +118,7 @@ def test_a_gpu_step_is_recorded_without_a_sync(recorder):
 def test_sync_keeps_a_gpu_s_weights(recorder):
     recorder.sync = True
     model = nn.Linear(3, 2).cuda()
-    train(model, [each.cuda() for each in batches(6, bad=2)])
+    train(model, [batch.cuda() for batch in batches(6, bad=2)])
     assert recorder.observer.health.bad.weights[id(model.weight)].isfinite().all()
 
 
@@ -135,7 +135,7 @@ def test_an_unused_parameter_is_known_after_zero_grad(recorder):
     model.spare = nn.Parameter(torch.ones(1))
     train(model, batches(2))
     model.zero_grad()
-    assert [recorder.never_had_gradient(each) for each in model.parameters()] == [
+    assert [recorder.never_had_gradient(weight) for weight in model.parameters()] == [
         False,
         False,
         True,

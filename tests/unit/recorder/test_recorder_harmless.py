@@ -16,6 +16,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from artifacts._containment import take_faults
 from artifacts._host.tracebacks import hide_our_frames
 from artifacts._recorder import recorder as recording
 
@@ -80,7 +81,7 @@ def scaled():
 
 def adversarial():
     maker, judge = nn.Linear(2, 6), Net()
-    for_maker, for_judge = (torch.optim.Adam(each.parameters()) for each in (maker, judge))
+    for_maker, for_judge = (torch.optim.Adam(model.parameters()) for model in (maker, judge))
     for _ in range(2):
         fake = maker(torch.randn(5, 2))
         real = batch()[0].requires_grad_()
@@ -117,7 +118,7 @@ def per_sample_gradients():
     def loss(weights, row):
         return torch.func.functional_call(model, weights, row).sum()
 
-    weights = {name: each.detach() for name, each in model.named_parameters()}
+    weights = {name: weight.detach() for name, weight in model.named_parameters()}
     found = torch.func.vmap(torch.func.grad(loss), in_dims=(None, 0))(weights, batch()[0])
     model.weight.data -= found["weight"].mean(0)
     return model
@@ -277,7 +278,7 @@ def test_the_transformer_fast_path_stays_on(recorder):
     layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
     with torch.no_grad(), torch.profiler.profile() as profile:
         layer(layer(torch.randn(2, 3, 8)))
-    fused = [each for each in profile.events() if "_transformer_encoder_layer_fwd" in each.name]
+    fused = [op for op in profile.events() if "_transformer_encoder_layer_fwd" in op.name]
     assert len(fused) == 2
 
 
@@ -345,7 +346,7 @@ def test_warnings_point_at_the_users_line():
             F.mse_loss(output, torch.ones(3))
             torch.tensor(output)
             Complaining()()
-        return [(each.filename, each.lineno) for each in caught]
+        return [(warning.filename, warning.lineno) for warning in caught]
 
     expected = located()
     with recorded():
@@ -367,7 +368,7 @@ def test_tracebacks_are_as_without_us(fail):
         with pytest.raises((RuntimeError, IndexError)) as caught:
             fail()
         hide_our_frames(caught.value)
-        return [(each.filename, each.lineno) for each in traceback.extract_tb(caught.tb)]
+        return [(frame.filename, frame.lineno) for frame in traceback.extract_tb(caught.tb)]
 
     expected = frames()
     with recorded():
@@ -388,3 +389,13 @@ def test_a_fault_of_ours_ends_the_recording_not_the_run(lenient, recorder):
     recorder.on_row = lambda row: 1 / 0
     plain()
     assert recorder.fault.startswith("ZeroDivisionError")
+
+
+def test_a_fault_of_ours_leaves_its_traceback(lenient, recorder):
+    take_faults()
+    recorder.on_row = lambda row: 1 / 0
+    plain()
+    (fault,) = take_faults()
+    assert fault["where"] == "_recorder.observer.backward_returned"
+    assert fault["error"] == recorder.fault
+    assert "lambda row: 1 / 0" in fault["traceback"]

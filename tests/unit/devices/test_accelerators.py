@@ -1,0 +1,88 @@
+"""Each kind of hardware, against a namespace that stands in for its module of torch."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from artifacts._devices import ACCELERATORS, CUDA, accelerator_for
+from artifacts._records.environment import DeviceInfo
+
+
+def started(monkeypatch, name, count=1, **more):
+    backend = SimpleNamespace(
+        get_rng_state=None,
+        is_initialized=lambda: True,
+        is_available=lambda: True,
+        device_count=lambda: count,
+        **more,
+    )
+    monkeypatch.setattr(torch, name, backend)
+    return accelerator_for(torch.device(name))
+
+
+def test_every_device_of_a_kind_has_the_same_accelerator():
+    assert accelerator_for(torch.device("cuda")) is accelerator_for(torch.device("cuda:1")) is CUDA
+
+
+def test_a_kind_that_we_do_not_know_is_not_read():
+    lazy = accelerator_for(torch.device("lazy"))
+    assert lazy not in ACCELERATORS
+    assert (lazy.is_readable, lazy.is_started(), lazy.started_devices()) == (False, False, [])
+
+
+def test_a_counter_that_a_failed_device_refuses_is_left_out(monkeypatch):
+    def refuse(index):
+        raise RuntimeError("CUDA error: device-side assert triggered")
+
+    properties = SimpleNamespace(name="A100", total_memory=80, major=8, minor=0)
+    gpu = started(
+        monkeypatch,
+        "cuda",
+        get_device_properties=lambda index: properties,
+        memory_allocated=lambda index: 5,
+        memory_reserved=refuse,
+    )
+    assert gpu.started_devices() == [
+        DeviceInfo("cuda:0", "A100", total_memory=80, allocated=5, capability="8.0")
+    ]
+
+
+@pytest.mark.parametrize("allocated", [0, 7])
+def test_mps_counts_as_started_once_it_holds_memory(monkeypatch, allocated):
+    mps = started(
+        monkeypatch,
+        "mps",
+        current_allocated_memory=lambda: allocated,
+        recommended_max_memory=lambda: 16,
+    )
+    listed = [DeviceInfo("mps:0", "mps", total_memory=16, allocated=7)]
+    assert mps.started_devices() == (listed if allocated else [])
+
+
+@pytest.mark.parametrize(
+    ("same_for_all", "seeds", "starts"), [(True, [5, 5, 5], 0), (False, [5, 6, 7], 1)]
+)
+def test_only_a_seed_for_each_gpu_starts_cuda(monkeypatch, same_for_all, seeds, starts):
+    generators, calls = [torch.Generator() for _ in seeds], []
+    gpu = started(
+        monkeypatch,
+        "cuda",
+        count=len(seeds),
+        default_generators=generators,
+        manual_seed_all=lambda seed: [generator.manual_seed(seed) for generator in generators],
+        init=lambda: calls.append("init"),
+    )
+    gpu.seed(5, same_for_all=same_for_all)
+    assert (gpu.seeds(), len(calls)) == (seeds, starts)
+
+
+def test_cuda_values_have_arrived_once_the_event_behind_their_copy_has(monkeypatch):
+    waits = []
+    event = SimpleNamespace(query=lambda: bool(waits), synchronize=lambda: waits.append("wait"))
+    stream = SimpleNamespace(record_event=lambda: event)
+    gpu = started(monkeypatch, "cuda", current_stream=lambda device: stream)
+    late = gpu.read_late(torch.tensor([1.0, 2.0]))
+    assert not late.has_arrived() and not waits
+    assert late.result() == [1.0, 2.0]
+    assert late.has_arrived()
