@@ -9,7 +9,7 @@ from typing import Any
 
 from ...errors import ConfigError
 from .plain import MAX_DEPTH, TOO_DEEP, to_plain
-from .text_files import UNREADABLE, TextFile, read_text_file
+from .text_files import TextFile, decode_text_file, read_content
 
 _STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
 _JSON_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*[\s\S]*?\*/|(/\*[\s\S]*)")
@@ -32,23 +32,30 @@ def is_config_path(config: Any) -> bool:
 
 def read_config_file(path: str) -> Any:
     """Plain data. Raises ConfigError with the file, the line and the cause."""
-    file = read_text_file(path)
+    content = read_content(path)
+    file = decode_text_file(path, content)
     if _suffix(path) not in _PARSERS:
         raise file.error(None, "unknown format; the name must end in .yaml, .yml, .json or .toml")
+    settings = _settings_in(file)
+    # A valid file may hold U+FFFD itself, and bytes in another encoding do no harm in a comment.
+    if "\ufffd" in file.text and file != decode_text_file(path, content, "ignore"):
+        without_them = TextFile(path, file.text.replace("\ufffd", "_"))
+        if repr(_settings_in(without_them)) != repr(settings):
+            line = file.line_at(file.text.index("\ufffd"))
+            raise file.error(line, "not UTF-8 or UTF-16 text; save the file as UTF-8")
+    return settings
+
+
+def _settings_in(file: TextFile) -> Any:
     if not file.text.strip():
         raise file.error(1, "the file is empty")
-    parsed = _PARSERS[_suffix(path)](file)
+    parsed = _PARSERS[_suffix(file.name)](file)
     if parsed is not None and not isinstance(parsed, dict | list):
         raise file.error(1, "expected settings, such as `name: value`, and found a single value")
     try:
-        settings = to_plain({} if parsed is None else parsed)
+        return to_plain({} if parsed is None else parsed)
     except ConfigError as error:
         raise file.error(None, str(error)) from None
-    # Bytes in another encoding do no harm in a comment.
-    if UNREADABLE in file.text and UNREADABLE in json.dumps(settings, ensure_ascii=False):
-        line = file.line_at(file.text.index(UNREADABLE))
-        raise file.error(line, "not UTF-8 or UTF-16 text; save the file as UTF-8")
-    return settings
 
 
 def _suffix(path: str) -> str:

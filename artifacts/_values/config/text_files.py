@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from ...errors import ConfigError
 
 MAX_FILE_BYTES = 10 * 2**20
-# Stands for a byte that is not valid text. From a private-use plane, so that parsers accept it.
-UNREADABLE = "\U0010fffd"
 NO_BREAK_SPACE = "a no-break space (U+00A0); replace it with a plain space"
 _PASTED_SPACE = re.compile(r"^[ -]*\xa0|[:=] *\xa0|\xa0 *[:=]")
 
@@ -37,22 +35,21 @@ class TextFile:
 
 
 def read_text_file(path: str) -> TextFile:
+    return decode_text_file(path, read_content(path))
+
+
+def read_content(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
+            return file.read(MAX_FILE_BYTES + 1)
     except (OSError, ValueError) as error:
         raise ConfigError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
-    return decode_text_file(path, content)
 
 
-def decode_text_file(name: str, content: bytes) -> TextFile:
+def decode_text_file(name: str, content: bytes, errors: str = "replace") -> TextFile:
     """UTF-8, UTF-16 or UTF-32, with or without a BOM, and any line ends."""
     if len(content) > MAX_FILE_BYTES:
         raise ConfigError(f"{name}: larger than the limit of {MAX_FILE_BYTES // 2**20} MB")
-    encoding = json.detect_encoding(content)
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError:
-        text = content.decode(encoding, "replace").replace("\ufffd", UNREADABLE)
+    text = content.decode(json.detect_encoding(content), errors)
     # Some Windows tools end a file with Ctrl-Z.
     return TextFile(name, re.sub(r"\r{1,2}\n|\r", "\n", text).lstrip("\ufeff").removesuffix("\x1a"))

@@ -13,6 +13,16 @@ from artifacts._values.config.yaml_form import dump_yaml
 from artifacts.errors import ConfigError
 
 SETTINGS = {"lr": 0.001, "name": "café // #1", "a": {"n": 2}, "b": {"n": 2, "on": "2024-01-02"}}
+ENCODINGS = [
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "utf-32-le",
+    "utf-32-be",
+]
 FILES = {
     "yaml": "# é\nlr: 1e-3\nname: 'café // #1'\na: &a {n: 2}\nb:\n  <<: *a\n  'on': 2024-01-02\n",
     "json": '// é\n{"lr": 1E-3, /* x */ "name": "café // #1",\n"a": {"n": 2,},\n'
@@ -27,7 +37,7 @@ def read(name, content):
 
 
 @pytest.mark.parametrize("suffix", FILES)
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ENCODINGS)
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_a_file_hashes_like_its_settings_however_it_was_saved(suffix, encoding, line_end):
     path = Path(f"Config.{suffix.upper()}")
@@ -41,8 +51,23 @@ def test_dots_in_toml_texts_are_no_nesting():
     assert read("c.toml", text) == {"a": dots, "b": dots}
 
 
-def test_another_encoding_does_no_harm_in_a_comment():
-    assert read("c.yaml", "# café\nlr: 1\n".encode("cp1252")) == {"lr": 1}
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("c.yaml", b"# caf\xe9\nlr: 1\n", {"lr": 1}),
+        ("c.json", b'{"lr": 1} // caf\xe9', {"lr": 1}),
+        ("c.toml", b"lr = 1 # caf\xe9", {"lr": 1}),
+        ("c.yaml", b'# caf\xe9\nunknown: "\\ufffd"', {"unknown": "\ufffd"}),
+        ("c.yaml", "lr: 1 # \ud800\n".encode("utf-16", "surrogatepass"), {"lr": 1}),
+    ],
+)
+def test_another_encoding_does_no_harm_in_a_comment(name, content, expected):
+    assert read(name, content) == expected
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_a_valid_file_may_hold_the_replacement_character(encoding):
+    assert read("c.yaml", "unknown: \ufffd\n".encode(encoding)) == {"unknown": "\ufffd"}
 
 
 @pytest.mark.parametrize(
@@ -83,6 +108,10 @@ def test_yaml_forms_that_have_one_meaning(text, expected):
         ("c.yaml", "a: &a [*a]\n", "line 1: the alias *a is inside its own anchor"),
         ("c.yaml", "lr=0.1\n", "line 1: expected settings"),
         ("c.yaml", "a: 1\nb: café\n".encode("cp1252"), "line 2: not UTF-8"),
+        ("c.yaml", "a: 1\nимя: 2\n".encode("cp1251"), "line 2: not UTF-8"),
+        ("c.json", b'{"a": 1,\n"b": ["caf\xe9"]}', "line 2: not UTF-8"),
+        ("c.toml", b'a = 1\nb = "caf\xe9"', "line 2: not UTF-8"),
+        ("c.yaml", "a: 1\nb: 23".encode("utf-16")[:-1], "line 2: not UTF-8"),
         ("c.json", '{"a": {"a": 1},\n"\\u0061": 2}', "line 2: duplicate key 'a'"),
         ("c.json", '{"a": 1\n"b": 2}', "line 2: Expecting ',' delimiter"),
         ("c.json", '{"a": [,]}', "line 1: Expecting value"),
@@ -131,7 +160,7 @@ def aliases(first, form, levels):
         ("quoted.toml", "x = {" + '"a b" . ' * 10**5 + "b = 1}", "100 levels"),
         ("large.json", " " * 11 * 2**20, "10 MB"),
     ],
-    ids=lambda each: each[:12],
+    ids=lambda text: text[:12],
 )
 def test_a_file_past_a_limit_is_refused_with_that_limit(name, content, limit):
     with pytest.raises(ConfigError, match=limit):
