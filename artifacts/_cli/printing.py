@@ -1,6 +1,7 @@
 """Output of the verbs that read bundles."""
 
 import sys
+from io import TextIOWrapper
 
 from .._containment import say
 from .._storage.reader import BundleReader
@@ -9,9 +10,9 @@ from .._values.text import one_line, printable
 
 def emit(text: str) -> None:
     """Print a bundle's text with its control characters disarmed, whatever stdout's encoding."""
-    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-    text = printable(text).encode(encoding, errors="backslashreplace").decode(encoding)
-    print(text.rstrip("\n"), flush=True)
+    if isinstance(sys.stdout, TextIOWrapper):  # None once it is closed.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    print(printable(text).rstrip("\n"), flush=True)
 
 
 def note_edits(reader: BundleReader) -> None:

@@ -12,7 +12,7 @@ from .._lock.verification import Subjects, verify
 from .._records.lock import Lock
 from .._storage.bundle_data import BundleData
 from .._storage.locate import locate
-from .printing import note_edits, say_warnings
+from .printing import emit, note_edits, say_warnings
 
 MISMATCH = 1
 
@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     recorded = settings if isinstance(settings, dict | list) else None
     subjects = Subjects(config=args.config, dataset=args.dataset, recorded_settings=recorded)
     result = verify(lock, subjects, root, is_the_run=False)
-    print(result)
+    emit(str(result))
     return 0 if result.passed else MISMATCH
 
 

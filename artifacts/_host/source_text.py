@@ -1,14 +1,13 @@
-"""Reads source from wherever it is: a file in any encoding, a zip, or a notebook's memory."""
+"""Reads source from wherever it is: a file, a zip, or a notebook's memory."""
 
 import ast
-import io
 import linecache
 import os
 import stat
-import tokenize
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
+from importlib.util import decode_source
 from typing import Any
 
 from .._containment import Unavailable
@@ -68,13 +67,10 @@ def _read_file(filename: str) -> str:
         raise Unavailable(f"larger than {MAX_FILE_BYTES // 2**20} MB")
     if b"\0" in data:
         raise Unavailable("not a text file")
-    return _decode(data).replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _decode(data: bytes) -> str:
-    with suppress(SyntaxError, LookupError, UnicodeError):
-        return data.decode(tokenize.detect_encoding(io.BytesIO(data).readline)[0])
-    return data.decode("utf-8-sig", "backslashreplace")
+    try:
+        return decode_source(data)
+    except (SyntaxError, LookupError, UnicodeError) as error:
+        raise Unavailable(f"Python cannot decode it: {error}") from None
 
 
 def _cached_source(filename: str, module_globals: Mapping[str, Any] | None) -> str:

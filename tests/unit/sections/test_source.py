@@ -123,12 +123,22 @@ def test_files_past_a_limit_are_listed_with_the_reason(tmp_path, monkeypatch, li
     [
         (b"# coding: latin-1\r\n# caf\xe9\r\n", "# coding: latin-1\n# café\n"),
         (b"\xef\xbb\xbfx = 1\n", "x = 1\n"),
-        (b"x = 1\n\n# caf\xe9\n", "x = 1\n\n# caf\\xe9\n"),
+        (b"x = 1\ry = 2\r\n", "x = 1\ny = 2\n"),
     ],
 )
-def test_source_in_any_encoding_becomes_text(tmp_path, data, text):
+def test_source_is_decoded_as_python_does(tmp_path, data, text):
     Path("old.py").write_bytes(data)
     assert source_of_files(["old.py"], tmp_path).files == {"source/old.py": text}
+
+
+@pytest.mark.parametrize(
+    "data", [b"x = 1\n\n# caf\xe9\n", b"# caf\xe9\n", b"# coding: nothing\n", b"# coding: hex\n"]
+)
+def test_a_file_that_python_cannot_decode_is_listed_with_that_reason(tmp_path, data):
+    Path("old.py").write_bytes(data)
+    captured = source_of_files(["old.py"], tmp_path)
+    assert captured.files == {}
+    assert listed(captured)["old.py"]["reason"].startswith("Python cannot decode it: ")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs names that are not UTF-8")
