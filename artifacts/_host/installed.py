@@ -1,19 +1,20 @@
 """The installed distributions and where they came from, read without pip."""
 
+import email
 import json
 import os
-import re
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib.metadata import Distribution, distributions
 from pathlib import Path
-from typing import Any
+
+from packaging.utils import canonicalize_name
 
 from .repository import without_login
 from .sites import LIBRARY_FOLDERS
-
-_HEADER = re.compile(r"^(name|version):[ \t]*(\S+)", re.IGNORECASE | re.MULTILINE)
-_HEADER_BYTES = 2**16
 
 
 @dataclass(frozen=True)
@@ -29,18 +30,15 @@ class Package:
 
     @property
     def key(self) -> str:
-        return normalized(self.name)
-
-
-def normalized(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
+        return canonicalize_name(self.name)
 
 
 def installed_packages() -> list[Package]:
     """Sorted by name. Of two with one name, the one that `import` finds."""
     found: dict[str, Package] = {}
     for folder in _search_path():
-        for package in _packages_in(folder):
+        # An interrupted upgrade leaves two in one folder, which the file system lists in any order.
+        for package in sorted(_packages_in(folder), key=lambda package: package.version):
             found.setdefault(package.key, package)
     return [found[key] for key in sorted(found)]
 
@@ -53,63 +51,66 @@ def _search_path() -> Iterator[Path]:
             continue
         # Importing setuptools or ray puts the copies that they vendor on the path.
         is_vendored = any(part in LIBRARY_FOLDERS for part in folder.parts[:-1])
-        if not is_vendored or folder.suffix == ".egg" or folder.name in LIBRARY_FOLDERS:
+        if os.path.isdir(folder) and (_is_install_target(folder) or not is_vendored):
             yield folder
 
 
+def _is_install_target(folder: Path) -> bool:
+    return folder.name in LIBRARY_FOLDERS or folder.suffix == ".egg"
+
+
 def _packages_in(folder: Path) -> Iterator[Package]:
-    for name in _names_in(folder):
-        path = folder / name
-        # Elsewhere, an .egg-info is left over from a build, and seen only from its own folder.
-        is_installed_egg = name.endswith(".egg-info") and folder.name in LIBRARY_FOLDERS
-        if name.endswith(".dist-info") or name == "EGG-INFO" or is_installed_egg:
-            yield from _read_package(path, _direct_origin(path))
-        elif name.endswith(".egg-link"):
-            project = folder / _read(path).partition("\n")[0].strip()
-            origin = {"url": project.as_uri(), "editable": True, "is_folder": True}
-            for info in _names_in(project):
-                if info.endswith(".egg-info"):
-                    yield from _read_package(project / info, origin)
+    # Elsewhere, an .egg-info is left over from a build, and seen only from its own folder.
+    yield from _distributions_in(folder, with_eggs=_is_install_target(folder))
+    # `setup.py develop` leaves only a link to the project.
+    for link in folder.glob("*.egg-link"):
+        with suppress(OSError):
+            project = folder / os.fsdecode(link.read_bytes()).partition("\n")[0].strip()
+            for package in _distributions_in(project, with_eggs=True):
+                yield replace(package, url=project.as_uri(), editable=True, is_folder=True)
 
 
-def _read_package(path: Path, origin: dict[str, Any]) -> Iterator[Package]:
-    # Only the head is read: importlib.metadata parses every README too.
-    text = _read(path / "METADATA") or _read(path / "PKG-INFO") or _read(path)
-    fields: dict[str, str] = {}
-    for header in _HEADER.finditer(text):
-        fields.setdefault(header[1].lower(), header[2])
-        if len(fields) == 2:
-            yield Package(fields["name"], fields["version"], **origin)
-            return
+def _distributions_in(folder: Path, *, with_eggs: bool) -> Iterator[Package]:
+    for distribution in distributions(path=[str(folder)]):
+        metadata = _text(distribution, "METADATA")
+        if with_eggs and not metadata:
+            # The oldest .egg-info is a file, which the empty name stands for.
+            metadata = _text(distribution, "PKG-INFO") or _text(distribution, "")
+        if package := _named_in(metadata.partition("\n\n")[0]):
+            yield _with_origin(package, distribution)
 
 
-def _direct_origin(path: Path) -> dict[str, Any]:
+@cache
+def _named_in(headers: str) -> Package | None:
+    """`Distribution.metadata` would parse each README too, and every time an export asks."""
+    message = email.message_from_string(headers)
+    name, version = (message.get(field, "").split() for field in ("Name", "Version"))
+    return Package(name[0], version[0]) if name and version else None
+
+
+def _with_origin(package: Package, distribution: Distribution) -> Package:
     try:
-        record = json.loads(_read(path / "direct_url.json"))
-        url, vcs = without_login(record["url"]), record.get("vcs_info")
-        origin = {
-            "url": f"{vcs['vcs']}+{url}@{vcs['commit_id']}" if vcs else url,
-            "commit": str(vcs["commit_id"]) if vcs else None,
-            "subdirectory": record.get("subdirectory"),
-            "editable": bool(record.get("dir_info", {}).get("editable")),
-            "is_folder": "dir_info" in record,
-        }
+        direct = json.loads(_text(distribution, "direct_url.json"))
+        url, vcs = without_login(direct["url"]), direct.get("vcs_info")
+        located = replace(
+            package,
+            url=f"{vcs['vcs']}+{url}@{vcs['commit_id']}" if vcs else url,
+            commit=str(vcs["commit_id"]) if vcs else None,
+            subdirectory=direct.get("subdirectory"),
+            editable=bool(direct.get("dir_info", {}).get("editable")),
+            is_folder="dir_info" in direct,
+        )
     except (AttributeError, KeyError, TypeError, ValueError):
-        return {}
+        return package
     # conda's packages name a folder on the machine that built them.
-    return {} if _read(path / "INSTALLER").strip() == "conda" else origin
+    return package if _text(distribution, "INSTALLER").strip() == "conda" else located
 
 
-def _names_in(folder: Path) -> list[str]:
+def _text(distribution: Distribution, name: str) -> str:
     try:
-        return sorted(os.listdir(folder))
-    except (OSError, ValueError):
-        return []
-
-
-def _read(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return file.read(_HEADER_BYTES).decode(errors="replace")
+        return distribution.read_text(name) or ""
+    except UnicodeDecodeError as error:
+        # An author's name in Latin-1 must not hide the package.
+        return error.object.decode(errors="replace")
     except OSError:
         return ""

@@ -6,9 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from packaging.utils import canonicalize_name
+
 from .._containment import say
 from .._host.fingerprints import LOCK_HEADER
-from .._host.installed import normalized
 from .._storage.manifest import MANIFEST, PRODUCER
 from .._storage.reader import BundleReader
 from .._storage.replacing import replacing
@@ -92,7 +93,7 @@ def _fields(file: TextFile, found: Any) -> dict[str, Any]:
         fields["seed"] = int(fields["seed"])
     pins = (pin.partition("==") for pin in fields["dependencies"])
     fields["dependencies"] = {
-        normalized(name.strip()): version.strip() for name, _, version in pins
+        canonicalize_name(name.strip()): version.strip() for name, _, version in pins
     }
     return fields
 

@@ -5,7 +5,7 @@ import re
 import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import redirect_stderr
+from contextlib import redirect_stderr, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from io import StringIO
@@ -15,9 +15,9 @@ from typing import Any
 from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from .._host.installed import normalized
 from .._values.config.text_files import read_text_file
 from ..errors import ConfigError
 
@@ -45,11 +45,7 @@ def requirement_problems(folders: Iterable[Path], installed: Mapping[str, str]) 
         for path in _files_in(folder):
             is_main = path.relative_to(folder).as_posix().lower() == "requirements.txt"
             reader.read(path, folder, must_be_installed=is_main)
-    if not reader.lines:
-        return reader.problems
-    with tempfile.TemporaryDirectory() as scratch:
-        parser = _Parser(Path(scratch, "requirement.txt"))
-        found = [_problem(line, parser, installed) for line in reader.lines]
+    found = (_problem(line, installed) for line in reader.lines)
     return [*reader.problems, *filter(None, found)]
 
 
@@ -114,34 +110,28 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
             pieces = []
 
 
-class _Parser:
-    """Gives pip-api a line at a time: it drops a whole file over one repeated or odd line."""
+def _parse(text: str) -> tuple[str, SpecifierSet] | None:
+    """None for a line that names no package. Raises ValueError for a broken one."""
+    if named := _NAMED_LOCATION.match(text):
+        return named[1], SpecifierSet()
+    if text.startswith(("-", ".")) or "/" in text or "\\" in text or ".whl" in text:
+        return _parse_location(text)
+    requirement = Requirement(text)
+    return requirement.name, requirement.specifier
 
-    def __init__(self, scratch_file: Path) -> None:
-        self._scratch_file = scratch_file
-        self._pip_api = _import_pip_api()
 
-    def parse(self, text: str) -> tuple[str, SpecifierSet] | None:
-        """None for a line that names no package. Raises ValueError for a broken one."""
-        if named := _NAMED_LOCATION.match(text):
-            return named[1], SpecifierSet()
-        # Joining the words, as pip-api does, would turn `torch 2.6` into a package `torch2.6`.
-        is_location = text.startswith(("-", ".")) or "/" in text or "\\" in text or ".whl" in text
-        plain = None if is_location else Requirement(text)
-        for found in self._by_pip_api(text):
-            return found.name, SpecifierSet(str(found.specifier))
-        return None if plain is None else (plain.name, plain.specifier)
-
-    def _by_pip_api(self, text: str) -> list[Any]:
-        if self._pip_api is None:
-            return []
-        self._scratch_file.write_text(text, encoding="ascii", errors="replace")
-        try:
-            with redirect_stderr(StringIO()):
-                return list(self._pip_api.parse_requirements(self._scratch_file).values())
-        except (Exception, SystemExit):
-            # It raises for a location without a name, and its argparse exits on a bad option.
-            return []
+def _parse_location(text: str) -> tuple[str, SpecifierSet] | None:
+    """pip-api reads only files, and drops a whole file over one repeated or odd line."""
+    if (pip_api := _import_pip_api()) is None:
+        return None
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch, "requirement.txt")
+        file.write_text(text, encoding="ascii", errors="replace")
+        # It raises for a location without a name, and its argparse exits on a bad option.
+        with suppress(Exception, SystemExit), redirect_stderr(StringIO()):
+            for requirement in pip_api.parse_requirements(file).values():
+                return requirement.name, SpecifierSet(str(requirement.specifier))
+    return None
 
 
 def _import_pip_api() -> Any:
@@ -155,19 +145,19 @@ def _import_pip_api() -> Any:
     return pip_api
 
 
-def _problem(line: _Line, parser: _Parser, installed: Mapping[str, str]) -> str | None:
+def _problem(line: _Line, installed: Mapping[str, str]) -> str | None:
     # Options after a requirement, such as --hash, say nothing about its version.
     text, _, marker = line.text.partition(" --")[0].partition(";")
     try:
         if len(text) + len(marker) > _MAX_LINE_LENGTH:
             raise ValueError("too long")
-        parsed = parser.parse(text.strip())
+        parsed = _parse(text.strip())
         if parsed is None or (marker and not Marker(marker).evaluate({"extra": ""})):
             return None
     except (RecursionError, ValueError):
         return f"{line.place}: not a valid requirement, so it was not checked"
     name, wanted = parsed
-    version = installed.get(normalized(name))
+    version = installed.get(canonicalize_name(name))
     if version is None:
         absent = f"{line.place}: requires {name}{wanted}, which is not installed"
         return absent if line.must_be_installed else None
@@ -180,4 +170,4 @@ def _satisfies(version: str, wanted: SpecifierSet) -> bool:
     try:
         return wanted.contains(Version(version), prereleases=True)
     except InvalidVersion:
-        return all(each.version == version for each in wanted)
+        return all(clause.version == version for clause in wanted)

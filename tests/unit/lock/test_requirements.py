@@ -68,6 +68,14 @@ def test_a_missing_include_is_named(problems):
     assert problems() == ["cannot read gone.txt: there is no such file"]
 
 
+def test_named_requirements_do_not_start_pip(monkeypatch):
+    monkeypatch.setattr(requirements, "_import_pip_api", lambda: pytest.fail("pip was started"))
+    write("requirements.txt", "torch>=3\nnightly @ https://example.org/nightly.zip\n")
+    assert requirements.requirement_problems([Path.cwd()], INSTALLED) == [
+        f"requirements.txt, line 1: {TOO_OLD}"
+    ]
+
+
 def test_pip_api_finds_the_version_in_a_wheels_name():
     pytest.importorskip("pip")
     write("requirements.txt", "wheels/torch-2.7.0-cp311-cp311-linux_x86_64.whl\n")
