@@ -3,55 +3,30 @@
 from __future__ import annotations
 
 import os
-import platform
-from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from datetime import datetime, timezone
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._containment import Unavailable
-from .._devices import CUDA
 from .._host.git import get_git_metadata
-from .._host.installed import Package, installed_packages
 from .._host.repository import Repository
 from .._host.user_files import find_project_root
 from .._scene.config import shareable_settings
 from .._storage.layout import LOCK
 from .._storage.reader import BundleReader
-from .._torch import seeding, torch_facts
 from .._values.config.canonical import config_hash, plain_settings
 from .._values.redaction.redactor import Redactor
 from ..errors import LockError
 from . import lock_file, sources
 from .checksums import checksum
-from .determinism import settings_in_force
-
-if TYPE_CHECKING:
-    from .verification import Verification
+from .fields import LockFields, describe_process
+from .verification import Subjects, Verification, verify
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExperimentLock:
+class ExperimentLock(LockFields):
     """Make one with `capture` or `load`. A field is None, or empty, where there was nothing."""
-
-    experiment_id: str
-    created_at: str | None = None
-    git_commit: str | None = None
-    git_diff_sha: str | None = None
-    python_version: str | None = None
-    torch_version: str | None = None
-    cuda_version: str | None = None
-    cudnn_version: str | None = None
-    gpus: list[str] = field(default_factory=list)
-    seed: int | None = None
-    determinism: dict[str, Any] = field(default_factory=dict)
-    config_checksum: str | None = None
-    model_checksum: str | None = None
-    dataset_checksum: str | None = None
-    sources: dict[str, str] = field(default_factory=dict)
-    dependencies: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def capture(
@@ -80,7 +55,7 @@ class ExperimentLock:
         git = get_git_metadata(root)
         files = [] if git["repo_root"] else sources.source_files_under(root)
         return replace(
-            describe_process(str(experiment_id), git, root, files),
+            ExperimentLock(**vars(describe_process(str(experiment_id), git, root, files))),
             config_checksum=config_checksum,
             model_checksum=model_checksum if model is None else checksum(model, "model"),
             dataset_checksum=dataset_checksum if dataset is None else checksum(dataset, "dataset"),
@@ -96,32 +71,7 @@ class ExperimentLock:
 
     def verify(self, *, config: Any = None, model: Any = None, dataset: Any = None) -> Verification:
         """Compare this process with the lock. A checksum is checked if its subject is given."""
-        from .verification import Subjects, verify
-
         return verify(self, Subjects(config, model, dataset), _project_root(), is_the_run=True)
-
-
-def describe_process(
-    experiment_id: str, git: Mapping[str, Any], project_root: Path, source_files: Iterable[str]
-) -> ExperimentLock:
-    """A lock without the checksums."""
-    packages = installed_packages()
-    build = torch_facts.torch_build(packages)
-    return ExperimentLock(
-        experiment_id=experiment_id,
-        created_at=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        git_commit=git.get("commit"),
-        git_diff_sha=git.get("diff_sha"),
-        python_version=platform.python_version(),
-        torch_version=build.version,
-        cuda_version=build.cuda,
-        cudnn_version=torch_facts.cudnn_version(packages),
-        gpus=[device.name for device in CUDA.started_devices()],
-        seed=seeding.seed_in_force(),
-        determinism=settings_in_force(),
-        sources=sources.fingerprints(project_root, source_files),
-        dependencies={each.key: _exact_version(each) for each in packages},
-    )
 
 
 def _project_root() -> Path:
@@ -131,11 +81,6 @@ def _project_root() -> Path:
         with suppress(Unavailable):
             return Repository.containing(folder).root
     return root
-
-
-def _exact_version(package: Package) -> str:
-    """Many commits of a package share one version number."""
-    return f"{package.version} @ {package.commit}" if package.commit else package.version
 
 
 def lock_of(reader: BundleReader) -> ExperimentLock:

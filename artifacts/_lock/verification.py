@@ -15,10 +15,10 @@ from .._scene.config import shareable_settings
 from .._torch import torch_facts
 from .._values.config.canonical import config_hash, plain_settings
 from .._values.redaction.redactor import MARKER, Redactor
-from .._values.text import printable
+from .._values.text import plural, printable
 from ..errors import LockError
 from .checksums import checksum
-from .lock import ExperimentLock, describe_process
+from .fields import LockFields, describe_process
 from .requirements import requirement_problems
 from .settings_match import changed_settings
 
@@ -63,19 +63,17 @@ class Verification:
 
     def __str__(self) -> str:
         count = len(self.mismatches)
-        verdict = f"Failed: {count} mismatch{'' if count == 1 else 'es'}." if count else "Passed."
+        verdict = f"Failed: {plural(count, 'mismatch', grouped=False)}." if count else "Passed."
         lines = [
-            *(f"mismatch   {each}" for each in self.mismatches),
-            *(f"warning    {each}" for each in self.violations),
-            *(f"unchecked  {each}" for each in self.unchecked),
+            *(f"mismatch   {mismatch}" for mismatch in self.mismatches),
+            *(f"warning    {violation}" for violation in self.violations),
+            *(f"unchecked  {reason}" for reason in self.unchecked),
             verdict,
         ]
         return "\n".join(printable(line.replace("\n", " ")) for line in lines)
 
 
-def verify(
-    lock: ExperimentLock, subjects: Subjects, root: Path, *, is_the_run: bool
-) -> Verification:
+def verify(lock: LockFields, subjects: Subjects, root: Path, *, is_the_run: bool) -> Verification:
     """`is_the_run`: this process is the one that trains, so its seed and flags mean something."""
     result = Verification()
     # First, so that a mistyped path stops the check before the slow parts.
@@ -96,14 +94,15 @@ def violated_requirements(root: Path) -> list[str]:
     # In a repository of several projects, each has its own files.
     working = Path(working_directory() or root)
     folders = [root, working] if working.is_relative_to(root) else [root]
-    return requirement_problems(folders, {each.key: each.version for each in installed_packages()})
+    versions = {package.key: package.version for package in installed_packages()}
+    return requirement_problems(folders, versions)
 
 
 def _compare(result: Verification, name: str, expected: Any, actual: Any, absent: str) -> None:
     if isinstance(expected, str) and MARKER in expected:
         result.unchecked.append(f"{name}: redacted in the lock")
     elif expected != actual:
-        shown = (absent if each is None else each for each in (expected, actual))
+        shown = (absent if value is None else value for value in (expected, actual))
         result.mismatches.append(Mismatch(name, *shown))
 
 
@@ -115,7 +114,7 @@ def _is_checkable(name: str, locked: Any, subject: Any, result: Verification) ->
     return locked is not None and subject is not None
 
 
-def _check_config(lock: ExperimentLock, subjects: Subjects, result: Verification) -> None:
+def _check_config(lock: LockFields, subjects: Subjects, result: Verification) -> None:
     config = subjects.config
     settings = None if config is None else plain_settings(config)
     if not _is_checkable("config", lock.config_checksum, config, result):
@@ -137,9 +136,7 @@ def _check_checksum(name: str, locked: str | None, subject: Any, result: Verific
         _compare(result, f"{name} checksum", expected, checksum(subject, name), "none")
 
 
-def _check_code(
-    lock: ExperimentLock, now: ExperimentLock, has_git: bool, result: Verification
-) -> None:
+def _check_code(lock: LockFields, now: LockFields, has_git: bool, result: Verification) -> None:
     names_git = lock.git_commit is not None or lock.git_diff_sha is not None
     if names_git and not has_git:
         expected = lock.git_commit or "a repository without commits"
@@ -160,7 +157,7 @@ def _check_code(
             _compare(result, f"source {name}", expected, now.sources.get(name), "no such file")
 
 
-def _check_versions(lock: ExperimentLock, now: ExperimentLock, result: Verification) -> None:
+def _check_versions(lock: LockFields, now: LockFields, result: Verification) -> None:
     _compare(result, "Python version", lock.python_version, now.python_version, "none")
     _compare(result, "torch version", lock.torch_version, now.torch_version, "not installed")
     # A user's pattern can hide a private package's name; any unlisted package may then be it.
@@ -172,7 +169,7 @@ def _check_versions(lock: ExperimentLock, now: ExperimentLock, result: Verificat
         _compare(result, f"package {name}", expected, actual, "not installed")
 
 
-def _check_cuda(lock: ExperimentLock, now: ExperimentLock, result: Verification) -> None:
+def _check_cuda(lock: LockFields, now: LockFields, result: Verification) -> None:
     _compare(result, "CUDA version", lock.cuda_version, now.cuda_version, "no CUDA")
     if lock.cudnn_version is not None:
         actual = now.cudnn_version
@@ -187,7 +184,7 @@ def _check_cuda(lock: ExperimentLock, now: ExperimentLock, result: Verification)
 
 
 def _check_run_settings(
-    lock: ExperimentLock, now: ExperimentLock, is_the_run: bool, result: Verification
+    lock: LockFields, now: LockFields, is_the_run: bool, result: Verification
 ) -> None:
     if lock.seed is None and not lock.determinism:
         return

@@ -7,7 +7,7 @@ from .._containment import describe
 from .._host.user_files import working_directory
 from .._lock import lock_file
 from .._lock.checksums import checksum
-from .._lock.lock import describe_process
+from .._lock.fields import describe_process
 from .._lock.signature import compute_experiment_signature, generate_attempt_id
 from .._records.config import Config
 from .._records.git import Git
