@@ -1,6 +1,5 @@
 """Reads torch's default process group, without importing torch or talking to other ranks."""
 
-import os
 import sys
 from contextlib import suppress
 
@@ -15,9 +14,3 @@ def seat_in_process_group() -> Seat | None:
         if distributed is not None and distributed.is_initialized():
             return distributed.get_rank(), distributed.get_world_size()
     return None
-
-
-def first_number(*names: str) -> int | None:
-    """Of these environment variables, the first that holds one."""
-    values = (os.environ.get(name, "") for name in names)
-    return next((int(value) for value in values if value.isdecimal() and len(value) < 10), None)

@@ -1,23 +1,22 @@
-"""This process's place in a distributed run, also before the process group exists."""
+"""This process's rank in a distributed run, also before the process group exists."""
 
 import os
 
 import psutil
 
-from .._torch.process_group import first_number, seat_in_process_group
-
-_RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK")
-_SIZE_VARIABLES = ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE")
+from .._host.rank_variables import MPI, SLURM, TORCH, first_number
+from .._torch.process_group import seat_in_process_group
 
 
 def rank() -> int:
     seat = seat_in_process_group()
-    return seat[0] if seat else first_number(*_RANK_VARIABLES) or 0
+    return seat[0] if seat else first_number(TORCH.rank, SLURM.rank, MPI.rank) or 0
 
 
 def world_size() -> int:
     seat = seat_in_process_group()
-    return (seat[1] if seat else first_number(*_SIZE_VARIABLES)) or rank() + 1
+    size = seat[1] if seat else first_number(TORCH.world_size, SLURM.world_size, MPI.world_size)
+    return size or rank() + 1
 
 
 def torchrun_start_time() -> float | None:

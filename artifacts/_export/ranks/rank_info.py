@@ -10,27 +10,28 @@ from pathlib import Path
 
 import psutil
 
+from ..._host.rank_variables import MPI, SLURM, TORCH, first_number
 from ..._storage.ranks.rank_bundles import MAX_RANKS, RankInfo
-from ..._torch.process_group import Seat, first_number
+from ..._torch.process_group import Seat
 
 _LOOPBACK = ("127.", "localhost", "::1")
 # torchrun gives these to a worker, whose children inherit them.
-_WORKER_VARIABLES = ("TORCHELASTIC_RUN_ID", "TORCHELASTIC_ERROR_FILE", "LOCAL_RANK")
+_WORKER_VARIABLES = ("TORCHELASTIC_RUN_ID", "TORCHELASTIC_ERROR_FILE", TORCH.local_rank)
 
 
 def find_place(pid: int, in_group: Seat | None) -> tuple[int, RankInfo] | None:
     """`pid` stands for this rank: its supervisor if it has one. None outside a distributed run."""
     is_elastic = "TORCHELASTIC_RUN_ID" in os.environ
-    given, in_slurm = _seat("RANK", "WORLD_SIZE"), _seat_in_slurm()
-    in_mpi = _seat("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")
+    given, in_slurm = _seat(TORCH.rank, TORCH.world_size), _seat_in_slurm()
+    in_mpi = _seat(MPI.rank, MPI.world_size)
     in_group = in_group if in_group and in_group[1] != 1 else None
     seat = given if is_elastic and given else in_group or given or in_mpi or in_slurm
     if seat is None or seat[0] >= MAX_RANKS:
         return None
     rank, world_size = seat
     place = RankInfo(world_size=world_size, host=_digest(platform.node()))
-    place.local_rank = first_number("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
-    place.node = first_number("GROUP_RANK", "NODE_RANK", "SLURM_NODEID")
+    place.local_rank = first_number(TORCH.local_rank, MPI.local_rank, SLURM.local_rank)
+    place.node = first_number(*TORCH.node, *SLURM.node)
     place.id = _meeting_point(place)
     if is_elastic:
         pid = _add_torchrun(place, pid)
@@ -53,7 +54,7 @@ def _seat_in_slurm() -> Seat | None:
     """A batch script has a rank of 0 and the job's number of tasks, though it runs alone."""
     if "SLURM_JOB_NODELIST" in os.environ and "SLURM_STEP_ID" not in os.environ:
         return None
-    seat = _seat("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS")
+    seat = _seat(SLURM.rank, SLURM.world_size, "SLURM_NTASKS")
     return None if seat == (0, 1) else seat
 
 
