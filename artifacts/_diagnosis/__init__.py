@@ -1,1 +1,1 @@
-"""Captured facts in, findings out."""
+"""A bundle in, findings out."""

@@ -8,7 +8,7 @@ from .._containment import contained
 from .._records.findings import Finding
 from .._storage.reader import BundleReader
 from .._values.text import shorten
-from .case import Case
+from .case import Case, read_case
 from .rules.rule import Group, Rule
 from .rules.table import RULES, load_rule
 
@@ -27,7 +27,7 @@ class Diagnosis:
 
 
 def diagnose(reader: BundleReader) -> Diagnosis:
-    return run_rules(Case(reader))
+    return run_rules(read_case(reader))
 
 
 def run_rules(case: Case) -> Diagnosis:

@@ -1,1 +1,1 @@
-"""Where a value came from: its op, line, setting or batch."""
+"""Where a value came from: its op, line, setting or batch. Answers are data, never sentences."""

@@ -1,14 +1,17 @@
-"""Compares the failing batch with the healthy ones before it."""
+"""Compares the failing batch with the healthy ones before it, and names a bad sample."""
 
 from typing import NamedTuple
 
-from .. import wording
+from ..._records.clues import FailedSample, Loader
+from ..._records.steps import PassInput, StepInput
 from ..case import Case
-from .non_finite import largest
-from .tape import Json
+from .non_finite import magnitude
+from .origin import Origin
+
+_JUMP_FACTOR = 20
 
 
-class Change(NamedTuple):
+class SizeChange(NamedTuple):
     """A dimension of an input whose size no earlier batch had. Dimension None is the rank."""
 
     name: str
@@ -20,82 +23,93 @@ class Change(NamedTuple):
     shape: list[int]
     usual_shape: list[int]
 
-    def __str__(self) -> str:
-        usual = wording.span(self.low, self.high)
-        before = "the one before" if self.batches == 1 else f"the {self.batches} before"
-        if self.dimension == 0:
-            return f"This batch has {wording.count(self.size, 'row')} and {before} had {usual}."
-        now = f"{wording.code(self.name)} has shape {wording.shape(self.shape)} in this batch"
-        if self.dimension is None or self.low == self.high:
-            return f"{now}; {before} had {wording.shape(self.usual_shape)}."
-        return f"{now}: {self.size} along dimension {self.dimension}, where {before} had {usual}."
+
+class DtypeChange(NamedTuple):
+    name: str
+    dtype: str
+    usual_dtype: str
+    batches: int
 
 
-def _earlier(facts: Case, name: str) -> list[Json]:
-    rows = facts.steps.get("recent", [])
-    return [each for row in rows for each in row["inputs"] if each["name"] == name]
+class InputJump(NamedTuple):
+    name: str
+    magnitude: float
+    usual_magnitude: float
 
 
-def _current(facts: Case) -> list[Json]:
-    return list((facts.steps.get("last_pass") or {}).get("inputs", []))
-
-
-def size_changes(facts: Case) -> list[Change]:
+def size_changes(case: Case) -> list[SizeChange]:
     """Each changed size once, though several inputs share it."""
-    changes: dict[tuple[int | None, int], Change] = {}
-    for now in _current(facts):
-        name, shape = now["name"], now["shape"]
-        earlier = [each["shape"] for each in _earlier(facts, name) if each["shape"] is not None]
+    changes: dict[tuple[int | None, int], SizeChange] = {}
+    for now in _current(case):
+        shape = now.shape
+        earlier = [before.shape for before in _earlier(case, now.name) if before.shape is not None]
         if shape is None or not earlier:
             continue
-        alike = [each for each in earlier if len(each) == len(shape)]
+        alike = [other for other in earlier if len(other) == len(shape)]
+        usual = (alike or earlier)[-1]
         columns: list[tuple[int | None, int, list[int]]] = [
-            (axis, size, [each[axis] for each in alike]) for axis, size in enumerate(shape) if alike
+            (axis, size, [other[axis] for other in alike])
+            for axis, size in enumerate(shape if alike else [])
         ]
-        for axis, size, sizes in columns or [(None, len(shape), [len(each) for each in earlier])]:
-            if not min(sizes) <= size <= max(sizes):
-                usual = (alike or earlier)[-1]
-                change = Change(name, axis, size, min(sizes), max(sizes), len(sizes), shape, usual)
+        for axis, size, seen in columns or [(None, len(shape), list(map(len, earlier)))]:
+            low, high = min(seen), max(seen)
+            if not low <= size <= high:
+                change = SizeChange(now.name, axis, size, low, high, len(seen), shape, usual)
                 changes.setdefault((axis, size), change)
     return list(changes.values())
 
 
-def dtype_change(facts: Case) -> str | None:
-    for now in _current(facts):
-        earlier = [each["dtype"] for each in _earlier(facts, now["name"])]
-        if earlier and now["dtype"] not in earlier:
-            return (
-                f"{wording.code(now['name'])} was {earlier[-1]} in the "
-                f"{wording.count(len(earlier), 'batch')} before and is {now['dtype']} in this one."
-            )
+def dtype_change(case: Case) -> DtypeChange | None:
+    for now in _current(case):
+        earlier = [before.dtype for before in _earlier(case, now.name)]
+        if earlier and now.dtype not in earlier:
+            return DtypeChange(now.name, now.dtype, earlier[-1], len(earlier))
     return None
 
 
-def short_last_batch(facts: Case, rows: int | None = None) -> str | None:
-    """The loader whose arithmetic leaves a last batch of just this batch's size."""
-    sizes = {rows} | {each["shape"][0] for each in _current(facts)[:1] if each["shape"]}
-    for loader in facts.clues.get("loaders") or []:
-        left = loader["samples"] % loader["batch_size"]
-        if left and left in sizes and not loader["drop_last"]:
-            return (
-                f"The DataLoader has {loader['samples']} samples in batches of "
-                f"{loader['batch_size']} with `drop_last=False`, so its last batch has {left}."
-            )
-    return None
+def new_inputs(case: Case) -> list[str]:
+    """The names of the inputs that no earlier batch had."""
+    known = {before.name for step in case.steps.recent for before in step.inputs}
+    return [now.name for now in _current(case) if known and now.name not in known]
 
 
-def input_jump(facts: Case, step: int) -> str | None:
-    """An input of the bad step that is far larger than in the step before."""
-    passes = [facts.steps.get(key) for key in ("bad_pass", "last_pass")]
-    now = next((each for each in passes if each and each["step"] == step), None)
-    before = facts.steps.get("before_bad_pass" if now is passes[0] else "pass_before")
-    if now is None or before is None:
+def input_jump(case: Case, step: int) -> InputJump | None:
+    """An input of this step that is far larger than in the step before."""
+    steps = case.steps
+    is_bad_pass = steps.bad_pass is not None and steps.bad_pass.step == step
+    now = steps.bad_pass if is_bad_pass else steps.last_pass
+    before = steps.before_bad_pass if is_bad_pass else steps.pass_before
+    if now is None or before is None or now.step != step:
         return None
-    usual = {each["name"]: largest(each) for each in before["inputs"]}
-    for each in now["inputs"]:
-        if "float" in each["dtype"] and largest(each) > 20 * usual.get(each["name"], 0) > 0:
-            return (
-                f"The input {wording.code(each['name'])} reaches {wording.number(largest(each))} "
-                f"in this batch, against {wording.number(usual[each['name']])} in the one before."
-            )
+    usual = {given.name: magnitude(given) for given in before.inputs}
+    for given in now.inputs:
+        if (
+            "float" in given.dtype
+            and magnitude(given) > _JUMP_FACTOR * usual.get(given.name, 0) > 0
+        ):
+            return InputJump(given.name, magnitude(given), usual[given.name])
     return None
+
+
+def loader_of_short_batch(case: Case, rows: int | None = None) -> Loader | None:
+    """The loader whose arithmetic leaves a last batch of `rows`, or of this batch's size."""
+    sizes = {rows} | {now.shape[0] for now in _current(case)[:1] if now.shape}
+    for loader in case.clues.loaders:
+        left = loader.samples % loader.batch_size
+        if left and left in sizes and not loader.drop_last:
+            return loader
+    return None
+
+
+def bad_sample(failed: FailedSample) -> Origin:
+    """The sample that could not be loaded, or that does not fit the rest of its batch."""
+    odd = failed.odd_sample if failed.collating else None
+    return Origin("sample", name=failed.dataset, sample=(odd or failed).index)
+
+
+def _current(case: Case) -> list[PassInput]:
+    return case.steps.last_pass.inputs if case.steps.last_pass else []
+
+
+def _earlier(case: Case, name: str) -> list[StepInput]:
+    return [before for step in case.steps.recent for before in step.inputs if before.name == name]

@@ -2,55 +2,66 @@
 
 import ast
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from .. import wording
+from ..._records.site import Site
+from ..._records.values import ValueSummary
 from ..case import Case
-from ..wording import code
-from .tape import Json
-
-_MAX_LINES = 2
+from .source import enclosing, find_nodes
 
 
-def freezing_evidence(facts: Case) -> list[str]:
-    found = list(facts.source.find(_sets_requires_grad))
-    evidence = [f"It is set on {facts.quoted(site)}." for _, site in found[-_MAX_LINES:]]
-    names = [each["name"] for each in facts.parameters]
-    for node, site in found:
-        condition = facts.source.enclosing(site, ast.If)
-        for label, text in _selectors(facts, [node, *([condition.test] if condition else [])]):
-            if names and not any(text in name for name in names):
-                tops = dict.fromkeys(name.partition(".")[0] for name in names)
-                evidence.insert(
-                    0,
-                    f"{label} matches no parameter: their names begin with "
-                    f"{wording.codes(tops, 6)}.",
-                )
-    return evidence
+class Selector(NamedTuple):
+    """A string that a freezing line uses. Without a `variable`, it is written out there."""
+
+    text: str
+    variable: str | None
+
+
+class Freezing(NamedTuple):
+    sites: list[Site]
+    # Those that are part of no parameter's name, the last in the source first.
+    unmatched: list[Selector]
+
+
+def find_freezing(case: Case) -> Freezing:
+    names = [parameter.name for parameter in case.parameters]
+    sites: list[Site] = []
+    selectors: list[Selector] = []
+    for node, site in find_nodes(case, _sets_requires_grad):
+        condition = enclosing(case, site, ast.If)
+        sites.append(site)
+        selectors += _selectors(case, [node, condition.test] if condition else [node])
+    unmatched = [
+        selector
+        for selector in reversed(selectors)
+        if names and not any(selector.text in name for name in names)
+    ]
+    return Freezing(sites, unmatched)
 
 
 def _sets_requires_grad(node: ast.AST) -> bool:
     """A bare `requires_grad_()` is for an input, and chooses nothing."""
     if isinstance(node, ast.Assign):
-        return any(getattr(each, "attr", None) == "requires_grad" for each in node.targets)
+        return any(getattr(target, "attr", None) == "requires_grad" for target in node.targets)
     if isinstance(node, ast.Call) and getattr(node.func, "attr", None) == "requires_grad_":
         return bool(node.args or node.keywords)
     return False
 
 
-def _selectors(facts: Case, nodes: list[ast.AST]) -> Iterator[tuple[str, str]]:
+def _selectors(case: Case, nodes: list[ast.AST]) -> Iterator[Selector]:
     """The strings that these expressions use: written out, or in a variable of the same name."""
     parts = [part for node in nodes for part in ast.walk(node)]
     for part in parts:
         if isinstance(part, ast.Constant) and isinstance(part.value, str) and part.value:
-            yield code(repr(part.value)), part.value
+            yield Selector(part.value, None)
     used = {getattr(part, "id", None) or getattr(part, "attr", None) for part in parts}
-    for frame in facts.user_frames:
-        for local in frame["locals"]:
-            for holder in (local, *local.get("items", ())):
-                for text in _strings(holder) if holder["name"] in used else ():
-                    yield f"{code(repr(text))} in {code(holder['name'])}", text
+    for frame in case.user_frames:
+        for local in frame.locals:
+            for holder in (local, *local.items):
+                if holder.name in used:
+                    yield from (Selector(text, holder.name) for text in _strings(holder))
 
 
-def _strings(summary: Json) -> list[str]:
-    texts = [each["text"] for each in (summary, *summary.get("items", ())) if each["type"] == "str"]
-    return [text[1:-1] for text in texts if len(text) > 2 and text[0] == text[-1]]
+def _strings(summary: ValueSummary) -> list[str]:
+    reprs = [value.text for value in (summary, *summary.items) if value.type == "str"]
+    return [text[1:-1] for text in reprs if len(text) > 2 and text[0] == text[-1]]

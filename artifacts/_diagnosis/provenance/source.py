@@ -1,86 +1,86 @@
-"""Looks things up in the user's source, as the bundle holds it."""
+"""Finds assignments and calls in the user's source, as the bundle holds it."""
 
 import ast
 import re
 from collections.abc import Callable, Iterator
-from functools import cached_property
-from typing import Any
+from typing import TypeVar
 
-from ..._storage.reader import BundleReader
+from ..._records.site import Site
+from ..._records.tape import TensorRecord
 from ..._values.text import shorten
-from .tape import Json
+from ..case import MAX_CODE, Case, site_of
+from ..tape_index import is_weight
+from .origin import Origin
 
-MAX_FILES = 40
-_MAX_FILE_BYTES = 400_000
-_MAX_CODE = 140
+Statement = TypeVar("Statement", bound=ast.stmt)
 
 
-class SourceLines:
-    def __init__(self, reader: BundleReader, first: list[str]) -> None:
-        """`first` names the files to search before the others."""
-        self._reader = reader
-        self._first = first
+def made_where(case: Case, tensor: TensorRecord, used_at: Site | None = None) -> Origin | None:
+    """The user's line that a tensor from outside the pass came from."""
+    if is_weight(tensor) and tensor.name:
+        return defined_where(case, tensor.name, is_parameter=tensor.role == "parameter")
+    uses = (used_at, *map(site_of, case.user_frames))
+    return next(filter(None, (assigned_where(case, tensor.variable, use) for use in uses)), None)
 
-    @cached_property
-    def _files(self) -> dict[str, tuple[ast.Module, list[str]]]:
-        listed = (self._reader.data("source") or {}).get("files", [])
-        stored = {each["path"]: each["stored"] for each in listed if each["stored"]}
-        # Files outside the project are searched only if the traceback passes through them.
-        own = [path for path, name in stored.items() if not name.startswith("source/_outside/")]
-        paths = [path for path in dict.fromkeys((*self._first, *own)) if path in stored]
-        parsed = {}
-        for path in paths[:MAX_FILES]:
-            if (self._reader.size(stored[path]) or 0) <= _MAX_FILE_BYTES:
-                text = self._reader.read_text(stored[path]) or ""
-                try:
-                    parsed[path] = (ast.parse(text), text.split("\n"))
-                except (SyntaxError, ValueError, RecursionError):
-                    continue
-        return parsed
 
-    def find(self, wanted: Callable[[ast.AST], bool]) -> Iterator[tuple[Any, Json]]:
-        """Matching nodes with their sites, in reading order."""
-        for path, (tree, _) in self._files.items():
-            nodes: list[Any] = [n for n in ast.walk(tree) if hasattr(n, "lineno") and wanted(n)]
-            for node in sorted(nodes, key=lambda each: each.lineno):
-                yield node, self._site(path, node.lineno)
+def defined_where(case: Case, name: str, *, is_parameter: bool = False) -> Origin | None:
+    """The line that builds a layer or its weight, if only one line could."""
+    parts = [part for part in re.split(r"[.\[\]]", name) if part and not part.isdigit()]
+    if is_parameter and parts and parts[-1].startswith(("weight", "bias")):
+        parts.pop()
+    sites = assignments(case, f".{parts[-1]}") if parts else []
+    sites = [site for site in sites if site.file == sites[0].file]
+    return Origin("definition", site=sites[0], name=parts[-1]) if len(sites) == 1 else None
 
-    def calls_to(self, name: str) -> list[tuple[ast.Call, Json]]:
-        """Calls whose function, as written, ends in `name`."""
-        return list(
-            self.find(lambda n: isinstance(n, ast.Call) and ast.unparse(n.func).endswith(name))
-        )
 
-    def assignments(self, name: str | None) -> list[Json]:
-        """Where a variable, or an attribute given as `.name`, is given a value."""
-        name = re.split(r"\[", name or "")[0]
-        name = f".{name[5:]}" if name.startswith("self.") else name
-        name = name if name.startswith(".") else name.partition(".")[0]
-        return [site for _, site in self.find(lambda node: name in _targets(node))] if name else []
+def assigned_where(case: Case, name: str | None, used_at: Site | None) -> Origin | None:
+    """The nearest assignment above a line, in the same function."""
+    if name is None or used_at is None:
+        return None
+    function = enclosing(case, used_at, ast.FunctionDef, ast.AsyncFunctionDef)
+    first_line = function.lineno if function else 0
+    above = [
+        site
+        for site in assignments(case, name)
+        if site.file == used_at.file and first_line <= site.line <= used_at.line
+    ]
+    return Origin("assignment", site=above[-1], name=name) if above else None
 
-    def last_assignment(self, name: str | None, used_at: Json | None) -> Json | None:
-        """The nearest assignment above a line, in the same function."""
-        if used_at is None or used_at["file"] not in self._files:
-            return None
-        start = self.enclosing(used_at, ast.FunctionDef, ast.AsyncFunctionDef)
-        first_line = start.lineno if start else 0
-        above = [
-            site
-            for site in self.assignments(name)
-            if site["file"] == used_at["file"] and first_line <= site["line"] <= used_at["line"]
-        ]
-        return above[-1] if above else None
 
-    def enclosing(self, site: Json, *kinds: type) -> Any:
-        """The innermost node of these kinds around a line, or None."""
-        tree = self._files.get(site["file"], (ast.Module([], []),))[0]
-        nodes: list[Any] = [node for node in ast.walk(tree) if isinstance(node, kinds)]
-        around = [node for node in nodes if node.lineno <= site["line"] <= node.end_lineno]
-        return max(around, key=lambda node: node.lineno, default=None)
+def assignments(case: Case, name: str) -> list[Site]:
+    """Where a variable, or an attribute given as `.name`, is given a value."""
+    name = name.partition("[")[0]
+    name = name.removeprefix("self") if name.startswith("self.") else name
+    name = name if name.startswith(".") else name.partition(".")[0]
+    return [site for _, site in find_nodes(case, lambda node: name in _targets(node))]
 
-    def _site(self, path: str, line: int) -> Json:
-        text = self._files[path][1][line - 1].strip()
-        return {"file": path, "line": line, "code": shorten(text, _MAX_CODE)}
+
+def calls_to(case: Case, name: str, *, keyword: str | None = None) -> list[Site]:
+    """Calls whose function, as written, ends in `name`, and that pass `keyword` if one is given."""
+
+    def is_wanted(node: ast.AST) -> bool:
+        if not isinstance(node, ast.Call) or not ast.unparse(node.func).endswith(name):
+            return False
+        return keyword is None or any(passed.arg == keyword for passed in node.keywords)
+
+    return [site for _, site in find_nodes(case, is_wanted)]
+
+
+def find_nodes(case: Case, is_wanted: Callable[[ast.AST], bool]) -> Iterator[tuple[ast.AST, Site]]:
+    """Matching statements and expressions with their sites, in reading order."""
+    for path, tree in case.syntax_trees.items():
+        lines = case.source[path].split("\n")
+        nodes = (node for node in ast.walk(tree) if isinstance(node, (ast.stmt, ast.expr)))
+        for node in sorted(filter(is_wanted, nodes), key=lambda node: node.lineno):
+            yield node, Site(path, node.lineno, shorten(lines[node.lineno - 1].strip(), MAX_CODE))
+
+
+def enclosing(case: Case, site: Site, *kinds: type[Statement]) -> Statement | None:
+    """The innermost statement of these kinds around a line."""
+    tree = case.syntax_trees.get(site.file)
+    nodes = [node for node in ast.walk(tree) if isinstance(node, kinds)] if tree else []
+    around = [node for node in nodes if node.lineno <= site.line <= (node.end_lineno or 0)]
+    return max(around, key=lambda node: node.lineno, default=None)
 
 
 def _targets(node: ast.AST) -> set[str]:
@@ -92,11 +92,9 @@ def _targets(node: ast.AST) -> set[str]:
         targets = [node.target]
     else:
         return set()
-    stored = [
-        each
+    return {
+        part.id if isinstance(part, ast.Name) else f".{part.attr}"
         for target in targets
-        for each in ast.walk(target)
-        if isinstance(getattr(each, "ctx", None), ast.Store)
-    ]
-    names = {each.id for each in stored if isinstance(each, ast.Name)}
-    return names | {f".{each.attr}" for each in stored if isinstance(each, ast.Attribute)}
+        for part in ast.walk(target)
+        if isinstance(part, (ast.Name, ast.Attribute)) and isinstance(part.ctx, ast.Store)
+    }

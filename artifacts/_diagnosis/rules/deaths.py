@@ -1,10 +1,10 @@
 """A run that was killed or hung, and so raised nothing."""
 
+from ..._records.failure import Failure, Frame
 from ..._records.findings import Finding
-from .. import wording
+from ..._records.steps import MemorySample
 from ..case import Case
-from ..provenance.tape import Json
-from ..wording import code, size
+from ..wording import code, sentence, size
 from .rule import Rule
 
 # (part of a waiting frame's file, what it waits for, what to do)
@@ -22,60 +22,44 @@ _WAITS = (
 )
 
 
-def find(facts: Case) -> list[Finding]:
-    failure = facts.failure
-    if failure.get("out_of_memory"):
-        return [_killed_for_memory(facts)]
-    if failure.get("kind") == "hang" and failure["stacks"]:
+def find(case: Case) -> list[Finding]:
+    failure = case.failure
+    if failure is not None and failure.out_of_memory:
+        return [_killed_for_memory(failure, case.steps.memory)]
+    if failure is not None and failure.kind == "hang" and failure.stacks:
         # faulthandler lists the main thread last.
-        return _waiting(facts, failure["stacks"][-1]["frames"])
+        return _waiting(failure, failure.stacks[-1].frames)
     return []
 
 
-def _killed_for_memory(facts: Case) -> Finding:
-    record = facts.steps.get("memory") or []
-    growth = None
+def _killed_for_memory(failure: Failure, samples: list[MemorySample]) -> Finding:
+    evidence = [failure.note or ""]
     hint = "Use a smaller batch or fewer DataLoader workers, or ask for more memory."
-    if len(record) > 1 and (record[-1]["step"] or 0) > (record[0]["step"] or 0):
-        first, last = record[0], record[-1]
-        growth = (
-            f"Its memory went from {size(first['rss'])} at step {first['step']} to "
-            f"{size(last['rss'])} at step {last['step']}."
+    first, last = (samples[0], samples[-1]) if samples else (MemorySample(), MemorySample())
+    if first.rss is not None and last.rss is not None and (last.step or 0) > (first.step or 0):
+        evidence.append(
+            f"Its memory went from {size(first.rss)} at step {first.step} to "
+            f"{size(last.rss)} at step {last.step}."
         )
         hint += " If it grows at every step, look for a list that keeps tensors with their graphs."
     summary = "The process was killed with SIGKILL, and the signs point to the OOM killer."
     return Finding(
-        id="out-of-memory",
-        severity="cause",
-        module=None,
-        summary=summary,
-        evidence=list(filter(None, [facts.failure["note"], growth])),
-        hint=hint,
+        id="out-of-memory", severity="cause", summary=summary, evidence=evidence, hint=hint
     )
 
 
-def _waiting(facts: Case, frames: list[Json]) -> list[Finding]:
+def _waiting(failure: Failure, frames: list[Frame]) -> list[Finding]:
     """Only what lies below the user's innermost line says what that line waits for."""
-    below: list[Json] = []
+    below: list[Frame] = []
     for frame in frames:
-        below = [] if frame["user"] else [*below, frame]
+        below = [] if frame.user else [*below, frame]
+    line = f"line {failure.line}" if failure.line else "the script"
     for marker, awaited, hint in _WAITS:
-        for frame in (each for each in below if marker in each["file"]):
-            line = f"line {facts.failure['line']}" if facts.failure["line"] else "the script"
-            summary = wording.sentence(
-                f"{line} is waiting for {awaited}, in {code(frame['function'])}"
-            )
-            return [
-                Finding(
-                    id="hang",
-                    severity="warning",
-                    module=None,
-                    summary=summary,
-                    evidence=[],
-                    hint=hint,
-                )
-            ]
+        for frame in below:
+            if marker in frame.file:
+                summary = sentence(f"{line} is waiting for {awaited}, in {code(frame.function)}")
+                return [Finding(id="hang", severity="warning", summary=summary, hint=hint)]
     return []
 
 
-RULE = Rule(("out-of-memory", "hang"), "errors", find)
+RULE = Rule(ids=("out-of-memory", "hang"), group="errors", find=find)

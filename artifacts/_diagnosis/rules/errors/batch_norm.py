@@ -1,49 +1,49 @@
 """BatchNorm in training mode on a single row."""
 
 from ...._records.findings import Finding
-from ... import wording
 from ...case import Case
-from ...provenance.data import short_last_batch, size_changes
+from ...provenance.data import loader_of_short_batch, size_changes
+from ...raised import error_says
+from ...wording import culprit, describe_last_batch, describe_size_change, failing_line, sentence
 from ..rule import Rule
 
+_ONE_VALUE = r"more than 1 (?:value per channel|spatial element).*Size\((\[.*?\])\)"
 
-def find(facts: Case) -> list[Finding]:
-    stated = facts.says(r"more than 1 (?:value per channel|spatial element).*Size\((\[.*?\])\)")
+
+def find(case: Case) -> list[Finding]:
+    stated = error_says(case, _ONE_VALUE)
     if stated is None:
         return []
-    who = facts.culprit_name(None)
-    loader = short_last_batch(facts, rows=1)
-    last_pass = facts.steps.get("last_pass") or {}
+    loader = loader_of_short_batch(case, rows=1)
+    last_pass = case.steps.last_pass
     if "spatial" in stated[0]:
         hint = "Use larger inputs, or less downsampling before this layer."
-    elif last_pass.get("grad_enabled") is False:
+    elif last_pass is not None and not last_pass.grad_enabled:
         hint = "Gradients are off, so this looks like evaluation: call `model.eval()` first."
-    elif loader:
+    elif loader is not None:
         hint = "Pass `drop_last=True` to the DataLoader, or choose a batch size that leaves no 1."
     else:
         hint = (
             "Skip batches of one row in training (`drop_last=True`), call `model.eval()` to "
             "predict, or use GroupNorm or LayerNorm."
         )
-    evidence = [
-        loader,
-        *map(str, size_changes(facts)[:1]),
-        f"It is called on {facts.quoted(facts.failure_site)}." if facts.failure_site else None,
-    ]
-    summary = wording.sentence(
-        f"{who} is in training mode and got an input of shape {stated[1]}: one value per "
-        "channel has no variance to normalise by"
-    )
     return [
         Finding(
             id="batchnorm-single-row",
             severity="cause",
-            module=facts.failing_module,
-            summary=summary,
-            evidence=list(filter(None, evidence)),
+            module=case.failing_module,
+            summary=sentence(
+                f"{culprit(case, None)} is in training mode and got an input of shape "
+                f"{stated[1]}: one value per channel has no variance to normalise by"
+            ),
+            evidence=[
+                describe_last_batch(loader),
+                *map(describe_size_change, size_changes(case)[:1]),
+                f"It is called on {failing_line(case)}." if case.failure_site else "",
+            ],
             hint=hint,
         )
     ]
 
 
-RULE = Rule(("batchnorm-single-row",), "errors", find)
+RULE = Rule(ids=("batchnorm-single-row",), group="errors", find=find)

@@ -2,13 +2,16 @@
 
 import re
 
+from ...._records.failure import Error
 from ...._records.findings import Finding
-from ... import wording
-from ...case import GRAPH_BREAKS, Case
-from ...provenance.data import size_changes
-from ...wording import code
+from ...case import Case
+from ...provenance.data import new_inputs, size_changes
+from ...provenance.source import calls_to
+from ...raised import GRAPH_BREAKS, compiler_error
+from ...wording import code, codes, count, describe_size_change, quoted, sentence
 from ..rule import Rule
 
+# (a pattern in the compiler's reason, what the line does, what to do)
 _REASONS = (
     (
         r"(?i)data-dependent (branching|jump)|dynamic control flow|could not guard on data",
@@ -28,59 +31,56 @@ _REASONS = (
 )
 
 
-def find(facts: Case) -> list[Finding]:
-    error = facts.compiler_error
+def find(case: Case) -> list[Finding]:
+    error = compiler_error(case)
     if error is None:
         return []
-    message = error["message"]
-    headline = message.strip().partition("\n")[0][:160].rstrip(".")
-    clue = facts.clues.get("compile") or {}
-    modules = clue.get("modules") or [None]
-    strict = [
-        site
-        for node, site in facts.source.calls_to("compile")
-        if any(each.arg == "fullgraph" for each in node.keywords)
-    ]
-    earlier = facts.steps.get("completed")
-    evidence = [
-        f"torch.compile says: {headline}.",
-        f"The model is compiled on {facts.quoted(strict[0])}." if strict else None,
-        f"It fails after {wording.count(earlier, 'healthy step')}, so this call is of a new kind."
-        if earlier
-        else None,
-        _new_inputs(facts),
-        *map(str, size_changes(facts)[:1]),
-        "The same step runs without an error when it is not compiled."
-        if facts.last and facts.last.step == earlier and facts.last.data["outcome"] == "no-error"
-        else None,
-    ]
-    where = f" in {code(modules[0])}" if modules[0] else ""
-    line = f"{facts.quoted(clue['site'])}{where}" if clue else "the compiled code"
-    summary, hint = _explain(error["type"], message, line)
+    refused = case.clues.compile
+    module = refused.modules[0] if refused and refused.modules else None
+    line = quoted(case, refused.site) if refused else "the compiled code"
+    summary, hint = _explain(error, f"{line} in {code(module)}" if module else line)
     return [
         Finding(
             id="compile-error",
             severity="cause",
-            module=modules[0],
-            summary=wording.sentence(summary),
-            evidence=list(filter(None, evidence)),
+            module=module,
+            summary=sentence(summary),
+            evidence=_evidence(case, error),
             hint=hint,
         )
     ]
 
 
-def _explain(kind: str, message: str, line: str) -> tuple[str, str]:
-    if "Limit" in kind or "recompile_limit" in message:
+def _evidence(case: Case, error: Error) -> list[str]:
+    headline = error.message.strip().partition("\n")[0][:160].rstrip(".")
+    strict = calls_to(case, "compile", keyword="fullgraph")
+    completed, last, new = case.steps.completed, case.tapes.last, new_inputs(case)
+    runs_eagerly = last is not None and last.step == completed and last.outcome == "no-error"
+    return [
+        f"torch.compile says: {headline}.",
+        f"The model is compiled on {quoted(case, strict[0])}." if strict else "",
+        f"It fails after {count(completed, 'healthy step')}, so this call is of a new kind."
+        if completed
+        else "",
+        f"It is the first call with a tensor for {codes(new)}." if new else "",
+        *map(describe_size_change, size_changes(case)[:1]),
+        "The same step runs without an error when it is not compiled." if runs_eagerly else "",
+    ]
+
+
+def _explain(error: Error, line: str) -> tuple[str, str]:
+    """A summary and a hint."""
+    if "Limit" in error.type or "recompile_limit" in error.message:
         return (
             f"{line} was compiled again so often that it hit the recompile limit",
             "Run with `TORCH_LOGS=recompiles` to see which value keeps changing, and pass it as a "
             "tensor or mark its size dynamic.",
         )
-    if kind in GRAPH_BREAKS:
+    if error.type in GRAPH_BREAKS:
         # The first lines give the reason; the rest is advice and the user's own code.
-        reason = "\n".join(message.strip().splitlines()[:2])
-        matching = [each[1:] for each in _REASONS if re.search(each[0], reason)]
-        does, fix = matching[0] if matching else ("cannot be traced", "Rewrite that line")
+        reason = "\n".join(error.message.strip().splitlines()[:2])
+        matching = ((does, fix) for pattern, does, fix in _REASONS if re.search(pattern, reason))
+        does, fix = next(matching, ("cannot be traced", "Rewrite that line"))
         return (
             f"{line} {does}, which breaks the graph, and `fullgraph=True` forbids that",
             f"{fix}; or drop `fullgraph=True` to allow the break.",
@@ -92,11 +92,4 @@ def _explain(kind: str, message: str, line: str) -> tuple[str, str]:
     )
 
 
-def _new_inputs(facts: Case) -> str | None:
-    known = {each["name"] for row in facts.steps.get("recent", []) for each in row["inputs"]}
-    now = (facts.steps.get("last_pass") or {}).get("inputs", [])
-    new = [each["name"] for each in now if known and each["name"] not in known]
-    return f"It is the first call with a tensor for {wording.codes(new)}." if new else None
-
-
-RULE = Rule(("compile-error",), "errors", find)
+RULE = Rule(ids=("compile-error",), group="errors", find=find)

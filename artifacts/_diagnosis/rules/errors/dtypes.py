@@ -1,14 +1,18 @@
 """A tensor of the wrong dtype or on the wrong device, traced to where it became so."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterable
 
 from ...._records.findings import Finding
-from ... import wording
+from ...._records.tape import Role, TensorRecord
 from ...case import Case
 from ...provenance.data import dtype_change
-from ...provenance.tape import Call, Value
-from ...wording import code
+from ...provenance.origin import Origin
+from ...provenance.source import made_where
+from ...provenance.tape import follow
+from ...raised import error_says, is_tensor_error, stopped_by_own_check
+from ...tape_index import is_loss, is_weight
+from ...wording import code, count, culprit, describe_source, failing_line, label, placed, sentence
 from ..rule import Rule
 
 _ABOUT_DEVICES = (
@@ -20,116 +24,133 @@ _ABOUT_DTYPES = (
 )
 _WANTS_WHOLE = r"(?i)expected[^.]*\b(long|int64)|must be long|index tensor|'(Float|Double)'"
 _CASTS = {"float32": ".float()", "float64": ".double()", "int64": ".long()", "bool": ".bool()"}
+_DEVICE_HINTS: dict[Role, str] = {
+    "attribute": "A plain attribute does not follow `.to()`; use `register_buffer`.",
+    "parameter": "Register the layer (`nn.ModuleList`, not a list) and call `.to()` after it is "
+    "added.",
+}
+_MOVE_HINT = "Move it with `.to(device)`, or pass `device=` where it is made."
 
 
-def find(facts: Case) -> list[Finding]:
-    if not facts.raised_by_torch and not (facts.trace and facts.trace.failing_module):
+def find(case: Case) -> list[Finding]:
+    if not is_tensor_error(case) or stopped_by_own_check(case):
         return []
-    if facts.is_own_check:
-        return []
-    operands = facts.trace.operands if facts.trace else _module_inputs(facts)
-    if facts.says(_ABOUT_DEVICES) and len({each.device for each in operands}) > 1:
-        return [_device(facts, operands)]
-    if facts.says(_ABOUT_DTYPES) and operands:
-        return [_dtype(facts, operands)]
+    operands = case.tape.operands if case.was_reproduced else _operands_without_tape(case)
+    if error_says(case, _ABOUT_DEVICES) and len({tensor.device for tensor in operands}) > 1:
+        return [_device(case, operands)]
+    if error_says(case, _ABOUT_DTYPES) and operands:
+        return [_dtype(case, operands)]
     return []
 
 
-def _module_inputs(facts: Case) -> list[Value]:
-    """Without a re-run: what the failing module was given, and its own weights."""
-    prefix = f"{facts.failing_module}." if facts.failing_module else ""
-    given = [(each, "input") for each in facts.failure.get("module_inputs", []) if "dtype" in each]
-    weights = [(each, "parameter") for each in facts.parameters if each["name"].startswith(prefix)]
-    return [
-        Value(each["dtype"], each["device"], role, False, each["shape"], each["name"])
-        for each, role in (*given, *(weights[:1] if given else ()))
+def _operands_without_tape(case: Case) -> list[TensorRecord]:
+    """What the failing module was given, and the first of its own weights."""
+    given = [
+        TensorRecord(role="input", name=value.name, dtype=value.dtype, device=str(value.device))
+        for value in case.module_inputs
+        if value.dtype is not None
     ]
+    prefix = f"{case.failing_module}." if case.failing_module else ""
+    weights = [
+        TensorRecord(role="parameter", name=own.name, dtype=str(own.dtype), device=str(own.device))
+        for own in case.parameters
+        if own.name.startswith(prefix)
+    ]
+    return [*given, *weights[:1]] if given else []
 
 
-def _dtype(facts: Case, operands: list[Value]) -> Finding:
-    call = facts.failing_call
-    odd, wanted = _odd_dtype(facts, operands, call)
-    who = facts.culprit_name(call)
-    role = "a target" if call and call.is_loss and odd is not operands[0] else "an input"
+def _dtype(case: Case, operands: list[TensorRecord]) -> Finding:
+    call = case.tape.failing_call
+    odd, wanted = _odd_dtype(case, operands)
+    role = "a target" if call and is_loss(call) and odd is not operands[0] else "an input"
+    got = f"{culprit(case, call)} got {role} of dtype {odd.dtype}"
     if wanted is None:
-        summary = f"{who} got {role} of dtype {odd.dtype}, which it does not support."
-    elif odd.is_weight:
+        summary = f"{got}, which it does not support."
+    elif is_weight(odd):
         summary = f"{code(odd.name)} is {odd.dtype}, but the tensors that it meets are {wanted}."
-    elif any(each.role == "parameter" and each.dtype == wanted for each in operands):
-        summary = f"{who} got {role} of dtype {odd.dtype}, and its weights are {wanted}."
+    elif any(tensor.role == "parameter" and tensor.dtype == wanted for tensor in operands):
+        summary = f"{got}, and its weights are {wanted}."
     else:
-        summary = f"{who} got {role} of dtype {odd.dtype} where it needs {wanted}."
+        summary = f"{got} where it needs {wanted}."
     cast = _CASTS.get(wanted, f".to(torch.{wanted})") if wanted else ".to(dtype)"
     numpy = " NumPy makes float64 unless told otherwise." if odd.dtype == "float64" else ""
-    module, trail = _trail(facts, odd, lambda value: value.dtype, call)
-    evidence = [dtype_change(facts), *trail, f"It fails on {facts.quoted(facts.failure_site)}."]
-    hint = f"Convert it with {code(cast)} where it is made.{numpy}"
+    origin = follow(case.tape, odd, lambda _call, given: given.dtype == odd.dtype, call)
+    change = dtype_change(case)
     return Finding(
         id="dtype-mismatch",
         severity="cause",
-        module=facts.failing_module or module,
+        module=case.failing_module or _module_of(origin),
         summary=summary,
-        evidence=list(filter(None, evidence)),
-        hint=hint,
+        evidence=[
+            f"{code(change.name)} was {change.usual_dtype} in the {count(change.batches, 'batch')} "
+            f"before and is {change.dtype} in this one."
+            if change
+            else "",
+            *_describe_origin(case, origin, odd.dtype),
+            f"It fails on {failing_line(case)}.",
+        ],
+        hint=f"Convert it with {code(cast)} where it is made.{numpy}",
     )
 
 
-def _odd_dtype(facts: Case, operands: list[Value], call: Call | None) -> tuple[Value, str | None]:
+def _odd_dtype(case: Case, operands: list[TensorRecord]) -> tuple[TensorRecord, str | None]:
     """The operand that is out of place, and the dtype that it should have, if that is known."""
-    data = [each for each in operands if each.role != "parameter"] or operands
-    takes_indices = call is not None and not call.is_loss and "embedding" in call.name
+    call = case.tape.failing_call
+    data = [tensor for tensor in operands if tensor.role != "parameter"] or operands
+    takes_indices = call is not None and not is_loss(call) and "embedding" in call.name
     if takes_indices:
         return data[0], "int64"
-    if facts.says(_WANTS_WHOLE) and len(data) > 1:
-        return data[1] if call and call.is_loss else data[-1], "int64"
-    common = Counter(each["dtype"] for each in facts.parameters).most_common(1)
-    usual = common[0][0] if common else "float32"
+    if error_says(case, _WANTS_WHOLE) and len(data) > 1:
+        return data[1] if call and is_loss(call) else data[-1], "int64"
+    usual = _commonest(parameter.dtype for parameter in case.parameters) or "float32"
     autocast = call.autocast if call else []
-    for candidates in (data, operands):
-        for each in candidates:
-            if each.dtype not in (usual, *autocast, "bool"):
-                return each, usual
-    others = [each.dtype for each in operands if each.dtype != data[0].dtype]
-    return data[0], others[0] if others else None
+    for tensor in (*data, *operands):
+        if tensor.dtype not in (usual, *autocast, "bool"):
+            return tensor, usual
+    others = (tensor.dtype for tensor in operands if tensor.dtype != data[0].dtype)
+    return data[0], next(others, None)
 
 
-def _device(facts: Case, operands: list[Value]) -> Finding:
-    call = facts.failing_call
-    common = Counter(each["device"] for each in facts.parameters).most_common(1)
-    usual = common[0][0] if common else operands[0].device
-    odd = next((each for each in operands if each.device != usual), operands[-1])
-    other = next(each for each in operands if each.device != odd.device)
-    module, trail = _trail(facts, odd, lambda value: value.device, call)
-    hints = {
-        "attribute": "A plain attribute does not follow `.to()`; use `register_buffer`.",
-        "parameter": "Register the layer (`nn.ModuleList`, not a list) and call `.to()` after "
-        "it is added.",
-    }
+def _device(case: Case, operands: list[TensorRecord]) -> Finding:
+    tape, call = case.tape, case.tape.failing_call
+    usual = _commonest(parameter.device for parameter in case.parameters) or operands[0].device
+    odd = next((tensor for tensor in operands if tensor.device != usual), operands[-1])
+    other = next(tensor for tensor in operands if tensor.device != odd.device)
+    origin = follow(tape, odd, lambda _call, given: given.device == odd.device, call)
     return Finding(
         id="device-mismatch",
         severity="cause",
-        module=facts.failing_module or module,
-        summary=f"{facts.culprit_name(call)} got {odd.label} on {odd.device} and {other.label} on "
-        f"{other.device}.",
-        evidence=list(filter(None, [*trail, f"It fails on {facts.quoted(facts.failure_site)}."])),
-        hint=hints.get(odd.role, "Move it with `.to(device)`, or pass `device=` where it is made."),
+        module=case.failing_module or _module_of(origin),
+        summary=f"{culprit(case, call)} got {label(tape, odd)} on {odd.device} and "
+        f"{label(tape, other)} on {other.device}.",
+        evidence=[
+            *_describe_origin(case, origin, odd.device),
+            f"It fails on {failing_line(case)}.",
+        ],
+        hint=_DEVICE_HINTS.get(odd.role, _MOVE_HINT),
     )
 
 
-def _trail(
-    facts: Case, value: Value, quality: Callable[[Value], str], failing: Call | None
-) -> tuple[str | None, list[str | None]]:
-    """Follow a dtype or device upstream: the module where it began, and the evidence."""
-    wrong = quality(value)
-    used_at = failing.site if failing else facts.failure_site
-    while (call := value.made_by) is not None:
-        upstream = next((each for each in call.inputs if quality(each) == wrong), None)
-        if upstream is None:
-            return call.module, [f"It becomes {wrong} at {code(call.name)} {facts.place(call)}."]
-        value, used_at = upstream, call.site
-    began = wording.sentence(f"{value.label} is already {wrong} when the step begins")
-    module = value.name.rpartition(".")[0] if value.is_weight and value.name else None
-    return module, [None if dtype_change(facts) else began, facts.made_where(value, used_at)]
+def _commonest(values: Iterable[str | None]) -> str | None:
+    return next((value for value, _ in Counter(values).most_common(1)), None)
 
 
-RULE = Rule(("dtype-mismatch", "device-mismatch"), "errors", find)
+def _module_of(origin: Origin) -> str | None:
+    """The module that made the tensor, or holds it as a weight."""
+    if origin.kind == "op" and origin.call is not None:
+        return origin.call.module
+    tensor = origin.tensor
+    return tensor.name.rpartition(".")[0] if tensor and is_weight(tensor) and tensor.name else None
+
+
+def _describe_origin(case: Case, origin: Origin, wrong: str) -> list[str]:
+    """Where a tensor got the wrong dtype or device."""
+    if origin.kind == "op" and origin.call is not None:
+        return [f"It becomes {wrong} at {placed(case, origin.call)}."]
+    used_at = origin.call.site if origin.call else case.failure_site
+    made = made_where(case, origin.tensor, used_at) if origin.tensor else None
+    began = sentence(f"{label(case.tape, origin.tensor)} is already {wrong} when the step begins")
+    return ["" if dtype_change(case) else began, describe_source(case, made)]
+
+
+RULE = Rule(ids=("dtype-mismatch", "device-mismatch"), group="errors", find=find)

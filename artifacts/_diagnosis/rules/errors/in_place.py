@@ -1,124 +1,107 @@
 """A tensor that was written in place after autograd saved it."""
 
+from ...._records.clues import Backward, StaleNode
 from ...._records.findings import Finding
-from ... import wording
+from ...._records.tape import CallRecord, TensorRecord
 from ...case import Case
-from ...provenance.tape import Call, Json, Trace
-from ...wording import code
+from ...raised import error_says
+from ...wording import code, codes, failing_line, label, place, placed, quoted, sentence, shape
 from ..rule import Rule
 
 _OPERATORS = {"iadd": "+=", "isub": "-=", "imul": "*=", "idiv": "/=", "itruediv": "/="}
 _OPERATORS |= {"add_": "+=", "sub_": "-=", "mul_": "*=", "div_": "/="}
 
 
-def find(facts: Case) -> list[Finding]:
-    if facts.says(r"leaf Variable that requires grad is being used in an in-place"):
-        return [_on_a_leaf(facts)]
-    if not facts.says(r"modified by an inplace operation"):
+def find(case: Case) -> list[Finding]:
+    if error_says(case, r"leaf Variable that requires grad is being used in an in-place"):
+        return [_on_a_leaf(case)]
+    if not error_says(case, r"modified by an inplace operation"):
         return []
-    if facts.trace is not None and facts.trace.data["stale"]:
-        return [_within_the_step(facts, facts.trace)]
-    clue = facts.clues.get("backward") or {}
-    stale = clue.get("stale") or {}
-    if stale.get("parameter"):
-        return [_by_the_optimizer(facts, clue)]
-    if stale.get("variable"):
-        name = stale["variable"]
-        summary = (
-            f"{code(name)} was written in place after {code(stale['node'])} had saved it for "
-            "the backward pass."
-        )
-        hint = "Write to a `.clone()` of it, or change it only after `backward()`."
-        return [
-            Finding(
-                id="in-place-write",
-                severity="cause",
-                module=None,
-                summary=summary,
-                evidence=[],
-                hint=hint,
-            )
-        ]
-    return []
+    tape, backward = case.tape, case.clues.backward
+    if save := tape.record.stale:
+        saver, writer = tape.call(save.saver), tape.call(save.writer)
+        if saver and writer and (tensor := tape.tensor(save.value)):
+            return [_within_the_pass(case, saver, writer, tensor)]
+    if backward is None or backward.stale is None:
+        return []
+    if backward.stale.parameter:
+        return [_by_the_optimizer(case, backward, backward.stale)]
+    return [_to_a_variable(backward.stale)] if backward.stale.variable else []
 
 
-def _within_the_step(facts: Case, trace: Trace) -> Finding:
-    stale = trace.data["stale"]
-    saver, writer = trace.calls[stale["saver"]], trace.calls[stale["writer"]]
-    value = trace.values[stale["value"]]
-    side = "output" if value in saver.results else "input"
-    node = ((facts.clues.get("backward") or {}).get("stale") or {}).get("node")
+def _within_the_pass(
+    case: Case, saver: CallRecord, writer: CallRecord, tensor: TensorRecord
+) -> Finding:
+    side = "output" if tensor in case.tape.outputs(saver) else "input"
+    stale = case.clues.backward.stale if case.clues.backward else None
+    purpose = f" for {code(stale.node)}" if stale and stale.node else ""
     spelled, hint = _spelling(writer)
-    summary = (
-        f"{spelled} {facts.place(writer)} overwrites the {side} of {code(saver.name)}, which "
-        "the backward pass still needs."
-    )
-    evidence = [
-        f"{code(saver.name)} {facts.place(saver)} saved that {wording.shape(value.shape)} tensor"
-        + (f" for {code(node)}." if node else "."),
-        f"The error only shows later, on {facts.quoted(facts.failure_site)}.",
-    ]
     return Finding(
         id="in-place-write",
         severity="cause",
         module=writer.module,
-        summary=summary,
-        evidence=list(filter(None, evidence)),
+        summary=f"{spelled} {place(case, writer)} overwrites the {side} of {code(saver.name)}, "
+        "which the backward pass still needs.",
+        evidence=[
+            f"{placed(case, saver)} saved that {shape(tensor.shape)} tensor{purpose}.",
+            f"The error only shows later, on {failing_line(case)}.",
+        ],
         hint=hint,
     )
 
 
-def _spelling(writer: Call) -> tuple[str, str]:
+def _spelling(writer: CallRecord) -> tuple[str, str]:
     """How the write looks in the user's code, and what to write instead."""
     operator = _OPERATORS.get(writer.name)
-    if operator and writer.site and operator in writer.site["code"]:
+    if operator and writer.site and operator in writer.site.code:
         return code(operator), f"Write `a = a {operator[0]} b`, which makes a new tensor."
     if writer.name == "assign":
         return "The assignment", "Assign into a `.clone()`, or build the result with `torch.where`."
-    if any(each.text == "True" for each in writer.given) and not writer.name.endswith("_"):
+    has_flag = any(argument.text == "True" for argument in writer.arguments)
+    if has_flag and not writer.name.endswith("_"):
         return f"{code(writer.name)} with `inplace=True`", "Pass `inplace=False` there."
     return code(writer.name), f"Use {code(writer.name.rstrip('_'))}, which makes a new tensor."
 
 
-def _by_the_optimizer(facts: Case, clue: Json) -> Finding:
-    stale, update = clue["stale"], clue["update_site"]
-    writer = f"The optimizer step on {facts.quoted(update)}" if update else "An update"
-    holders = [each["name"] for each in clue["holders"] if each["name"] not in (None, clue["loss"])]
+def _by_the_optimizer(case: Case, backward: Backward, stale: StaleNode) -> Finding:
+    update = backward.update_site
+    writer = f"The optimizer step on {quoted(case, update)}" if update else "An update"
+    holders = [held.name for held in backward.holders if held.name not in (None, backward.loss)]
     return Finding(
         id="in-place-write",
         severity="cause",
-        module=stale["module"],
-        summary=f"{writer} changed {code(stale['parameter'])} between the forward pass that used it and "
-        f"the backward on {facts.quoted(facts.failure_site)}.",
-        evidence=list(
-            filter(
-                None,
-                [
-                    f"{code(stale['node'])} needs the weights as they were in that forward pass.",
-                    f"The older graph comes in through {wording.codes(holders)}."
-                    if holders
-                    else None,
-                ],
-            )
-        ),
+        module=stale.module,
+        summary=f"{writer} changed {code(stale.parameter)} between the forward pass that used it "
+        f"and the backward on {failing_line(case)}.",
+        evidence=[
+            f"{code(stale.node)} needs the weights as they were in that forward pass.",
+            f"The older graph comes in through {codes(holders)}." if holders else "",
+        ],
         hint="Call every `backward()` before the `step()`, run the forward again after it, or "
         "`detach()` what is carried over. `retain_graph=True` only postpones the error.",
     )
 
 
-def _on_a_leaf(facts: Case) -> Finding:
-    operands = facts.operands
-    label = operands[0].label if operands else "a tensor that requires grad"
+def _to_a_variable(stale: StaleNode) -> Finding:
     return Finding(
         id="in-place-write",
         severity="cause",
-        module=facts.failing_module,
-        summary=wording.sentence(
-            f"{facts.quoted(facts.failure_site)} writes in place to {label}, a leaf of the graph"
-        ),
-        evidence=[],
+        summary=f"{code(stale.variable)} was written in place after {code(stale.node)} had saved "
+        "it for the backward pass.",
+        hint="Write to a `.clone()` of it, or change it only after `backward()`.",
+    )
+
+
+def _on_a_leaf(case: Case) -> Finding:
+    operands = case.tape.operands
+    leaf = label(case.tape, operands[0]) if operands else "a tensor that requires grad"
+    return Finding(
+        id="in-place-write",
+        severity="cause",
+        module=case.failing_module,
+        summary=sentence(f"{failing_line(case)} writes in place to {leaf}, a leaf of the graph"),
         hint="To update it by hand, do so under `torch.no_grad()`; otherwise compute a new tensor.",
     )
 
 
-RULE = Rule(("in-place-write",), "errors", find)
+RULE = Rule(ids=("in-place-write",), group="errors", find=find)

@@ -1,11 +1,14 @@
 """A loss from which no gradient can flow."""
 
+from ...._records.clues import Backward
 from ...._records.findings import Finding
-from ... import wording
+from ...._records.tape import CallRecord
 from ...case import Case
-from ...provenance.freezing import freezing_evidence
-from ...provenance.tape import Call, history
-from ...wording import code
+from ...provenance.freezing import find_freezing
+from ...provenance.source import assigned_where, calls_to
+from ...provenance.tape import cuts_the_graph, history
+from ...raised import error_says
+from ...wording import code, describe_freezing, describe_source, place, placed, quoted
 from ..rule import Rule
 
 _HINTS = {
@@ -15,106 +18,79 @@ _HINTS = {
 _NO_SLOPE = (
     "That op has no gradient. Compute the loss from the raw scores, and keep it for metrics."
 )
-_REBUILT = (
-    "Keep the loss a tensor from the model's output onward: `torch.stack` or `sum`, not "
-    "`.item()`, NumPy or `torch.tensor(...)`."
-)
+_SWITCHES = ("no_grad", "set_grad_enabled", "inference_mode")
 
 
-def find(facts: Case) -> list[Finding]:
-    if not facts.says(r"does not require grad and does not have a grad_fn"):
+def find(case: Case) -> list[Finding]:
+    if not error_says(case, r"does not require grad and does not have a grad_fn"):
         return []
-    trainable = [each for each in facts.parameters if "frozen" not in each["status"]]
-    if facts.parameters and not trainable:
-        return [_all_frozen(facts)]
-    trace = facts.trace
-    if trace is None:
+    if 0 < len(case.parameters) == len(case.parameters_with("frozen")):
+        return [_all_frozen(case, f"All {len(case.parameters)} parameters")]
+    if not case.was_reproduced:
         return []
-    earlier = list(history(trace.operands[:1]))
-    cut = next((call for call in earlier if _cuts(call)), None)
-    if cut is not None:
-        return [_cut(facts, cut)]
-    weights = [each for call in earlier for each in call.inputs if each.role == "parameter"]
-    return [_all_frozen(facts, len(set(weights))) if weights else _rebuilt(facts)]
+    tape = case.tape
+    earlier = history(tape, tape.operands[:1])
+    if cut := next((call for call in earlier if cuts_the_graph(tape, call)), None):
+        return [_cut(case, cut) if cut.grad_enabled else _switched_off(case, cut)]
+    used = {given for call in earlier for given in tape.inputs(call) if given.role == "parameter"}
+    if used:
+        return [_all_frozen(case, f"All {len(used)} parameters that this loss depends on")]
+    return [_rebuilt(case, case.clues.backward or Backward())]
 
 
-def _cuts(call: Call) -> bool:
-    is_fed = any(each.requires_grad for each in call.inputs)
-    return is_fed and not any(each.requires_grad for each in call.results)
-
-
-def _all_frozen(facts: Case, used: int | None = None) -> Finding:
-    which = f"All {len(facts.parameters)} parameters"
-    if used is not None:
-        which = f"All {used} parameters that this loss depends on"
+def _all_frozen(case: Case, which: str) -> Finding:
     return Finding(
         id="no-graph",
         severity="cause",
-        module=None,
         summary=f"{which} have `requires_grad=False`, so the loss has no graph to go back through.",
-        evidence=list(filter(None, freezing_evidence(facts))),
-        hint="Leave the parameters that should train with `requires_grad=True`; check the names that "
-        "select them against `named_parameters()`.",
+        evidence=describe_freezing(case, find_freezing(case)),
+        hint="Leave the parameters that should train with `requires_grad=True`; check the names "
+        "that select them against `named_parameters()`.",
     )
 
 
-def _cut(facts: Case, cut: Call) -> Finding:
-    if cut.grad_enabled:
-        summary = f"{code(cut.name)} {facts.place(cut)} cuts the loss off from the weights."
-        evidence = ["Its input has `requires_grad=True` and its result does not."]
-        return Finding(
-            id="no-graph",
-            severity="cause",
-            module=cut.module,
-            summary=summary,
-            evidence=list(filter(None, evidence)),
-            hint=_HINTS.get(cut.name, _NO_SLOPE),
-        )
-    switches = [
-        site
-        for name in ("no_grad", "set_grad_enabled", "inference_mode")
-        for _, site in facts.source.calls_to(name)
-    ]
-    is_global = facts.trace is not None and not any(
-        call.grad_enabled for call in facts.trace.calls.values() if call.name != "backward"
-    )
+def _cut(case: Case, cut: CallRecord) -> Finding:
     return Finding(
         id="no-graph",
         severity="cause",
-        module=None if is_global else cut.module,
-        summary=f"Gradients were switched off when {code(cut.name)} ran {facts.place(cut)}, so no graph "
-        "was recorded for the loss.",
-        evidence=list(
-            filter(None, [f"They are switched on {facts.quoted(site)}." for site in switches[:3]])
-        ),
+        module=cut.module,
+        summary=f"{placed(case, cut)} cuts the loss off from the weights.",
+        evidence=["Its input has `requires_grad=True` and its result does not."],
+        hint=_HINTS.get(cut.name, _NO_SLOPE),
+    )
+
+
+def _switched_off(case: Case, cut: CallRecord) -> Finding:
+    switches = [site for name in _SWITCHES for site in calls_to(case, name)]
+    calls = case.tape.record.calls
+    is_local = any(call.grad_enabled for call in calls if call.name != "backward")
+    return Finding(
+        id="no-graph",
+        severity="cause",
+        module=cut.module if is_local else None,
+        summary=f"Gradients were switched off when {code(cut.name)} ran {place(case, cut)}, so no "
+        "graph was recorded for the loss.",
+        evidence=[f"They are switched on {quoted(case, site)}." for site in switches[:3]],
         hint="Run the training forward outside `torch.no_grad()`, and undo any "
         "`torch.set_grad_enabled(False)` left over from evaluation.",
     )
 
 
-def _rebuilt(facts: Case) -> Finding:
-    loss = (facts.clues.get("backward") or {}).get("loss")
-    made = facts.source.last_assignment(loss, facts.failure_site)
-    seen = (facts.clues.get("backward") or {}).get("exits", [])
-    evidence = [
-        f"{code(loss)} comes from {facts.quoted(made)}." if made else None,
-        *(
-            f"{code(each['name'])} on {facts.quoted(each['site'])} takes values out of the graph."
-            for each in seen[-2:]
-        ),
+def _rebuilt(case: Case, backward: Backward) -> Finding:
+    exits = [
+        f"{code(call.name)} on {quoted(case, call.site)} takes values out of the graph."
+        for call in backward.exits[-2:]
     ]
-    summary = wording.sentence(
-        "the loss is a fresh tensor with `requires_grad=False`, not one computed from the "
-        "model's output"
-    )
+    made = assigned_where(case, backward.loss, case.failure_site)
     return Finding(
         id="no-graph",
         severity="cause",
-        module=None,
-        summary=summary,
-        evidence=list(filter(None, evidence)),
-        hint=_REBUILT,
+        summary="The loss is a fresh tensor with `requires_grad=False`, not one computed from the "
+        "model's output.",
+        evidence=[describe_source(case, made), *exits],
+        hint="Keep the loss a tensor from the model's output onward: `torch.stack` or `sum`, not "
+        "`.item()`, NumPy or `torch.tensor(...)`.",
     )
 
 
-RULE = Rule(("no-graph",), "errors", find)
+RULE = Rule(ids=("no-graph",), group="errors", find=find)

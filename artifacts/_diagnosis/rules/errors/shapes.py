@@ -4,11 +4,29 @@ import math
 from typing import NamedTuple
 
 from ...._records.findings import Finding
-from ... import wording
+from ...._records.tape import CallRecord
+from ...._values.text import listed
 from ...case import Case
-from ...provenance.data import Change, short_last_batch, size_changes
-from ...provenance.tape import Call, Value, history, sources
-from ...wording import code, shape
+from ...provenance.data import SizeChange, loader_of_short_batch, size_changes
+from ...provenance.settings import settings_equal_to
+from ...provenance.source import made_where
+from ...provenance.tape import history, shape_changes, sources
+from ...raised import error_message, error_says, is_tensor_error
+from ...tape_index import WEIGHT_ROLES, is_loss, is_weight, numbers, sizes
+from ...wording import (
+    code,
+    count,
+    culprit,
+    describe_last_batch,
+    describe_size_change,
+    describe_source,
+    failing_line,
+    label,
+    place,
+    placed,
+    setting_names,
+    shape,
+)
 from ..rule import Rule
 
 _ABOUT_SHAPES = (
@@ -26,112 +44,87 @@ _RESTRIDES = frozenset(
 
 
 class Suspect(NamedTuple):
-    call: Call | None
+    # None if it is no call, or one that is only worth a mention.
+    call: CallRecord | None
     evidence: str
     hint: str
 
 
-def find(facts: Case) -> list[Finding]:
-    if not facts.says(_ABOUT_SHAPES) or not _is_tensor_error(facts):
+def find(case: Case) -> list[Finding]:
+    if not error_says(case, _ABOUT_SHAPES) or not is_tensor_error(case):
         return []
-    call, operands = facts.failing_call, facts.operands
-    changes = size_changes(facts)
-    summary = _summary(facts, call, operands)
+    call = case.tape.failing_call
+    summary = _summary(case, call) if call else _summary_without_call(case)
     if summary is None:
         return []
-    earlier = list(history(operands))
-    if call is not None and facts.says(r"size and stride"):
-        return [_not_contiguous(facts, call, earlier)]
+    earlier = history(case.tape, case.tape.operands)
+    if call is not None and error_says(case, r"size and stride"):
+        return [_not_contiguous(case, call, earlier)]
+    changes = size_changes(case)
     suspect = (
-        _dropped_dimension(facts, earlier, changes)
-        or _fixed_size(facts, [call, *earlier] if call else earlier, changes)
-        or _past_a_table(facts, operands, changes)
-        or _last_rearrangement(facts, earlier, call)
+        _dropped_dimension(case, earlier, changes)
+        or _fixed_size(case, [call, *earlier] if call else earlier, changes)
+        or _past_a_table(case, changes)
+        or _last_rearrangement(case, earlier, changes)
+        or Suspect(None, "", _general_hint(changes))
     )
-    weight = next((each for each in operands if each.role == "parameter" and each.name), None)
-    module = facts.failing_module or (suspect.call.module if suspect and suspect.call else None)
-    inputs = [each for each in sources(operands) if each.role == "input"]
-    is_ragged = any(change.dimension == 0 for change in changes)
-    evidence = [
-        *map(str, changes[:2]),
-        suspect and suspect.evidence,
-        short_last_batch(facts) if is_ragged else None,
-        f"It fails on {facts.quoted(facts.failure_site)}." if _is_news(facts, suspect) else None,
-        facts.made_where(weight, None) if weight and not is_ragged else None,
-        _inputs_now(inputs) if not changes else None,
-        *(facts.made_where(each, None) for each in inputs[:1] if not is_ragged),
-    ]
-    hint = suspect.hint if suspect else _general_hint(changes)
     return [
         Finding(
             id="shape-mismatch",
             severity="cause",
-            module=module,
+            module=case.failing_module or (suspect.call.module if suspect.call else None),
             summary=summary,
-            evidence=list(filter(None, evidence)),
-            hint=hint,
+            evidence=_evidence(case, suspect, changes),
+            hint=suspect.hint,
         )
     ]
 
 
-def _not_contiguous(facts: Case, call: Call, earlier: list[Call]) -> Finding:
-    maker = next((each for each in earlier[:4] if each.name in _RESTRIDES), None)
+def _not_contiguous(case: Case, call: CallRecord, earlier: list[CallRecord]) -> Finding:
+    maker = next((before for before in earlier[:4] if before.name in _RESTRIDES), None)
     return Finding(
         id="shape-mismatch",
         severity="cause",
-        module=facts.failing_module,
-        summary=f"{code(call.name)} {facts.place(call)} got a tensor that is not contiguous in memory.",
-        evidence=list(
-            filter(
-                None, [f"It comes from {code(maker.name)} {facts.place(maker)}." if maker else None]
-            )
-        ),
+        module=case.failing_module,
+        summary=f"{placed(case, call)} got a tensor that is not contiguous in memory.",
+        evidence=[f"It comes from {placed(case, maker)}."] if maker else [],
         hint="Use `reshape`, which copies when it has to.",
     )
 
 
-def _is_tensor_error(facts: Case) -> bool:
-    """Libraries check shapes in Python too, inside their modules."""
-    in_library_module = facts.trace is not None and facts.trace.failing_module is not None
-    return facts.raised_by_torch or (in_library_module and not facts.is_own_check)
+def _summary_without_call(case: Case) -> str | None:
+    shapes = [sizes(tensor) for tensor in case.tape.operands]
+    shapes += [value.shape for value in case.module_inputs if value.shape is not None]
+    if not shapes:
+        return None
+    first_line = error_message(case).partition("\n")[0][:200].rstrip(".")
+    return f"{culprit(case, None)} cannot take an input of shape {shape(shapes[0])}: {first_line}."
 
 
-def _is_news(facts: Case, suspect: Suspect | None) -> bool:
-    site = suspect.call.site if suspect and suspect.call else None
-    failure = facts.failure_site
-    return failure is not None and (site is None or site["line"] != failure["line"])
-
-
-def _summary(facts: Case, call: Call | None, operands: list[Value]) -> str | None:
-    who = facts.culprit_name(call)
-    shapes = [each.shape for each in operands]
-    if call is None:
-        given = facts.failure.get("module_inputs", [])
-        shapes = shapes or [each["shape"] for each in given if each.get("shape") is not None]
-        if not shapes:
-            return None
-        first_line = facts.message.partition("\n")[0][:200].rstrip(".")
-        return f"{who} cannot take an input of shape {shape(shapes[0])}: {first_line}."
+def _summary(case: Case, call: CallRecord) -> str:
+    who, operands = culprit(case, call), case.tape.operands
+    shapes = [sizes(tensor) for tensor in operands]
     if (layer := _layer_summary(who, call, shapes)) is not None:
         return layer
-    if call.is_loss and len(shapes) > 1:
+    if is_loss(call) and len(shapes) > 1:
         return (
             f"{code(call.name)} got a prediction of shape {shape(shapes[0])} and a target of "
             f"shape {shape(shapes[1])}, which do not go together."
         )
-    where = f"In {who}, " if facts.failing_module else ""
-    if call.name in _RESHAPES and call.numbers and shapes:
-        wanted = shape([int(each) for each in call.numbers])
+    where = f"In {who}, " if case.failing_module else ""
+    if call.name in _RESHAPES and numbers(call) and shapes:
+        wanted = shape(map(int, numbers(call)))
         elements = "" if call.name == "expand" else f" ({math.prod(shapes[0])} values)"
         return f"{where}{code(call.name)} cannot make {wanted} from {shape(shapes[0])}{elements}."
     described = [
-        shape(each.shape) + (f" ({code(each.name)})" if each.is_weight else "") for each in operands
+        shape(tensor.shape) + (f" ({code(tensor.name)})" if is_weight(tensor) else "")
+        for tensor in operands
     ]
     fit = "shapes {}, which do not fit" if len(shapes) > 1 else "shape {}, which it cannot take"
-    return f"{where}{code(call.name)} got {fit.format(wording.listed(described))}."
+    return f"{where}{code(call.name)} got {fit.format(listed(described))}."
 
 
-def _layer_summary(who: str, call: Call, shapes: list[list[int]]) -> str | None:
+def _layer_summary(who: str, call: CallRecord, shapes: list[list[int]]) -> str | None:
     if len(shapes) < 2 or not shapes[0] or not shapes[1]:
         return None
     given, weight = shapes[:2]
@@ -141,109 +134,127 @@ def _layer_summary(who: str, call: Call, shapes: list[list[int]]) -> str | None:
     if call.name == "addmm" and len(shapes) == 3 and shapes[1][-1] != shapes[2][0]:
         return f"{who} got {shapes[1][-1]} features and expects {shapes[2][0]}."
     if call.name in ("conv1d", "conv2d", "conv3d") and len(given) >= len(weight) - 1:
-        channels, wanted = given[1 - len(weight)], weight[1] * int((call.numbers or [1])[-1])
+        groups = int((numbers(call) or [1])[-1])
+        channels, wanted = given[1 - len(weight)], weight[1] * groups
         if channels != wanted:
             last = ", with the channels last" if given[-1] == wanted else ""
-            got = wording.count(channels, "channel")
-            return f"{who} got {got} and expects {wanted}: {whose}{last}."
+            return f"{who} got {count(channels, 'channel')} and expects {wanted}: {whose}{last}."
     return None
 
 
-def _dropped_dimension(facts: Case, earlier: list[Call], changes: list[Change]) -> Suspect | None:
-    for call in earlier:
-        if call.name == "squeeze" and not call.numbers and call.inputs and call.results:
-            before, after = call.inputs[0].shape, call.results[0].shape
-            is_new = any(change.size == 1 for change in changes)
-            if 1 in before and (is_new or before[0] == 1):
-                lost = (
-                    "the batch dimension" if before[0] == 1 else "a dimension that is 1 by chance"
-                )
-                return Suspect(
-                    call,
-                    f"The bare `squeeze()` {facts.place(call)} turns {shape(before)} into "
-                    f"{shape(after)}: it also drops {lost}.",
-                    "Name the dimension to drop, as in `squeeze(-1)`.",
-                )
+def _evidence(case: Case, suspect: Suspect, changes: list[SizeChange]) -> list[str]:
+    tape = case.tape
+    blamed, failing = suspect.call.site if suspect.call else None, case.failure_site
+    fails_elsewhere = failing is not None and (blamed is None or blamed.line != failing.line)
+    evidence = [
+        *map(describe_size_change, changes[:2]),
+        suspect.evidence,
+        describe_last_batch(loader_of_short_batch(case)) if _rows_changed(changes) else "",
+        f"It fails on {failing_line(case)}." if fails_elsewhere else "",
+    ]
+    if _rows_changed(changes):
+        return evidence
+    weights = [tensor for tensor in tape.operands if tensor.role == "parameter" and tensor.name]
+    inputs = sources(tape, tape.operands, "input")
+    began = [f"{label(tape, tensor)} with shape {shape(tensor.shape)}" for tensor in inputs[:3]]
+    return [
+        *evidence,
+        describe_source(case, made_where(case, weights[0])) if weights else "",
+        f"The step began from {listed(began)}." if began and not changes else "",
+        describe_source(case, made_where(case, inputs[0])) if inputs else "",
+    ]
+
+
+def _dropped_dimension(
+    case: Case, earlier: list[CallRecord], changes: list[SizeChange]
+) -> Suspect | None:
+    is_new = any(change.size == 1 for change in changes)
+    for call, before, after in shape_changes(case.tape, earlier):
+        is_bare_squeeze = call.name == "squeeze" and not numbers(call)
+        if is_bare_squeeze and 1 in before and (is_new or before[0] == 1):
+            lost = "the batch dimension" if before[0] == 1 else "a dimension that is 1 by chance"
+            return Suspect(
+                call,
+                f"The bare `squeeze()` {place(case, call)} turns {shape(before)} into "
+                f"{shape(after)}: it also drops {lost}.",
+                "Name the dimension to drop, as in `squeeze(-1)`.",
+            )
     return None
 
 
-def _fixed_size(facts: Case, calls: list[Call], changes: list[Change]) -> Suspect | None:
+def _fixed_size(case: Case, calls: list[CallRecord], changes: list[SizeChange]) -> Suspect | None:
     """A reshape to a size that was right for the healthy batches."""
     for call in calls:
-        for change in changes if call.name in _RESHAPES and call.inputs else ():
-            is_assumed = change.low == change.high and change.low in call.numbers
-            if (
-                is_assumed
-                and change.size not in call.numbers
-                and change.size in call.inputs[0].shape
-            ):
-                made = f" into {shape(call.results[0].shape)}" if call.results else ""
-                verb = "turns" if made else "gets"
+        inputs, outputs, wanted = case.tape.inputs(call), case.tape.outputs(call), numbers(call)
+        if call.name not in _RESHAPES or not inputs:
+            continue
+        before = sizes(inputs[0])
+        for change in changes:
+            is_assumed = change.low == change.high and change.low in wanted
+            if is_assumed and change.size not in wanted and change.size in before:
+                does = f"gets {shape(before)}"
+                if outputs:
+                    does = f"turns {shape(before)} into {shape(outputs[0].shape)}"
                 return Suspect(
                     call,
-                    f"The {code(call.name)} {facts.place(call)} assumes {change.low}, and so "
-                    f"{verb} {shape(call.inputs[0].shape)}{made}.",
+                    f"The {placed(case, call)} assumes {change.low}, and so {does}.",
                     "Take that size from the tensor, as in `x.view(x.size(0), -1)` or "
                     "`x.flatten(1)`, not from a constant.",
                 )
     return None
 
 
-def _past_a_table(facts: Case, operands: list[Value], changes: list[Change]) -> Suspect | None:
+def _past_a_table(case: Case, changes: list[SizeChange]) -> Suspect | None:
     """An input that outgrew a table of fixed length, such as position embeddings."""
-    grown = [each for each in changes if each.dimension and each.size > each.high]
-    sizes = {size for each in operands for size in each.shape}
+    operands = case.tape.operands
+    grown = [change for change in changes if change.dimension and change.size > change.high]
+    met = {size for tensor in operands for size in sizes(tensor)}
     for change in grown:
-        for table in (each for each in sources(operands) if each.is_weight and each.name):
-            limits = [size for size in table.shape if change.high <= size < change.size]
-            if limits and limits[0] in sizes and change.low != change.high:
-                names = facts.settings_equal_to(limits[0], f"{table.name} max len position seq")
-                setting = f", set by {wording.codes(names)}" if names else ""
+        for table in sources(case.tape, operands, *WEIGHT_ROLES):
+            limit = next((size for size in sizes(table) if change.high <= size < change.size), None)
+            if table.name and limit is not None and limit in met and change.low != change.high:
+                settings = settings_equal_to(case, limit, f"{table.name} max len position seq")
+                set_by = f", set by {setting_names(settings)}" if settings else ""
                 return Suspect(
                     None,
-                    f"{code(table.name)} only covers {limits[0]}{setting}.",
-                    f"Truncate inputs to {limits[0]}, or build the model for longer ones.",
+                    f"{code(table.name)} only covers {limit}{set_by}.",
+                    f"Truncate inputs to {limit}, or build the model for longer ones.",
                 )
     return None
 
 
-def _last_rearrangement(facts: Case, earlier: list[Call], failing: Call | None) -> Suspect | None:
-    changed = [
-        call
-        for call in earlier[:6]
-        if call.inputs and call.results and call.inputs[0].shape != call.results[0].shape
-        # A library's own reshapes are seldom the mistake.
-        if call.library_site is None or call.name not in _REARRANGES
-    ]
-    call = next((each for each in changed if each.name in _REARRANGES), None)
-    if call is None and not changed:
+def _last_rearrangement(
+    case: Case, earlier: list[CallRecord], changes: list[SizeChange]
+) -> Suspect | None:
+    changed = shape_changes(case.tape, earlier[:6])
+    # A library's own reshapes are seldom the mistake.
+    own = [op for op in changed if op.call.name in _REARRANGES and not op.call.library_site]
+    candidates = own or [op for op in changed if op.call.name not in _REARRANGES]
+    if not candidates:
         return None
-    call = call or changed[0]
-    blamed = call if call.name in _REARRANGES else None
+    call, before, after = candidates[0]
     return Suspect(
-        blamed,
-        f"Before that, {code(call.name)} {facts.place(call)} turns "
-        f"{shape(call.inputs[0].shape)} into {shape(call.results[0].shape)}.",
-        _general_hint(size_changes(facts), failing),
+        call if own else None,
+        f"Before that, {placed(case, call)} turns {shape(before)} into {shape(after)}.",
+        _general_hint(changes, case.tape.failing_call),
     )
 
 
-def _inputs_now(inputs: list[Value]) -> str | None:
-    described = [f"{each.label} with shape {shape(each.shape)}" for each in inputs[:3]]
-    return f"The step began from {wording.listed(described)}." if described else None
+def _rows_changed(changes: list[SizeChange]) -> bool:
+    return any(change.dimension == 0 for change in changes)
 
 
-def _general_hint(changes: list[Change], call: Call | None = None) -> str:
-    if any(change.dimension == 0 for change in changes):
+def _general_hint(changes: list[SizeChange], call: CallRecord | None = None) -> str:
+    if _rows_changed(changes):
         return (
             "Something here is sized for a full batch. Size it from the batch at hand, or pass "
             "`drop_last=True` to the DataLoader."
         )
     if changes:
         return "Bring this input to the shape of the others, or make the model accept both."
-    if call is not None and call.is_loss:
+    if call is not None and is_loss(call):
         return "Reshape the prediction or the target to what the loss documents."
     return "Make the layer's size and the shape that reaches it agree."
 
 
-RULE = Rule(("shape-mismatch",), "errors", find)
+RULE = Rule(ids=("shape-mismatch",), group="errors", find=find)

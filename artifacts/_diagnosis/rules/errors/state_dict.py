@@ -1,12 +1,25 @@
 """A checkpoint whose keys or shapes do not fit the model."""
 
 from collections import Counter
+from typing import NamedTuple
 
+from ...._records.clues import RejectedState
 from ...._records.findings import Finding
-from ... import wording
+from ...._values.text import listed
 from ...case import Case
-from ...provenance.tape import Json
-from ...wording import code, codes, shape
+from ...provenance.settings import settings_equal_to
+from ...provenance.source import calls_to, defined_where
+from ...raised import error_says
+from ...wording import (
+    code,
+    codes,
+    count,
+    describe_source,
+    failing_line,
+    quoted,
+    setting_names,
+    shape,
+)
 from ..rule import Rule
 
 _WRAPPERS = {
@@ -15,132 +28,134 @@ _WRAPPERS = {
 }
 
 
-def find(facts: Case) -> list[Finding]:
-    clue = facts.clues.get("state_dict")
-    if not clue or not facts.says(r"Error\(s\) in loading state_dict"):
+class Explanation(NamedTuple):
+    summary: str
+    evidence: list[str]
+    hint: str
+
+
+def find(case: Case) -> list[Finding]:
+    state = case.clues.state_dict
+    if state is None or not error_says(case, r"Error\(s\) in loading state_dict"):
         return []
-    found = _nested(clue) or _prefixed(clue) or _renamed(clue) or _resized(facts, clue)
-    summary, evidence, hint = found or _other(clue)
-    saves = [site for _, site in facts.source.calls_to("torch.save")]
-    evidence += [
-        f"It is loaded on {facts.quoted(facts.failure_site)}.",
-        f"A checkpoint is saved on {facts.quoted(saves[0])}." if len(saves) == 1 else "",
-    ]
+    found = (
+        _nested(state)
+        or _prefixed(state)
+        or _renamed(state)
+        or _resized(case, state)
+        or _other(state)
+    )
+    saves = calls_to(case, "torch.save")
     return [
         Finding(
             id="state-dict-mismatch",
             severity="cause",
-            module=None,
-            summary=summary,
-            evidence=list(filter(None, evidence)),
-            hint=hint,
+            summary=found.summary,
+            evidence=[
+                *found.evidence,
+                f"It is loaded on {failing_line(case)}.",
+                f"A checkpoint is saved on {quoted(case, saves[0])}." if len(saves) == 1 else "",
+            ],
+            hint=found.hint,
         )
     ]
 
 
-Explanation = tuple[str, list[str], str]
-
-
-def _nested(clue: Json) -> Explanation | None:
-    if not clue["nested"] or not clue["missing"]:
+def _nested(state: RejectedState) -> Explanation | None:
+    if not state.nested or not state.missing:
         return None
-    named = [key for key in clue["nested"] if "optim" not in key and "sched" not in key]
-    return (
-        f"The whole checkpoint was passed, not the weights inside it: its keys are "
-        f"{codes(clue['unexpected'])}.",
-        [f"{clue['type']} expects keys such as {code(clue['missing'][0])}."],
-        f"Pass `checkpoint[{(named or clue['nested'])[0]!r}]`.",
+    named = [key for key in state.nested if "optim" not in key and "sched" not in key]
+    return Explanation(
+        "The whole checkpoint was passed, not the weights inside it: its keys are "
+        f"{codes(state.unexpected)}.",
+        [f"{state.type} expects keys such as {code(state.missing[0])}."],
+        f"Pass `checkpoint[{(named or state.nested)[0]!r}]`.",
     )
 
 
-def _prefixed(clue: Json) -> Explanation | None:
-    for longer, shorter, side in (
-        (clue["unexpected"], clue["missing"], "checkpoint"),
-        (clue["missing"], clue["unexpected"], "model"),
-    ):
-        prefixes = Counter(
-            key.removesuffix(other)
-            for key in longer
-            for other in shorter
-            if key.endswith(f".{other}")
-        )
-        for prefix, amount in prefixes.most_common(1):
-            if amount * 2 > max(len(shorter), len(longer)):
-                return _explain_prefix(clue, prefix, side)
-    return None
-
-
-def _explain_prefix(clue: Json, prefix: str, side: str) -> Explanation:
-    wrappers = [name for part, name in _WRAPPERS.items() if part in prefix]
-    wrapper = wording.listed(wrappers) or "another module"
-    example = f"The checkpoint has {code(clue['unexpected'][0])}, and {clue['type']} wants keys "
-    evidence = [f"{example}such as {code(clue['missing'][0])}."]
-    if side == "checkpoint":
-        return (
-            f"The checkpoint's keys carry the prefix {code(prefix)}, which {clue['type']} does not "
+def _prefixed(state: RejectedState) -> Explanation | None:
+    in_checkpoint = _extra_prefix(state.unexpected, state.missing)
+    prefix = in_checkpoint or _extra_prefix(state.missing, state.unexpected)
+    if prefix is None:
+        return None
+    wrapper = listed(name for part, name in _WRAPPERS.items() if part in prefix) or "another module"
+    example = (
+        f"The checkpoint has {code(state.unexpected[0])}, and {state.type} wants keys such as "
+        f"{code(state.missing[0])}."
+    )
+    if in_checkpoint:
+        return Explanation(
+            f"The checkpoint's keys carry the prefix {code(prefix)}, which {state.type} does not "
             f"have: it was saved from a model wrapped in {wrapper}.",
-            evidence,
+            [example],
             f"Save `model.{prefix}state_dict()`, or strip the prefix on loading with "
             f"`key.removeprefix({prefix!r})`.",
         )
-    return (
+    return Explanation(
         f"The model's keys carry the prefix {code(prefix)}, which the checkpoint does not have: "
         f"the model is wrapped in {wrapper}.",
-        evidence,
+        [example],
         f"Load into `model.{prefix[:-1]}`, or load before wrapping.",
     )
 
 
-def _layers(keys: list[str]) -> list[str]:
-    return list(dict.fromkeys(key.rpartition(".")[0] or key for key in keys))
+def _extra_prefix(longer: list[str], shorter: list[str]) -> str | None:
+    """The prefix by which most of the longer keys differ from the shorter ones."""
+    prefixes = Counter(
+        key.removesuffix(other) for key in longer for other in shorter if key.endswith(f".{other}")
+    )
+    half = max(len(shorter), len(longer)) / 2
+    return next((prefix for prefix, amount in prefixes.most_common(1) if amount > half), None)
 
 
-def _renamed(clue: Json) -> Explanation | None:
-    ends = [[key.rpartition(".")[2] for key in clue[side]] for side in ("missing", "unexpected")]
-    if not clue["missing"] or sorted(ends[0]) != sorted(ends[1]):
+def _renamed(state: RejectedState) -> Explanation | None:
+    wanted, given = (
+        sorted(key.rpartition(".")[2] for key in keys) for keys in (state.missing, state.unexpected)
+    )
+    if not wanted or wanted != given:
         return None
-    return (
-        f"The checkpoint has {codes(_layers(clue['unexpected']))} where {clue['type']} has "
-        f"{codes(_layers(clue['missing']))}: the layers look renamed or moved since it was saved.",
-        [f"For example, {code(clue['unexpected'][0])} against {code(clue['missing'][0])}."],
+    return Explanation(
+        f"The checkpoint has {_layers(state.unexpected)} where {state.type} has "
+        f"{_layers(state.missing)}: the layers look renamed or moved since it was saved.",
+        [f"For example, {code(state.unexpected[0])} against {code(state.missing[0])}."],
         "Rename the keys before loading. `strict=False` would leave those layers untrained.",
     )
 
 
-def _resized(facts: Case, clue: Json) -> Explanation | None:
-    if not clue["resized"]:
+def _resized(case: Case, state: RejectedState) -> Explanation | None:
+    if not state.resized:
         return None
-    first = clue["resized"][0]
-    changed = [new for old, new in zip(first["saved"], first["wanted"], strict=False) if old != new]
-    names = facts.settings_equal_to(changed[0], f"{first['key']} class vocab") if changed else []
-    others = [each["key"] for each in clue["resized"][1:]]
-    return (
-        f"{code(first['key'])} is {shape(first['saved'])} in the checkpoint and "
-        f"{shape(first['wanted'])} in {clue['type']}: the model was built with other sizes.",
+    first, *others = state.resized
+    changed = [new for old, new in zip(first.saved, first.wanted, strict=False) if old != new]
+    settings = settings_equal_to(case, changed[0], f"{first.key} class vocab") if changed else []
+    return Explanation(
+        f"{code(first.key)} is {shape(first.saved)} in the checkpoint and {shape(first.wanted)} "
+        f"in {state.type}: the model was built with other sizes.",
         [
-            f"{changed[0]} matches {codes(names)}." if names else "",
-            f"Also of another size: {codes(others)}." if others else "",
-            facts.defined_where(first["key"], "parameter") or "",
+            f"{changed[0]} matches {setting_names(settings)}." if settings else "",
+            f"Also of another size: {codes(other.key for other in others)}." if others else "",
+            describe_source(case, defined_where(case, first.key, is_parameter=True)),
         ],
         "Build the model with the checkpoint's sizes, or drop those keys and load with "
         "`strict=False` to train them anew.",
     )
 
 
-def _other(clue: Json) -> Explanation:
-    return (
-        f"The checkpoint is of another architecture than {clue['type']}: it lacks "
-        f"{wording.count(clue['missing_count'], 'key')} and has "
-        f"{clue['unexpected_count']} too many.",
+def _other(state: RejectedState) -> Explanation:
+    return Explanation(
+        f"The checkpoint is of another architecture than {state.type}: it lacks "
+        f"{count(state.missing_count, 'key')} and has {state.unexpected_count} too many.",
         [
-            f"Only in the model: {codes(_layers(clue['missing']))}." if clue["missing"] else "",
-            f"Only in the checkpoint: {codes(_layers(clue['unexpected']))}."
-            if clue["unexpected"]
-            else "",
+            f"Only in the model: {_layers(state.missing)}." if state.missing else "",
+            f"Only in the checkpoint: {_layers(state.unexpected)}." if state.unexpected else "",
         ],
         "Build the model as it was when saved, or load with `strict=False` if the difference "
         "is meant.",
     )
 
 
-RULE = Rule(("state-dict-mismatch",), "errors", find)
+def _layers(keys: list[str]) -> str:
+    return codes(dict.fromkeys(key.rpartition(".")[0] or key for key in keys))
+
+
+RULE = Rule(ids=("state-dict-mismatch",), group="errors", find=find)

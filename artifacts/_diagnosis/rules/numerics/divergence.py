@@ -1,115 +1,113 @@
 """Updates that overshoot, so that loss and weights grow until they overflow."""
 
 import math
+from collections.abc import Iterable
 from statistics import median
 
 from ...._records.findings import Finding
-from ... import wording
+from ...._records.steps import Step
+from ...._values.text import listed
 from ...case import Case
-from ...provenance.non_finite import Story, blame, kind_of, largest, tell
-from ...provenance.tape import Json
+from ...provenance.non_finite import (
+    NonFiniteChain,
+    could_follow_from_non_finite,
+    find_non_finite_origin,
+    magnitude,
+)
+from ...tape_index import is_weight
 from ...wording import number
-from ..rule import Rule
+from ..rule import Rule, cause_if
+from .phrases import kind_of, op_of
 
 # Healthy runs spike, but not to this many times their start, nor for steps on end.
-_GROWTH = {"loss": 100, "grad_norm": 1000}
+_LOSS_GROWTH, _NORM_GROWTH = 100, 1000
 _HUGE_WEIGHT = 1e4
+_HINT = (
+    "Lower the learning rate, by 10 to begin with. Also check that gradients are zeroed at "
+    "each step and that inputs and targets are normalised; `clip_grad_norm_` bounds the harm."
+)
 
 
-def find(facts: Case) -> list[Finding]:
-    story = tell(facts)
-    bad = facts.steps.get("first_bad")
-    step = story.trace.step if story else bad["step"] if bad else None
-    rows = [
-        row
-        for row in facts.steps.get("history", [])
-        if (step is None or row["step"] < step) and not row.get("skipped")
-    ]
-    if story is not None and _came_with_the_data(story):
+def find(case: Case) -> list[Finding]:
+    chain = find_non_finite_origin(case)
+    if chain is not None and _came_with_the_data(chain):
         return []
-    grown = [key for key in _GROWTH if _has_grown(_finite(rows, key), _GROWTH[key])]
-    weight = _largest_weight(story)
-    if not grown and not (rows and story and weight > _HUGE_WEIGHT):
+    first_bad = chain or case.steps.first_bad
+    bad_step = first_bad.step if first_bad else None
+    rows = [row for row in _before(case.steps.history, bad_step) if not row.skipped]
+    loss_grew = _has_grown(_finite(row.loss for row in rows), _LOSS_GROWTH)
+    norm_grew = _has_grown(_finite(row.grad_norm for row in rows), _NORM_GROWTH)
+    weight = _largest_weight(chain) if chain else 0
+    if not (loss_grew or norm_grew or (rows and weight > _HUGE_WEIGHT)):
         return []
-    rates = _finite(
-        [row for row in facts.steps["recent"] if step is None or row["step"] < step], "lr"
-    )
-    ending = ""
-    if step is not None:
-        ending = f" until step {step} overflows" if story is None else _ending(story)
+    rates = _finite(row.lr for row in _before(case.steps.recent, bad_step))
     evidence = [
-        _optimizer(facts, rates),
-        _course("Loss", rows, "loss"),
-        _course("Gradient norm", rows, "grad_norm"),
-        f"The weights have grown to {number(weight)}." if weight > 100 else None,
-        f"The first {kind_of(story.accident)} appears at {story.where(story.accident)}."
-        if story and story.accident["source"] == "op"
-        else None,
+        _optimizer(case, rates),
+        _course("Loss", [(row.step, row.loss) for row in rows]),
+        _course("Gradient norm", [(row.step, row.grad_norm) for row in rows]),
+        f"The weights have grown to {number(weight)}." if weight > 100 else "",
+        f"The first {kind_of(chain.origin)} appears at {op_of(case, chain, chain.origin)}."
+        if chain and chain.origin.source == "op"
+        else "",
     ]
     rate = f" at a learning rate of {number(rates[-1])}" if rates else ""
-    subject = "the gradients grow" if grown == ["grad_norm"] else "the loss grows"
-    summary = f"Training diverges{rate}: {subject} from step to step{ending}."
-    hint = (
-        "Lower the learning rate, by 10 to begin with. Also check that gradients are zeroed at "
-        "each step and that inputs and targets are normalised; `clip_grad_norm_` bounds the harm."
-    )
+    subject = "the gradients grow" if norm_grew and not loss_grew else "the loss grows"
+    summary = f"Training diverges{rate}: {subject} from step to step{_ending(chain, bad_step)}."
+    severity = cause_if(could_follow_from_non_finite(case))
     return [
-        Finding(
-            id="divergence",
-            severity=blame(facts),
-            module=None,
-            summary=summary,
-            evidence=list(filter(None, evidence)),
-            hint=hint,
-        )
+        Finding(id="divergence", severity=severity, summary=summary, evidence=evidence, hint=_HINT)
     ]
 
 
-def _came_with_the_data(story: Story) -> bool:
-    value = story.trace.values.get(story.accident["value"])
-    return story.accident["source"] == "outside" and not (value and value.is_weight)
+def _came_with_the_data(chain: NonFiniteChain) -> bool:
+    tensor = chain.tape.tensor(chain.origin.value)
+    return chain.origin.source == "outside" and not (tensor and is_weight(tensor))
 
 
-def _ending(story: Story) -> str:
-    what = "the gradient" if story.trace.data["reached"] == "gradient" else "the loss"
-    return f", until {what} is {kind_of(story.chain[0])} in step {story.trace.step}"
+def _before(rows: list[Step], step: int | None) -> list[Step]:
+    return [row for row in rows if step is None or row.step < step]
 
 
-def _finite(rows: list[Json], key: str) -> list[float]:
-    return [row[key] for row in rows if row[key] is not None and math.isfinite(row[key])]
+def _finite(values: Iterable[float | None]) -> list[float]:
+    return [value for value in values if value is not None and math.isfinite(value)]
 
 
 def _has_grown(values: list[float], factor: float) -> bool:
     if len(values) < 2:
         return False
-    start = median(map(abs, values[: max(1, min(5, len(values) // 3))]))
-    return (
-        abs(values[-1]) > factor * start > 0 and abs(values[-1]) >= max(map(abs, values)) / factor
-    )
+    sizes = [abs(value) for value in values]
+    start = median(sizes[: max(1, min(5, len(sizes) // 3))])
+    return sizes[-1] > factor * start > 0 and sizes[-1] >= max(sizes) / factor
 
 
-def _largest_weight(story: Story | None) -> float:
-    values = story.trace.values.values() if story else ()
-    return max((largest(vars(each)) for each in values if each.role == "parameter"), default=0)
+def _largest_weight(chain: NonFiniteChain) -> float:
+    tensors = chain.tape.record.values
+    return max((magnitude(tensor) for tensor in tensors if tensor.role == "parameter"), default=0)
 
 
-def _course(title: str, rows: list[Json], key: str) -> str | None:
-    known = [row for row in rows if row[key] is not None]
-    shown = [*known[:1], *known[1:][-4:]]
-    steps = [f"{number(row[key])} (step {row['step']})" for row in shown]
-    return f"{title}: {', '.join(steps)}." if len(steps) > 1 else None
+def _ending(chain: NonFiniteChain | None, bad_step: int | None) -> str:
+    if chain is None:
+        return "" if bad_step is None else f" until step {bad_step} overflows"
+    what = "the gradient" if chain.tape.record.reached == "gradient" else "the loss"
+    return f", until {what} is {kind_of(chain.links[0])} in step {chain.step}"
 
 
-def _optimizer(facts: Case, rates: list[float]) -> str | None:
-    if not facts.optimizers:
-        return None
-    optimizer = facts.optimizers[0]
-    settings = optimizer["groups"][0]["settings"] if optimizer["groups"] else {}
+def _course(title: str, values_by_step: list[tuple[int, float | None]]) -> str:
+    known = [(step, value) for step, value in values_by_step if value is not None]
+    shown = [f"{number(value)} (step {step})" for step, value in (*known[:1], *known[1:][-4:])]
+    return f"{title}: {', '.join(shown)}." if len(shown) > 1 else ""
+
+
+def _optimizer(case: Case, rates: list[float]) -> str:
+    if not case.optimizers:
+        return ""
+    optimizer = case.optimizers[0]
+    settings = optimizer.groups[0].settings if optimizer.groups else {}
     shown = [f"{key}={settings[key]}" for key in ("lr", "momentum") if settings.get(key)]
     rise = ""
     if rates and max(rates) > 2 * rates[0]:
         rise = f"; the rate rose from {number(rates[0])} to {number(max(rates))}"
-    return f"The optimizer is {optimizer['type']} with {wording.listed(shown)}{rise}."
+    return f"The optimizer is {optimizer.type} with {listed(shown)}{rise}."
 
 
-RULE = Rule(("divergence",), "numerics", find)
+RULE = Rule(ids=("divergence",), group="numerics", find=find)

@@ -1,73 +1,76 @@
 """A value too large for float16."""
 
 from ...._records.findings import Finding
-from ... import wording
 from ...case import Case
 from ...provenance.data import input_jump
-from ...provenance.non_finite import blame, extent, tell
-from ..rule import Rule
-
-_HINT = (
-    "Use bfloat16, which has float32's range; or run this op in float32, outside autocast; or "
-    "scale the values down before it."
+from ...provenance.non_finite import (
+    NonFiniteChain,
+    could_follow_from_non_finite,
+    find_non_finite_origin,
+)
+from ...raised import error_says
+from ...tape_index import numbers
+from ...wording import code, failing_line, number
+from ..rule import Rule, cause_if
+from .phrases import (
+    describe_operands,
+    describe_spread,
+    describe_turn_to_nan,
+    extent,
+    op_or_its_backward,
 )
 
+_LARGEST_HALF = 65504
 
-def find(facts: Case) -> list[Finding]:
-    if facts.says(r"cannot be converted to type (at::|c10::)?Half without overflow"):
-        return [_constant(facts)]
-    story = tell(facts)
-    if story is None or not story.is_overflow or story.accident["dtype"] != "float16":
+
+def find(case: Case) -> list[Finding]:
+    if error_says(case, r"cannot be converted to type (at::|c10::)?Half without overflow"):
+        return [_constant(case)]
+    chain = find_non_finite_origin(case)
+    if chain is None or not chain.is_overflow or chain.origin.dtype != "float16":
         return []
-    origin = story.accident
-    call = story.call(origin)
-    phase = "the backward of " if origin["backward_node"] else ""
-    summary = (
-        f"In step {story.trace.step}, {phase}{story.where(origin)} overflows float16, whose "
-        f"largest value is {wording.number(origin['largest_finite'])}."
+    return [_overflow(case, chain)]
+
+
+def _overflow(case: Case, chain: NonFiniteChain) -> Finding:
+    origin, call = chain.origin, chain.call
+    jump = input_jump(case, chain.step)
+    return Finding(
+        id="half-precision",
+        severity=cause_if(could_follow_from_non_finite(case)),
+        module=chain.module,
+        summary=f"In step {chain.step}, {op_or_its_backward(case, chain, origin)} overflows "
+        f"float16, whose largest value is {number(origin.largest_finite)}.",
+        evidence=[
+            describe_operands(chain),
+            f"Its result holds {extent(origin)}.",
+            describe_turn_to_nan(case, chain),
+            f"The input {code(jump.name)} reaches {number(jump.magnitude)} in this batch, against "
+            f"{number(jump.usual_magnitude)} in the one before."
+            if jump
+            else "",
+            "It runs in float16 because autocast is on." if call and call.autocast else "",
+            describe_spread(case, chain),
+        ],
+        hint="Use bfloat16, which has float32's range; or run this op in float32, outside "
+        "autocast; or scale the values down before it.",
     )
-    evidence = [
-        story.operands(origin),
-        f"Its result holds {extent(origin)}.",
-        story.spread(),
-        input_jump(facts, story.trace.step),
-        "It runs in float16 because autocast is on." if call and call.autocast else None,
-        story.aftermath(),
-    ]
-    return [
-        Finding(
-            id="half-precision",
-            severity=blame(facts),
-            module=story.module(origin),
-            summary=summary,
-            evidence=list(filter(None, evidence)),
-            hint=_HINT,
-        )
-    ]
 
 
-def _constant(facts: Case) -> Finding:
-    call = facts.failing_call
-    large = [each for each in call.numbers if abs(each) > 65504] if call else []
-    constant = f"The constant {wording.number(large[0])}" if large else "A constant"
+def _constant(case: Case) -> Finding:
+    call = case.tape.failing_call
+    large = [value for value in numbers(call) if abs(value) > _LARGEST_HALF] if call else []
+    constant = f"The constant {number(large[0])}" if large else "A constant"
+    is_autocast = call is not None and call.autocast
     return Finding(
         id="half-precision",
         severity="cause",
-        module=facts.failing_module,
-        summary=f"{constant} on {facts.quoted(facts.failure_site)} does not fit float16, whose largest "
-        "value is 65504.",
-        evidence=list(
-            filter(
-                None,
-                [
-                    "The tensor is float16 because autocast is on."
-                    if call and call.autocast
-                    else None
-                ],
-            )
-        ),
+        module=case.failing_module,
+        summary=f"{constant} on {failing_line(case)} does not fit float16, whose largest value is "
+        f"{_LARGEST_HALF}.",
+        evidence=["The tensor is float16 because autocast is on."] if is_autocast else [],
         hint="Use `torch.finfo(x.dtype).min` or `.max` in its place.",
     )
 
 
-RULE = Rule(("half-precision",), "numerics", find)
+RULE = Rule(ids=("half-precision",), group="numerics", find=find)

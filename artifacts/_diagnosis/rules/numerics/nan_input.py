@@ -1,166 +1,153 @@
 """A NaN or Inf that the step did not make: it came with the data, or was in the weights."""
 
-from ...._records.findings import Finding
-from ... import wording
-from ...case import Case
-from ...provenance.non_finite import Story, blame, extent, kind_of, tell
-from ...provenance.tape import Value
-from ...wording import code
-from ..rule import Rule
+from dataclasses import replace
 
+from ...._records.findings import Finding
+from ...._records.steps import Step
+from ...._records.tape import NonFiniteOrigin, TensorRecord
+from ...case import Case
+from ...provenance.non_finite import (
+    NonFiniteChain,
+    could_follow_from_non_finite,
+    find_non_finite_origin,
+    is_attention,
+    non_finite_parameters,
+)
+from ...provenance.source import made_where
+from ...provenance.tape import first_user
+from ...raised import stopped_by_own_check
+from ...tape_index import is_loss, is_weight
+from ...wording import code, codes, count, describe_source, label, number, placed, sentence, shape
+from ..rule import Rule, cause_if
+from .phrases import describe_spread, extent, kind_of
+
+_SMALLEST_HALF = 6e-8
 _DATA_HINT = (
     "Look at that row in the data and at the code that prepares it (empty cells, a division by a "
     "zero deviation, log of 0). Drop or fill it there, for example with `torch.nan_to_num`."
 )
 
 
-def find(facts: Case) -> list[Finding]:
-    story = tell(facts)
-    if story is None:
-        return _from_the_record(facts)
-    origin = story.accident
-    if origin["source"] != "outside":
-        origin = story.chain[-1]
-        if origin["source"] != "outside" or _masks_attention(story):
+def find(case: Case) -> list[Finding]:
+    chain = find_non_finite_origin(case)
+    if chain is None:
+        return _from_the_recorder(case)
+    origin = chain.origin
+    if origin.source != "outside":
+        origin = chain.links[-1]
+        if origin.source != "outside" or is_attention(chain.links[0]):
             return []
-    value = story.trace.values.get(origin["value"])
-    if value is not None and value.is_weight:
-        return [_in_weights(story, value)]
-    users = [call for call in story.trace.calls.values() if value in call.inputs]
-    is_target = bool(users) and users[0].is_loss
-    label = value.label if value else "a tensor from outside the model"
-    earlier = sum(row["step"] < story.trace.step for row in facts.steps.get("recent", []))
-    evidence = [
-        f"It has shape {wording.shape(origin['shape'])}, and the weights were finite."
-        if not users
-        else f"It has shape {wording.shape(origin['shape'])} and goes into "
-        f"{code(users[0].name)} {facts.place(users[0])}.",
-        facts.made_where(value, users[0].site if users else None) if value else None,
-        "The steps before had a finite loss." if earlier else None,
-        story.aftermath(),
-    ]
-    summary = (
-        f"The {'target' if is_target else 'input'} {label} of step {story.trace.step} already "
-        f"holds {extent(origin)}, before the model computes anything from it."
+    tensor = chain.tape.tensor(origin.value)
+    if tensor is not None and is_weight(tensor):
+        return [_in_weights(case, chain, tensor)]
+    return [_in_data(case, chain, origin)]
+
+
+def _steps_before(case: Case, chain: NonFiniteChain) -> list[Step]:
+    return [row for row in case.steps.recent if row.step < chain.step]
+
+
+def _in_data(case: Case, chain: NonFiniteChain, origin: NonFiniteOrigin) -> Finding:
+    tensor = chain.tape.tensor(origin.value)
+    user = first_user(chain.tape, tensor) if tensor else None
+    made = made_where(case, tensor, user.site if user else None) if tensor else None
+    role = "target" if user and is_loss(user) else "input"
+    name = label(chain.tape, tensor) if tensor else "a tensor from outside the model"
+    use = f" and goes into {placed(case, user)}" if user else ", and the weights were finite"
+    return Finding(
+        id="nan-input",
+        severity=cause_if(could_follow_from_non_finite(case)),
+        summary=f"The {role} {name} of step {chain.step} already holds {extent(origin)}, before "
+        "the model computes anything from it.",
+        evidence=[
+            f"It has shape {shape(origin.shape)}{use}.",
+            describe_source(case, made),
+            "The steps before had a finite loss." if _steps_before(case, chain) else "",
+            describe_spread(case, chain),
+        ],
+        hint=_DATA_HINT,
     )
-    return [
-        Finding(
-            id="nan-input",
-            severity=blame(facts),
-            module=None,
-            summary=summary,
-            evidence=list(filter(None, evidence)),
-            hint=_DATA_HINT,
-        )
-    ]
 
 
-def _masks_attention(story: Story) -> bool:
-    return any(word in (story.chain[0]["op"] or "") for word in ("softmax", "attention"))
-
-
-def _in_weights(story: Story, value: Value) -> Finding:
-    facts, step = story.facts, story.trace.step
-    before = [row for row in facts.steps.get("recent", []) if row["step"] < step]
-    kinds = [each["type"] for each in facts.optimizers]
-    settings = [group["settings"] for each in facts.optimizers for group in each["groups"]]
-    eps = next((each["eps"] for each in settings if isinstance(each.get("eps"), float)), None)
-    summary = f"{value.label} already holds {kind_of(story.chain[-1])} when step {step} begins."
-    module = (value.name or "").rpartition(".")[0]
-    if story.trace.data["notes"]:
-        evidence = [wording.sentence(note) for note in story.trace.data["notes"]]
+def _in_weights(case: Case, chain: NonFiniteChain, weight: TensorRecord) -> Finding:
+    spoiled = Finding(
+        id="nan-weights",
+        severity=cause_if(could_follow_from_non_finite(case)),
+        module=(weight.name or "").rpartition(".")[0],
+        summary=f"{label(chain.tape, weight)} already holds {kind_of(chain.links[-1])} when step "
+        f"{chain.step} begins.",
+    )
+    if notes := chain.tape.record.notes:
         hint = "Run under `artifacts run --sync` to catch the step that spoils it."
-        return Finding(
-            id="nan-weights",
-            severity="warning",
-            module=module,
-            summary=summary,
-            evidence=list(filter(None, evidence)),
-            hint=hint,
-        )
-    if value.role != "parameter" or not before:
+        return replace(spoiled, severity="warning", evidence=list(map(sentence, notes)), hint=hint)
+    before = _steps_before(case, chain)
+    if weight.role != "parameter" or not before:
+        made = describe_source(case, made_where(case, weight))
         hint = "Check how it is initialised, loaded or updated; `torch.empty` holds garbage."
-        evidence = [facts.made_where(value, None) or ""]
-        return Finding(
-            id="nan-weights",
-            severity=blame(facts),
-            module=module,
-            summary=summary,
-            evidence=list(filter(None, evidence)),
-            hint=hint,
-        )
+        return replace(spoiled, evidence=[made], hint=hint)
     healthy = (
-        f"Step {before[-1]['step']} had a finite loss ({wording.number(before[-1]['loss'])}) and "
-        f"gradient norm ({wording.number(before[-1]['grad_norm'])}), so its update did it."
+        f"Step {before[-1].step} had a finite loss ({number(before[-1].loss)}) and gradient norm "
+        f"({number(before[-1].grad_norm)}), so its update did it."
     )
-    # The smallest float16 is about 6e-8.
-    if value.dtype == "float16" and eps is not None and eps < 6e-8:
-        return Finding(
+    eps = _optimizer_eps(case)
+    if weight.dtype == "float16" and eps is not None and eps < _SMALLEST_HALF:
+        return replace(
+            spoiled,
             id="half-precision",
-            severity=blame(facts),
-            module=module,
-            summary=f"{kinds[0]} turned float16 weights non-finite: its `eps` of {eps} rounds to 0 in "
-            "float16, so the update divides by zero.",
-            evidence=list(filter(None, [summary, healthy])),
-            hint="Keep the weights in float32 and use `torch.autocast`, or use bfloat16, or `eps=1e-4`.",
+            summary=f"{case.optimizers[0].type} turned float16 weights non-finite: its `eps` of "
+            f"{eps} rounds to 0 in float16, so the update divides by zero.",
+            evidence=[spoiled.summary, healthy],
+            hint="Keep the weights in float32 and use `torch.autocast`, or use bfloat16, or "
+            "`eps=1e-4`.",
         )
     hint = "Check the optimizer's settings, and any code that changes weights or gradients by hand."
-    return Finding(
-        id="nan-weights",
-        severity=blame(facts),
-        module=module,
-        summary=summary,
-        evidence=list(filter(None, [healthy])),
-        hint=hint,
-    )
+    return replace(spoiled, evidence=[healthy], hint=hint)
 
 
-def _from_the_record(facts: Case) -> list[Finding]:
-    """Without a re-run that shows the origin, say what the recorder saw and no more."""
-    bad = facts.steps.get("first_bad")
-    record = facts.steps.get("bad_pass") or facts.steps.get("last_pass") or {}
-    for each in record.get("inputs", []):
-        if each["nan"] and (bad or facts.is_own_check):
-            summary = (
-                f"The input {code(each['name'])} of step {record['step']} already holds "
-                f"{wording.count(each['nan'], 'NaN value')}."
-            )
-            return [
-                Finding(
-                    id="nan-input",
-                    severity=blame(facts),
-                    module=None,
-                    summary=summary,
-                    evidence=[],
-                    hint=_DATA_HINT,
+def _optimizer_eps(case: Case) -> float | None:
+    values = (group.settings.get("eps") for group in case.parameter_groups)
+    return next((eps for eps in values if isinstance(eps, float)), None)
+
+
+def _from_the_recorder(case: Case) -> list[Finding]:
+    """Without a playback that shows the origin, say what the recorder saw and no more."""
+    bad = case.steps.first_bad
+    recorded = case.steps.bad_pass or case.steps.last_pass
+    if recorded is not None and (bad or stopped_by_own_check(case)):
+        for given in recorded.inputs:
+            if given.nan:
+                summary = (
+                    f"The input {code(given.name)} of step {recorded.step} already holds "
+                    f"{count(given.nan, 'NaN value')}."
                 )
-            ]
-    spoiled = facts.spoiled
+                severity = cause_if(could_follow_from_non_finite(case))
+                return [
+                    Finding(id="nan-input", severity=severity, summary=summary, hint=_DATA_HINT)
+                ]
+    spoiled = non_finite_parameters(case)
     if bad is None and not spoiled:
         return []
-    summary = (
-        f"The {bad['what']} first turned non-finite in step {bad['step']}; where is unknown."
-        if bad
-        else "Some weights are not finite, and the step that spoiled them was not seen."
-    )
-    evidence = [
-        f"Not finite now: {wording.codes(spoiled)}." if spoiled else None,
-        "That step stayed finite when it ran again here, so the value may have come from another "
-        "rank, a gradient hook or a kernel that is not deterministic."
-        if facts.birth is not None and facts.birth.data["outcome"] == "no-error"
-        else None,
-    ]
-    hint = "Run under `artifacts run` (with `--sync` on a GPU) to have that step run op by op."
+    stayed_finite = case.tapes.birth is not None and case.tapes.birth.outcome == "no-error"
     return [
         Finding(
             id="non-finite",
             severity="warning",
-            module=None,
-            summary=summary,
-            evidence=list(filter(None, evidence)),
-            hint=hint,
+            summary=f"The {bad.what} first turned non-finite in step {bad.step}; where is unknown."
+            if bad
+            else "Some weights are not finite, and the step that spoiled them was not seen.",
+            evidence=[
+                f"Not finite now: {codes(spoiled)}." if spoiled else "",
+                "That step stayed finite when it ran again here, so the value may have come from "
+                "another rank, a gradient hook or a kernel that is not deterministic."
+                if stayed_finite
+                else "",
+            ],
+            hint="Run under `artifacts run` (with `--sync` on a GPU) to have that step run op by "
+            "op.",
         )
     ]
 
 
-RULE = Rule(("nan-input", "nan-weights", "half-precision", "non-finite"), "numerics", find)
+RULE = Rule(
+    ids=("nan-input", "nan-weights", "half-precision", "non-finite"), group="numerics", find=find
+)

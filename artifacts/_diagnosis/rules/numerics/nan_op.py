@@ -1,12 +1,25 @@
 """A NaN or Inf that an op made from finite values, in the forward or the backward pass."""
 
 from ...._records.findings import Finding
-from ... import wording
+from ...._records.tape import CallRecord, NonFiniteOrigin
+from ...._values.text import listed
 from ...case import Case
-from ...provenance.non_finite import Story, blame, extent, kind_of, tell
-from ...provenance.tape import Json
-from ...wording import code
-from ..rule import Rule
+from ...provenance.non_finite import (
+    NonFiniteChain,
+    could_follow_from_non_finite,
+    find_non_finite_origin,
+    is_attention,
+)
+from ...wording import code, label, shape
+from ..rule import Rule, cause_if
+from .phrases import (
+    describe_operands,
+    describe_spread,
+    describe_turn_to_nan,
+    extent,
+    kind_of,
+    op_of,
+)
 
 _GENERAL_HINT = "Keep this op's input inside its domain, with `clamp` or a small epsilon."
 _FORWARD_HINTS = {
@@ -36,97 +49,83 @@ _HIDDEN_HINT = (
 )
 
 
-def find(facts: Case) -> list[Finding]:
-    story = tell(facts)
-    if story is None or story.accident["source"] == "outside":
+def find(case: Case) -> list[Finding]:
+    chain = find_non_finite_origin(case)
+    if chain is None or chain.origin.source == "outside":
         return []
-    origin = story.accident
-    return [_backward(story, origin) if origin["backward_node"] else _forward(story, origin)]
+    return [_backward(case, chain) if chain.origin.backward_node else _forward(case, chain)]
 
 
-def _forward(story: Story, origin: Json) -> Finding:
-    facts, call = story.facts, story.call(origin)
-    mask = origin["parent"]
-    is_hidden = story.trace.data["reached"] == "gradient"
-    hint = _HIDDEN_HINT if is_hidden else _hint(_FORWARD_HINTS, call.name if call else "")
-    cause = story.operands(origin)
-    if mask is not None:
-        cause = f"Its input holds {kind_of(mask)} from {_mask_source(story, mask)}."
+def _forward(case: Case, chain: NonFiniteChain) -> Finding:
+    origin, call = chain.origin, chain.call
+    is_hidden = chain.tape.record.reached == "gradient"
+    hint = _HIDDEN_HINT if is_hidden else _hint(_FORWARD_HINTS, call)
+    reason = describe_operands(chain)
+    if (mask := origin.parent) is not None:
+        reason = f"Its input holds {kind_of(mask)} from {_mask_source(case, chain, mask)}."
         hint = "Arithmetic on infinities gives NaN. Mask with a large finite number instead."
-        if any(word in origin["op"] for word in ("softmax", "attention")):
-            cause += " A row that is masked entirely has nothing left to normalise."
+        if is_attention(origin):
+            reason += " A row that is masked entirely has nothing left to normalise."
             hint = (
                 "Leave at least one position of each row unmasked (drop empty sequences), or mask "
                 "with `torch.finfo(x.dtype).min`."
             )
-    elif origin["source"] == "literal":
-        cause, hint = "It is written in the code.", "Use a large finite number in its place."
-    shapes = [wording.shape(each.shape) for each in call.inputs[:3]] if call else []
-    evidence = [
-        cause,
-        f"It was given shape {wording.listed(shapes)}." if shapes else None,
-        _rounds_away(origin),
-        story.spread(),
-        "The loss stays finite, and the backward pass carries it into the gradients."
-        if is_hidden
-        else None,
-        story.aftermath(),
-    ]
-    summary = f"In step {story.trace.step}, {story.where(origin)} makes {extent(origin)}."
-    kind = "nan-backward" if is_hidden else "nan-forward"
+    elif origin.source == "literal":
+        reason, hint = "It is written in the code.", "Use a large finite number in its place."
+    shapes = [shape(tensor.shape) for tensor in chain.tape.inputs(call)[:3]] if call else []
     return Finding(
-        id=kind,
-        severity=blame(facts),
-        module=story.module(origin),
-        summary=summary,
-        evidence=list(filter(None, evidence)),
+        id="nan-backward" if is_hidden else "nan-forward",
+        severity=cause_if(could_follow_from_non_finite(case)),
+        module=chain.module,
+        summary=f"In step {chain.step}, {op_of(case, chain, origin)} makes {extent(origin)}.",
+        evidence=[
+            reason,
+            f"It was given shape {listed(shapes)}." if shapes else "",
+            "It runs in float16, where anything below 6e-08 rounds to 0, a usual epsilon too."
+            if origin.dtype == "float16"
+            else "",
+            describe_turn_to_nan(case, chain),
+            "The loss stays finite, and the backward pass carries it into the gradients."
+            if is_hidden
+            else "",
+            describe_spread(case, chain),
+        ],
         hint=hint,
     )
 
 
-def _mask_source(story: Story, mask: Json) -> str:
-    value = story.trace.values.get(mask["value"])
-    return story.where(mask) if mask["source"] == "literal" else value.label if value else "a mask"
+def _mask_source(case: Case, chain: NonFiniteChain, mask: NonFiniteOrigin) -> str:
+    if mask.source == "literal":
+        return op_of(case, chain, mask)
+    tensor = chain.tape.tensor(mask.value)
+    return label(chain.tape, tensor) if tensor else "a mask"
 
 
-def _rounds_away(origin: Json) -> str | None:
-    if origin["dtype"] != "float16":
-        return None
-    return "It runs in float16, where anything below 6e-08 rounds to 0, a usual epsilon too."
-
-
-def _backward(story: Story, origin: Json) -> Finding:
-    facts, call = story.facts, story.call(origin)
-    reached = story.trace.values.get(story.trace.data["reached_value"])
-    is_hidden = call is not None and any(each.first is not None for each in call.results)
-    evidence = [
-        story.operands(origin),
-        f"The forward pass and the loss are finite; {code(origin['backward_node'])} makes "
-        f"{extent(origin)}.",
-        story.spread(),
-        f"It reaches the gradient of {reached.label}." if reached else None,
-        story.aftermath(),
-    ]
-    summary = (
-        f"In step {story.trace.step}, the backward of {story.where(origin)} makes the "
-        f"gradient {kind_of(origin)}."
-    )
-    hint = _HIDDEN_HINT if is_hidden else _hint(_BACKWARD_HINTS, call.name if call else "")
+def _backward(case: Case, chain: NonFiniteChain) -> Finding:
+    tape, origin, call = chain.tape, chain.origin, chain.call
+    reached = tape.tensor(tape.record.reached_value)
+    is_hidden = call is not None and any(result.first is not None for result in tape.outputs(call))
     return Finding(
         id="nan-backward",
-        severity=blame(facts),
-        module=story.module(origin),
-        summary=summary,
-        evidence=list(filter(None, evidence)),
-        hint=hint,
+        severity=cause_if(could_follow_from_non_finite(case)),
+        module=chain.module,
+        summary=f"In step {chain.step}, the backward of {op_of(case, chain, origin)} makes the "
+        f"gradient {kind_of(origin)}.",
+        evidence=[
+            describe_operands(chain),
+            f"The forward pass and the loss are finite; {code(origin.backward_node)} makes "
+            f"{extent(origin)}.",
+            describe_turn_to_nan(case, chain),
+            f"It reaches the gradient of {label(tape, reached)}." if reached else "",
+            describe_spread(case, chain),
+        ],
+        hint=_HIDDEN_HINT if is_hidden else _hint(_BACKWARD_HINTS, call),
     )
 
 
-def _hint(hints: dict[tuple[str, ...], str], name: str) -> str:
-    matching = (
-        hint for names, hint in hints.items() if name.removeprefix("linalg_").startswith(names)
-    )
-    return next(matching, _GENERAL_HINT)
+def _hint(hints: dict[tuple[str, ...], str], call: CallRecord | None) -> str:
+    name = call.name.removeprefix("linalg_") if call else ""
+    return next((hint for names, hint in hints.items() if name.startswith(names)), _GENERAL_HINT)
 
 
-RULE = Rule(("nan-forward", "nan-backward"), "numerics", find)
+RULE = Rule(ids=("nan-forward", "nan-backward"), group="numerics", find=find)

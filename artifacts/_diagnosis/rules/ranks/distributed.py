@@ -1,14 +1,7 @@
 """Says so when a rank's failure only follows from another rank's."""
 
-from ...._records.findings import Finding
-from ...._storage.ranks.rank_bundles import (
-    HUNG,
-    LOST_PEER,
-    OUT_OF_STEP,
-    STOPPED,
-    TIMED_OUT,
-    RankBundle,
-)
+from ...._records.findings import Finding, Severity
+from ...._storage.ranks.rank_bundles import HUNG, LOST_PEER, OUT_OF_STEP, STOPPED, TIMED_OUT
 from ...case import Case
 from ..rule import Rule
 
@@ -25,53 +18,24 @@ _DOUBTS = {
 
 
 def find(case: Case) -> list[Finding]:
-    rank = case.rank
-    finding = None if rank is None or rank.place.world_size == 1 else _finding(rank)
-    return [] if finding is None else [finding]
-
-
-def _finding(member: RankBundle) -> Finding | None:
-    symptom, earlier = member.place.symptom, member.place.follows
+    if case.rank is None or case.rank.place.world_size == 1:
+        return []
+    symptom, earlier = case.rank.place.symptom, case.rank.place.follows
     if earlier is not None and earlier.error is not None:
         hint = f"Read rank {earlier.rank}'s bundle, {earlier.bundle}. {_SEE_THE_RUN}"
         failed = f"rank {earlier.rank} failed first, with {earlier.error}"
         if symptom is not None:
-            return Finding(
-                id="peer-failure",
-                severity="cause",
-                module=None,
-                summary=f"This is a consequence: {failed}.",
-                evidence=[],
-                hint=hint,
-            )
-        summary = f"This rank's step was not run again, since {failed}."
-        return Finding(
-            id="peer-failure",
-            severity="warning",
-            module=None,
-            summary=summary,
-            evidence=[],
-            hint=hint,
-        )
+            return [_finding("cause", f"This is a consequence: {failed}.", hint)]
+        return [_finding("warning", f"This rank's step was not run again, since {failed}.", hint)]
     if symptom in _SUMMARIES:
-        return Finding(
-            id="peer-failure",
-            severity="cause",
-            module=None,
-            summary=_SUMMARIES[symptom],
-            evidence=[],
-            hint=_SEE_THE_RUN,
-        )
+        return [_finding("cause", _SUMMARIES[symptom], _SEE_THE_RUN)]
     if symptom in _DOUBTS:
-        return Finding(
-            id="peer-failure",
-            severity="warning",
-            module=None,
-            summary=_DOUBTS[symptom],
-            evidence=[],
-            hint=_SEE_THE_RUN,
-        )
-    return None
+        return [_finding("warning", _DOUBTS[symptom], _SEE_THE_RUN)]
+    return []
 
 
-RULE = Rule(("peer-failure",), "ranks", find)
+def _finding(severity: Severity, summary: str, hint: str) -> Finding:
+    return Finding(id="peer-failure", severity=severity, summary=summary, hint=hint)
+
+
+RULE = Rule(ids=("peer-failure",), group="ranks", find=find)

@@ -3,178 +3,171 @@
 from itertools import takewhile
 
 from ...._records.findings import Finding
-from ... import wording
+from ...._records.parameters import Parameter
 from ...case import Case
-from ...provenance.freezing import freezing_evidence
-from ...provenance.tape import Json
-from ...wording import code
+from ...provenance.freezing import find_freezing
+from ...provenance.source import assignments, calls_to, defined_where
+from ...provenance.tape import takes_gradients
+from ...raised import stopped_by_own_check
+from ...wording import (
+    code,
+    codes,
+    count,
+    describe_freezing,
+    describe_source,
+    number,
+    placed,
+    quoted,
+)
 from ..rule import Rule, cause_if
 
 
-def find(facts: Case) -> list[Finding]:
-    if not facts.optimizers or facts.steps.get("completed") == 0:
+def find(case: Case) -> list[Finding]:
+    if not case.optimizers or case.steps.completed == 0:
         return []
-    found = (_unregistered(facts), _not_optimized(facts), _unused(facts), _frozen(facts))
+    found = (_unregistered(case), _not_optimized(case), _unused(case), _frozen(case))
     return [finding for finding in found if finding is not None]
 
 
-def _disappointed(facts: Case) -> bool:
-    """These raise nothing. They explain a script that stops itself over finite results."""
-    return facts.is_own_check and not facts.failing_module and not facts.steps.get("first_bad")
+def _stopped_over_finite_results(case: Case) -> bool:
+    """The only failure that these mistakes explain, since they raise nothing."""
+    return stopped_by_own_check(case) and not case.failing_module and not case.steps.first_bad
 
 
-def _loss_course(facts: Case) -> str | None:
-    rows = [row for row in facts.steps.get("history", []) if row["loss"] is not None]
-    if len(rows) < 2:
-        return None
-    return (
-        f"The loss went from {wording.number(rows[0]['loss'])} to "
-        f"{wording.number(rows[-1]['loss'])} in {wording.count(facts.steps['completed'], 'step')}."
-    )
-
-
-def _unregistered(facts: Case) -> Finding | None:
+def _unregistered(case: Case) -> Finding | None:
     # One that never got a gradient may be a helper kept out on purpose.
-    missed = [each for each in facts.clues.get("unregistered") or [] if each["has_gradient"]]
+    missed = [held for held in case.clues.unregistered if held.has_gradient]
     if not missed:
         return None
     first = missed[0]
-    attribute = first["attribute"].partition("[")[0]
-    alike = [each for each in missed if each["attribute"].partition("[")[0] == attribute]
-    name = code(f"{first['owner'] or 'self'}.{attribute}")
-    if first["attribute"] != attribute:
-        kind = "Module" if first["is_module"] else "Parameter"
-        container = "Dict" if "dict" in first["container"].lower() else "List"
-        what = wording.count(len(alike), "layer" if first["is_module"] else "tensor")
-        summary = f"{name} is a plain {first['container']}, so the {what} in it"
+    attribute = first.attribute.partition("[")[0]
+    alike = [held for held in missed if held.attribute.partition("[")[0] == attribute]
+    name = code(f"{first.owner or 'self'}.{attribute}")
+    if first.attribute != attribute:
+        kind = "Module" if first.is_module else "Parameter"
+        container = "Dict" if "dict" in first.container.lower() else "List"
+        what = count(len(alike), "layer" if first.is_module else "tensor")
+        subject = f"{name} is a plain {first.container}, so the {what} in it"
         hint = f"Hold them in an `nn.{kind}{container}`."
     else:
-        summary = f"{name} is not an `nn.Parameter`, so its values"
+        subject = f"{name} is not an `nn.Parameter`, so its values"
         hint = "Wrap it in `nn.Parameter(...)` last, after any `.to()` or arithmetic."
     return Finding(
         id="unregistered-parameters",
-        severity=cause_if(_disappointed(facts)),
-        module=first["owner"],
-        summary=f"{summary} are missing from `parameters()`, and the optimizer never updates them.",
-        evidence=list(
-            filter(
-                None,
-                [
-                    f"Gradients do reach these {sum(each['values'] for each in alike)} values.",
-                    facts.defined_where(attribute),
-                    _loss_course(facts),
-                ],
-            )
-        ),
+        severity=cause_if(_stopped_over_finite_results(case)),
+        module=first.owner,
+        summary=f"{subject} are missing from `parameters()`, and the optimizer never updates them.",
+        evidence=[
+            f"Gradients do reach these {sum(held.values for held in alike)} values.",
+            describe_source(case, defined_where(case, attribute)),
+            _loss_course(case),
+        ],
         hint=hint,
     )
 
 
-def _not_optimized(facts: Case) -> Finding | None:
-    left_out = _with_status(facts, "not-in-optimizer", "trainable")
+def _not_optimized(case: Case) -> Finding | None:
+    left_out = case.parameters_with("not-in-optimizer", "trainable")
     if not left_out:
         return None
-    foreign = sum(group["foreign"] for each in facts.optimizers for group in each["groups"])
-    kind = facts.optimizers[0]["type"]
-    built = [site for _, site in facts.source.calls_to(kind)]
+    foreign = sum(group.foreign for group in case.parameter_groups)
+    kind = case.optimizers[0].type
+    built = calls_to(case, kind)
     module = _common_module(left_out)
-    replaced = facts.source.assignments(f".{module.rpartition('.')[2]}") if module else []
-    evidence = [
-        f"The optimizer holds {wording.count(foreign, 'tensor')} that the model no longer has: "
-        "the layer was replaced after the optimizer was built."
-        if foreign
-        else None,
-        f"The optimizer is built on {facts.quoted(built[0])}." if len(built) == 1 else None,
-        f"{code(module)} is last assigned on {facts.quoted(replaced[-1])}." if replaced else None,
-        _loss_course(facts),
-    ]
-    gets_gradients = any(each["grad"] is not None for each in left_out)
+    replaced = assignments(case, f".{module.rpartition('.')[2]}") if module else []
+    gets_gradients = any(parameter.grad is not None for parameter in left_out)
     return Finding(
         id="not-in-optimizer",
-        severity=cause_if(_disappointed(facts) and (gets_gradients or bool(foreign))),
+        severity=cause_if(_stopped_over_finite_results(case) and (gets_gradients or foreign > 0)),
         module=module,
-        summary=f"{_names(left_out)} can train but {_is_are(left_out)} not in the {kind} optimizer, so no "
-        "step ever updates them.",
-        evidence=list(filter(None, evidence)),
-        hint="Build the optimizer from `model.parameters()` after the model has its final layers, or "
-        "use `add_param_group`. If this is meant, set `requires_grad=False` on them.",
+        summary=f"{_names(left_out)} can train but {_is_are(left_out)} not in the {kind} "
+        "optimizer, so no step ever updates them.",
+        evidence=[
+            f"The optimizer holds {count(foreign, 'tensor')} that the model no longer has: "
+            "the layer was replaced after the optimizer was built."
+            if foreign
+            else "",
+            f"The optimizer is built on {quoted(case, built[0])}." if len(built) == 1 else "",
+            f"{code(module)} is last assigned on {quoted(case, replaced[-1])}." if replaced else "",
+            _loss_course(case),
+        ],
+        hint="Build the optimizer from `model.parameters()` after the model has its final layers, "
+        "or use `add_param_group`. If this is meant, set `requires_grad=False` on them.",
     )
 
 
-def _unused(facts: Case) -> Finding | None:
-    unused = _with_status(facts, "no-gradient", "trainable")
+def _unused(case: Case) -> Finding | None:
+    unused = case.parameters_with("no-gradient", "trainable")
     # A backward that failed half-way leaves the rest without gradients too.
-    if not unused or facts.steps.get("completed") is None or facts.clues.get("backward"):
+    if not unused or case.steps.completed is None or case.clues.backward:
         return None
+    tape = case.last_tape
+    cuts = [
+        call
+        for call in tape.record.calls
+        if call.name in ("detach", "data") and takes_gradients(tape, call)
+    ]
     return Finding(
         id="no-gradient",
-        severity=cause_if(_disappointed(facts) and bool(_cuts(facts))),
+        severity=cause_if(_stopped_over_finite_results(case) and bool(cuts)),
         module=_common_module(unused),
         summary=f"{_names(unused)} got no gradient: the loss does not depend on them.",
-        evidence=list(filter(None, [*(_cuts(facts)), _loss_course(facts)])),
+        evidence=[
+            *(f"{placed(case, cut)} cuts the graph." for cut in cuts[:2]),
+            _loss_course(case),
+        ],
         hint="If they should train, look for a layer that forward skips, or a `detach()` or "
         "`no_grad()` after it.",
     )
 
 
-def _cuts(facts: Case) -> list[str]:
-    calls = facts.last.calls.values() if facts.last else ()
-    return [
-        f"{code(call.name)} {facts.place(call)} cuts the graph."
-        for call in calls
-        if call.name in ("detach", "data") and any(each.requires_grad for each in call.inputs)
-    ][:2]
-
-
-def _frozen(facts: Case) -> Finding | None:
-    """Freezing is usually meant, so it is only worth a word when the results disappoint."""
-    frozen = _with_status(facts, "frozen")
-    if not frozen or not _disappointed(facts):
+def _frozen(case: Case) -> Finding | None:
+    """Freezing is usually meant, so it is only worth a word when the results are poor."""
+    frozen = case.parameters_with("frozen")
+    if not frozen or not _stopped_over_finite_results(case):
         return None
-    held = {name for each in facts.optimizers for g in each["groups"] for name in g["parameters"]}
-    expected = [each for each in frozen if each["name"] in held]
-    evidence = freezing_evidence(facts)
+    optimized = {name for group in case.parameter_groups for name in group.parameters}
+    given = sum(parameter.name in optimized for parameter in frozen)
+    freezing = find_freezing(case)
     return Finding(
         id="frozen-parameters",
-        severity=cause_if(bool(expected) or any("matches no" in line for line in evidence)),
+        severity=cause_if(bool(given or freezing.unmatched)),
         module=_common_module(frozen),
-        summary=f"{_names(frozen)} {_is_are(frozen)} frozen (`requires_grad=False`), so they never train.",
-        evidence=list(
-            filter(
-                None,
-                [
-                    *evidence,
-                    f"The optimizer was given {len(expected)} of them, to no effect."
-                    if expected
-                    else None,
-                    _loss_course(facts),
-                ],
-            )
-        ),
+        summary=f"{_names(frozen)} {_is_are(frozen)} frozen (`requires_grad=False`), so they "
+        "never train.",
+        evidence=[
+            *describe_freezing(case, freezing),
+            f"The optimizer was given {given} of them, to no effect." if given else "",
+            _loss_course(case),
+        ],
         hint="If they should train, set `requires_grad=True` and give them to the optimizer.",
     )
 
 
-def _with_status(facts: Case, *statuses: str) -> list[Json]:
-    return [each for each in facts.parameters if set(statuses) <= set(each["status"])]
+def _loss_course(case: Case) -> str:
+    losses = [step.loss for step in case.steps.history if step.loss is not None]
+    if len(losses) < 2 or case.steps.completed is None:
+        return ""
+    steps = count(case.steps.completed, "step")
+    return f"The loss went from {number(losses[0])} to {number(losses[-1])} in {steps}."
 
 
-def _names(parameters: list[Json]) -> str:
-    return wording.codes((each["name"] for each in parameters), 3)
+def _names(parameters: list[Parameter]) -> str:
+    return codes((parameter.name for parameter in parameters), 3)
 
 
-def _is_are(parameters: list[Json]) -> str:
+def _is_are(parameters: list[Parameter]) -> str:
     return "is" if len(parameters) == 1 else "are"
 
 
-def _common_module(parameters: list[Json]) -> str:
-    paths = [each["name"].split(".")[:-1] for each in parameters]
+def _common_module(parameters: list[Parameter]) -> str:
+    paths = [parameter.name.split(".")[:-1] for parameter in parameters]
     levels = takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))
     return ".".join(names[0] for names in levels)
 
 
 RULE = Rule(
-    ("unregistered-parameters", "not-in-optimizer", "no-gradient", "frozen-parameters"),
-    "silent",
-    find,
+    ids=("unregistered-parameters", "not-in-optimizer", "no-gradient", "frozen-parameters"),
+    group="silent",
+    find=find,
 )
