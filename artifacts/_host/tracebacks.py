@@ -6,7 +6,7 @@ from types import FrameType, TracebackType
 from .._values import peek
 from .sites import is_our_file
 
-# Marks the stand-in frames through which the recorder calls torch; see `between.py`.
+# Marks the stand-in frames through which the recorder calls torch; see `loss_calls.py`.
 RELAY_ARGUMENTS = ("relayed_function", "relayed_args", "relayed_kwargs")
 
 
@@ -80,6 +80,6 @@ def group_members(error: BaseException) -> tuple[BaseException, ...]:
 def ran_out_of_memory(error: BaseException | None) -> bool:
     """Not a refused CPU allocation, which holds no memory and is refused again at no cost."""
     return any(
-        peek.is_a(each, MemoryError) or peek.inherits(each, "torch", "OutOfMemoryError")
-        for each in error_chain(error)
+        peek.is_a(link, MemoryError) or peek.inherits(link, "torch", "OutOfMemoryError")
+        for link in error_chain(error)
     )

@@ -47,7 +47,7 @@ def checksum(subject: Any, label: str) -> str:
 
 def _of_path(path: Path, label: str) -> str:
     if path.is_dir():
-        files = sorted(_files_under(path, frozenset()), key=lambda each: each.parts)
+        files = sorted(_files_under(path, frozenset()), key=lambda file: file.parts)
         total = sum(file.stat().st_size for file in files)
         with _progress(label, total) as bar:
             listing = hashlib.sha256()

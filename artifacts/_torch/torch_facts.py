@@ -1,5 +1,7 @@
 """Facts about torch that need neither importing it nor starting an accelerator."""
 
+from __future__ import annotations
+
 import re
 import sys
 import warnings
@@ -8,13 +10,16 @@ from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._devices import CUDA
 from .._devices.base import answer
 from .._devices.cuda import FAST_KERNEL_FLAGS, LIBRARY_FLAGS
-from .._host.installed import Package
 from .._values.text import dtype_name
+
+if TYPE_CHECKING:
+    # This module loads at the first step, and listing packages can wait for an export.
+    from .._host.installed import Package
 
 _BUILD_FIELD = re.compile(r"^(\w+)(?::[^=]+)? ?= ?(?:['\"](.*)['\"]|(True|False))", re.MULTILINE)
 _FLAGS: dict[str, Callable[[Any], Any]] = {

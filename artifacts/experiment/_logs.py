@@ -40,11 +40,11 @@ def setup_logging(
         console = _Console(logging.INFO)
         console.setFormatter(_PrefixedLines(f"{rank}: " if log_all_ranks else ""))
         is_shared = log_all_ranks and _ranks.world_size() > 1
-        record = _Memory() if filename is None else _File(Path(filename), filemode, is_shared)
+        keeper = _Memory() if filename is None else _File(Path(filename), filemode, is_shared)
         rank_field = f"{rank} - " if log_all_ranks else ""
         line = f"%(asctime)s - %(levelname)s - {rank_field}%(message)s"
-        record.setFormatter(logging.Formatter(line, _TIME_FORMAT))
-        handlers = [console, record]
+        keeper.setFormatter(logging.Formatter(line, _TIME_FORMAT))
+        handlers = [console, keeper]
     root = logging.getLogger()
     for handler in list(root.handlers):
         if handler in _installed or _is_plain_console(handler):

@@ -58,21 +58,21 @@ class Watch:
         self.collector = settings.new_collector()
         self._integration = settings.integration
         self._plan = self.collector._plan
-        self._facts: dict[str, Any] = {}
+        self._context: dict[str, Any] = {}
         self._metrics = SeriesByName()
         nesting.enter(self._plan)
         start.begin_block(self)
 
-    def note(self, **facts: object) -> None:
-        """The latest facts come first in the report."""
+    def note(self, **values: object) -> None:
+        """Add to the context. The latest values come first in the report."""
         plain = {}
-        for name, value in facts.items():
+        for name, value in values.items():
             try:
                 plain[name] = to_plain({name: value}, passive=True)[name]
             except ConfigError as error:
                 plain[name] = f"left out: {error}"
-        self._facts = {**plain, **self._facts, **plain}
-        self.collector._set_context(self._integration, self._facts)
+        self._context = {**plain, **self._context, **plain}
+        self.collector._set_context(self._integration, self._context)
 
     def note_model(self, model: object) -> None:
         """The library's model is the root, unless the user named one."""
@@ -125,10 +125,10 @@ class Watch:
                     self.collector.add_metric(point.name, point.value, step=point.step)
 
     def _hide_secrets_everywhere(self) -> None:
-        """A token among the facts may also stand, without its key, in a message or the output."""
+        """A token in the context may also stand, without its key, in a message or the output."""
         redactor = Redactor()
         known_anyway = len(redactor.known)
-        redactor.learn(self._facts)
+        redactor.learn(self._context)
         patterns = map(re.escape, redactor.known[known_anyway:])
         options = self._plan.options
         self._plan.options = replace(options, redact=(*options.redact, *patterns))

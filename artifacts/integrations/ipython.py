@@ -48,7 +48,7 @@ class _Extension:
             self._cells.pop().close()
 
     def _on_progress(self) -> None:
-        """The record is of the latest cell that ran a model, and stays until the next does."""
+        """The steps are those of the latest cell that ran a model, until the next does."""
         if self._cells and not self._cell_ran_model:
             self._cell_ran_model = True
             recorder.restart()

@@ -80,12 +80,12 @@ def _finish(watching: Watch, trainer: Any, name: str, error: BaseException | Non
     _running.discard(trainer)
     try:
         with harmless():
-            _note_facts(watching, trainer)
+            _note_state(watching, trainer)
     finally:
         watching.finish(error, trained=name == "train")
 
 
-def _note_facts(watching: Watch, trainer: Any) -> None:
+def _note_state(watching: Watch, trainer: Any) -> None:
     """At the end, since `model_init` and a resumed checkpoint replace the model and the state."""
     state = trainer.state
     watching.note_model(trainer.model)

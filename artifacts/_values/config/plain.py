@@ -191,9 +191,8 @@ def _settings(value: Any, *, is_root: bool) -> Mapping[Any, Any] | None:
         return {key: item for key, item in value.to_dict().items() if key != "transformers_version"}
     if dataclasses.is_dataclass(value) or hasattr(type(value), "__attrs_attrs__"):
         fields = getattr(type(value), "__attrs_attrs__", None) or dataclasses.fields(value)
-        return {
-            each.name: getattr(value, each.name) for each in fields if hasattr(value, each.name)
-        }
+        names = (field.name for field in fields)
+        return {name: getattr(value, name) for name in names if hasattr(value, name)}
     if any(cls.__name__ == "BaseModel" for cls in type(value).__mro__) and _comes_from(
         value, "pydantic"
     ):

@@ -31,7 +31,7 @@ def stored_entries(value: Any) -> dict[Any, Any] | list[Any] | None:
     """What a subclass of a built-in container holds."""
     if peek.is_a(value, dict):
         return dict(dict.items(value))
-    container: Any = next((each for each in (list, tuple, deque) if peek.is_a(value, each)), None)
+    container: Any = next((cls for cls in (list, tuple, deque) if peek.is_a(value, cls)), None)
     return None if container is None else list(container.__iter__(value))
 
 

@@ -92,10 +92,10 @@ class _Key(NamedTuple):
 def find_assigned_secrets(text: str, *, python: bool = False) -> Iterator[Found]:
     """In order and without overlap. In `python` source, a bare word is taken for a variable."""
     end = 0
-    for each in sorted(_values_of_keys(text, python)):
-        if each.start >= end:
-            yield each
-            end = each.end
+    for found in sorted(_values_of_keys(text, python)):
+        if found.start >= end:
+            yield found
+            end = found.end
 
 
 def _values_of_keys(text: str, python: bool) -> Iterator[Found]:
