@@ -50,32 +50,32 @@ def run(args: argparse.Namespace) -> int:
 def _directory_rows(directory: Path) -> list[Row]:
     """A distributed run stands where its newest bundle would."""
     rows: dict[int, list[Row]] = {}
-    members = []
+    bundles = []
     for path in bundles_in(directory):
         try:
             reader = BundleReader.open(path)
         except BundleError as error:
             rows[int(path.name)] = [(path.name, "-", "-", str(error))]
             continue
-        if member := RankBundle.of(reader):
-            members.append(member)
+        if bundle := RankBundle.of(reader):
+            bundles.append(bundle)
         else:
             rows.setdefault(int(path.name), []).append(_row(reader))
-    for whole in group_runs(members):
-        rows.setdefault(int(whole.members[-1].name), []).extend(_run_rows(whole))
+    for whole in group_runs(bundles):
+        rows.setdefault(int(whole.bundles[-1].name), []).extend(_run_rows(whole))
     return [row for number in sorted(rows) for row in rows[number]]
 
 
 def _run_rows(whole: Run) -> list[Row]:
     if whole.is_one_process:
-        return [_row(member.reader) for member in whole.members]
-    size = format_size(sum(_size(member.reader) for member in whole.members))
-    bundles = plural(len(whole.members), "bundle")
+        return [_row(bundle.reader) for bundle in whole.bundles]
+    size = format_size(sum(_size(bundle.reader) for bundle in whole.bundles))
+    bundles = plural(len(whole.bundles), "bundle")
     outcome = f"{run_text.title(whole.first_round)} ({run_text.size(whole)}, {bundles})"
-    shown = whole.members if len(whole.members) <= _MOST_BUNDLES_OF_A_RUN else [whole.first]
+    shown = whole.bundles if len(whole.bundles) <= _MOST_BUNDLES_OF_A_RUN else [whole.first]
     return [
         (one_line(whole.name), _local_time(whole.first.reader.manifest["time"]), size, outcome),
-        *(_row(member.reader, f"  {member.name}") for member in shown),
+        *(_row(bundle.reader, f"  {bundle.name}") for bundle in shown),
     ]
 
 

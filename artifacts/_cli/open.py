@@ -52,12 +52,12 @@ def _rebuild_run(whole: Run) -> Path:
     from .._report.run_page import render_run_page
     from .._storage.ranks.run_archive import shown_in_full
 
-    members = shown_in_full(whole)
+    bundles = shown_in_full(whole)
     with _lasting_folder() as folder:
-        for member in members:
-            (folder / member.name).mkdir()
-            _unpack(member.reader, folder / member.name)
-        html = render_run_page(whole, above="./", pages={member.name for member in members})
+        for bundle in bundles:
+            (folder / bundle.name).mkdir()
+            _unpack(bundle.reader, folder / bundle.name)
+        html = render_run_page(whole, above="./", pages={bundle.name for bundle in bundles})
         (folder / INDEX).write_text(html, encoding="utf-8", errors="replace")
     return folder / INDEX
 

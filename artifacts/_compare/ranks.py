@@ -30,24 +30,29 @@ class Difference:
 
 def rank_differences(ranks: list[RankBundle]) -> list[Difference]:
     """A rank that could not capture something does not differ in it."""
-    environments = {m: m.section("environment", dict[str, Any]) or {} for m in ranks}
-    facts: dict[str, dict[RankBundle, Any]] = {
-        "step": {m: m.place.step for m in ranks},
-        "config hash": {m: (m.reader.manifest["ids"]["config_hash"] or "")[:12] for m in ranks},
+    environments = {bundle: bundle.section("environment", dict[str, Any]) or {} for bundle in ranks}
+    compared: dict[str, dict[RankBundle, Any]] = {
+        "step": {bundle: bundle.info.step for bundle in ranks},
+        "config hash": {
+            bundle: (bundle.reader.manifest["ids"]["config_hash"] or "")[:12] for bundle in ranks
+        },
     }
     for key, name in _VERSIONS.items():
-        facts[name] = {m: environments[m].get(key) for m in ranks}
-    found = [_difference(name, [([m], v) for m, v in facts[name].items()]) for name in facts]
+        compared[name] = {bundle: environments[bundle].get(key) for bundle in ranks}
+    found = [
+        _difference(name, [([bundle], value) for bundle, value in compared[name].items()])
+        for name in compared
+    ]
     found[2:2] = _details(ranks, "config", Config, _settings)
     packages = _details(ranks, "packages", Packages, _versions)
-    return [each for each in (*found, *packages) if len(each.values) > 1]
+    return [difference for difference in (*found, *packages) if len(difference.values) > 1]
 
 
 def _difference(name: str, values: list[tuple[list[RankBundle], Any]]) -> Difference:
     ranks: dict[str, list[int]] = defaultdict(list)
-    for members, value in values:
+    for bundles, value in values:
         if value not in (None, ""):
-            ranks[str(value)] += (member.rank for member in members)
+            ranks[str(value)] += (bundle.rank for bundle in bundles)
     in_order = sorted(ranks.items(), key=lambda item: -len(item[1]))
     return Difference(name, [(value, sorted(numbers)) for value, numbers in in_order])
 
@@ -57,10 +62,10 @@ def _details(
 ) -> list[Difference]:
     """Files with the same hash are read once."""
     file = f"data/{section}.json"
-    alike = grouped(ranks, lambda m: m.reader.sha256(file))
+    alike = grouped(ranks, lambda bundle: bundle.reader.sha256(file))
     variants = []
     for group in sorted(alike, key=len, reverse=True)[:_MOST_VARIANTS_READ] if alike[1:] else ():
-        if data := next(filter(None, (member.section(section, kind) for member in group)), None):
+        if data := next(filter(None, (bundle.section(section, kind) for bundle in group)), None):
             variants.append((group, flatten(data)))
     names = sorted({name for _, values in variants for name in values})
     differing = [name for name in names if len({values.get(name) for _, values in variants}) > 1]
@@ -71,8 +76,8 @@ def _details(
 
 
 def _versions(packages: Packages) -> dict[str, str]:
-    others = (each for each in packages.packages if each.name != "torch")
-    return {f"package {each.name}": each.version for each in others}
+    others = (package for package in packages.packages if package.name != "torch")
+    return {f"package {package.name}": package.version for package in others}
 
 
 def _settings(config: Config) -> dict[str, str]:

@@ -76,20 +76,20 @@ def write_bundle(scene: Scene, writer: BundleWriter) -> None:
 
 def _is_follower(writer: BundleWriter, progress: Progress) -> bool:
     """A first look, which spares most ranks the replay's child process."""
-    member = peers.own_member(writer)
-    if member is not None and member.place.symptom is None:
-        member = peers.note_earlier_rank(writer)
-    if is_follower := peers.why_not_run_again(member) is not None:
+    bundle = peers.own_bundle(writer)
+    if bundle is not None and bundle.info.symptom is None:
+        bundle = peers.note_earlier_rank(writer)
+    if is_follower := peers.why_not_run_again(bundle) is not None:
         progress.mute()
     return is_follower
 
 
 def _settle_with_other_ranks(writer: BundleWriter, progress: Progress) -> str | None:
     """Returns why this rank runs none of the user's code again, if that is left to another."""
-    member = peers.note_earlier_rank(writer)
-    if member is not None:
-        write_error_file(member)  # Now, in case the rest is cut short.
-    if reason := peers.why_not_run_again(member):
+    bundle = peers.note_earlier_rank(writer)
+    if bundle is not None:
+        write_error_file(bundle)  # Now, in case the rest is cut short.
+    if reason := peers.why_not_run_again(bundle):
         progress.mute()
         checker.discard()
     return reason
@@ -129,7 +129,7 @@ def amend_bundle(scene: Scene, writer: BundleWriter, added: Collection[Addition]
         for section in chosen:
             if section.numbered_files:
                 writer.remove_matching(section.numbered_files)
-        if peers.why_not_run_again(peers.own_member(writer)):
+        if peers.why_not_run_again(peers.own_bundle(writer)):
             scene.options = replace(scene.options, graphs=False)
         write_sections(chosen, scene, writer, progress)
         finish_bundle(writer)
@@ -235,9 +235,9 @@ def announce(writer: BundleWriter) -> None:
     with contained(lambda _reason: say(printable(f"artifacts: wrote {path}"))):
         say(render_notice(BundleReader.open(path)).rstrip("\n"))
     with contained():
-        if member := peers.own_member(writer):
-            write_error_file(member)
-            if run := peers.update_run_page(member):
-                write_error_file(member, run)
+        if bundle := peers.own_bundle(writer):
+            write_error_file(bundle)
+            if run := peers.update_run_page(bundle):
+                write_error_file(bundle, run)
     with contained():
         writer.commit_late_faults()

@@ -15,9 +15,10 @@ from .._storage.ranks.runs import Round, Run
 from . import run_text
 from .listings import Listings
 from .page import render_page
+from .run_text import Role
 
 _MOST_CELLS = 4096
-_TONES = {
+_TONES: dict[Role, str] = {
     "failed first": "first",
     "stopped first": "first",
     "odd one out": "first",
@@ -31,7 +32,7 @@ _TONES = {
 @dataclass(frozen=True)
 class Cell:
     rank: int
-    role: str
+    role: Role
     link: str | None = None
 
     @property
@@ -42,14 +43,14 @@ class Cell:
 def render_run_page(run: Run, *, above: str = "../", pages: Collection[str] | None = None) -> str:
     """`above` leads from the page to the bundles' folders; `pages` are those with a report."""
 
-    def link(member: RankBundle) -> str | None:
-        has_page = member.reader.has(INDEX) if pages is None else member.name in pages
-        return f"{above}{quote(member.name, safe='')}/{INDEX}" if has_page else None
+    def link(rank_bundle: RankBundle) -> str | None:
+        has_page = rank_bundle.reader.has(INDEX) if pages is None else rank_bundle.name in pages
+        return f"{above}{quote(rank_bundle.name, safe='')}/{INDEX}" if has_page else None
 
     round_ = run.first_round
     bundle = BundleData(run.first.reader)
     frame = walks.failing_frame(bundle.failure) if bundle.failure else None
-    cells = _cells(round_, {member.rank: link(member) for member in round_.ranks})
+    cells = _cells(round_, {rank_bundle.rank: link(rank_bundle) for rank_bundle in round_.ranks})
     return render_page(
         "run.html",
         run=run,
@@ -67,7 +68,7 @@ def render_run_page(run: Run, *, above: str = "../", pages: Collection[str] | No
 
 
 def _cells(round_: Round, links: dict[int, str | None]) -> list[Cell]:
-    roles = dict.fromkeys(round_.verdict.suspects, "odd one out")
-    roles.update({member.rank: run_text.role(member, round_) for member in round_.ranks})
+    roles: dict[int, Role] = dict.fromkeys(round_.first_failure.suspects, "odd one out")
+    roles.update({bundle.rank: run_text.role(bundle, round_) for bundle in round_.ranks})
     ranks = range(min(round_.world_size, _MOST_CELLS))
     return [Cell(rank, roles.get(rank, "no bundle"), links.get(rank)) for rank in ranks]

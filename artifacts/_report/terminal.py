@@ -26,13 +26,13 @@ Row = tuple[str, str]
 
 def render_notice(reader: BundleReader) -> str:
     """The few lines that follow an export."""
-    member = RankBundle.of(reader)
-    if member is not None and member.place.world_size == 1:
-        member = None
-    if member is not None and (member.place.follows or member.place.symptom):
+    rank_bundle = RankBundle.of(reader)
+    if rank_bundle is not None and rank_bundle.info.world_size == 1:
+        rank_bundle = None
+    if rank_bundle is not None and (rank_bundle.info.follows or rank_bundle.info.symptom):
         # A thousand ranks may share this terminal.
         return one_line(
-            f"artifacts: {run_text.consequence(member)}; wrote {_short_path(reader.path)}"
+            f"artifacts: {run_text.consequence(rank_bundle)}; wrote {_short_path(reader.path)}"
         )
     bundle = BundleData(reader)
     rows: list[Row] = []
@@ -46,10 +46,10 @@ def render_notice(reader: BundleReader) -> str:
     elif bundle.failure:
         rows.append(("", "cause unknown"))
     rows += whereabouts(bundle)
-    if member is None:
+    if rank_bundle is None:
         return _layout(f"artifacts: {wording.headline(bundle)}", rows)
     rows.append(("run", f"artifacts show {shlex.quote(_short_path(reader.path.parent))}"))
-    return _layout(f"artifacts: rank {member.rank}: {wording.headline(bundle)}", rows)
+    return _layout(f"artifacts: rank {rank_bundle.rank}: {wording.headline(bundle)}", rows)
 
 
 def render_run_summary(run: Run, source: Path, page: Path | None) -> str:

@@ -8,7 +8,7 @@ from .._values.text import one_line
 from ..errors import BundleError
 from .layout import DEFAULT_DIRECTORY
 from .numbering import folder_name, looks_like_bundle, numbered_bundles
-from .ranks.rank_bundles import RankBundle, members_among
+from .ranks.rank_bundles import RankBundle, rank_bundles_among
 from .ranks.runs import Run, run_with
 from .reader import BundleReader
 
@@ -39,7 +39,7 @@ def locate_with_run(target: Target = None) -> tuple[BundleReader, Run | None]:
     else:
         reader = BundleReader.open(_newest(path))
         beside = bundles_in(reader.path.parent) if RankBundle.of(reader) else []
-        run = run_with(reader.folder_name, members_among(beside))
+        run = run_with(reader.folder_name, rank_bundles_among(beside))
     return (reader, None) if run is None or run.is_one_process else (run.first.reader, run)
 
 

@@ -52,7 +52,7 @@ def prune(directory: Path, keep: int) -> Pruned:
 def _units(readers: list[BundleReader]) -> list[list[BundleReader]]:
     """Runs and single bundles, in the order of their newest bundle."""
     runs = group_runs(filter(None, map(RankBundle.of, readers)))
-    units = [[member.reader for member in run.members] for run in runs]
+    units = [[bundle.reader for bundle in run.bundles] for run in runs]
     in_runs = {reader for unit in units for reader in unit}
     units += [[reader] for reader in readers if reader not in in_runs]
     return sorted(units, key=lambda unit: int(unit[-1].path.name))

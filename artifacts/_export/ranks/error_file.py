@@ -20,14 +20,14 @@ from ..._storage.replacing import replacing
 _LONGEST_TRACEBACK = 6000
 
 
-def write_error_file(member: RankBundle, run: Run | None = None) -> None:
+def write_error_file(bundle: RankBundle, run: Run | None = None) -> None:
     name = os.environ.get("TORCHELASTIC_ERROR_FILE")
-    if not name or not member.failed or not _may_write(Path(name)):
+    if not name or not bundle.failed or not _may_write(Path(name)):
         return
-    facts = BundleData(member.reader)
-    text = wording.visible("\n".join(_lines(member, facts)))
-    details = {"py_callstack": text, "timestamp": str(_timestamp(member, run))}
-    content = {"message": {"message": wording.headline(facts), "extraInfo": details}}
+    data = BundleData(bundle.reader)
+    text = wording.visible("\n".join(_lines(bundle, data)))
+    details = {"py_callstack": text, "timestamp": str(_timestamp(bundle, run))}
+    content = {"message": {"message": wording.headline(data), "extraInfo": details}}
     # torchrun crashes on a file that is half written.
     with suppress(OSError), replacing(Path(name)) as partial:
         partial.write_text(json.dumps({**content, "producer": PRODUCER}), encoding="ascii")
@@ -46,23 +46,23 @@ def _may_write(path: Path) -> bool:
         return False
 
 
-def _lines(member: RankBundle, facts: BundleData) -> list[str]:
-    report = f"Report: {member.reader.path / INDEX}"
-    if member.place.follows is not None:
-        return [wording.headline(facts), consequence(member), report]
-    traceback = facts.text("traceback.txt") or wording.headline(facts)
+def _lines(bundle: RankBundle, data: BundleData) -> list[str]:
+    report = f"Report: {bundle.reader.path / INDEX}"
+    if bundle.info.follows is not None:
+        return [wording.headline(data), consequence(bundle), report]
+    traceback = data.text("traceback.txt") or wording.headline(data)
     lines = [wording.clip_keeping_end(traceback.strip(), _LONGEST_TRACEBACK)]
-    if facts.cause:
-        lines.append(f"Likely cause: {facts.cause.summary}")
+    if data.cause:
+        lines.append(f"Likely cause: {data.cause.summary}")
     return [*lines, report]
 
 
-def _timestamp(member: RankBundle, run: Run | None) -> int:
+def _timestamp(bundle: RankBundle, run: Run | None) -> int:
     """torchrun blames the smallest, in whole seconds, so followers must not tie with the first."""
-    for each in run.rounds if run else ():
-        verdict = each.verdict
-        if verdict.kind in ("odd", "stopped") and verdict.member.name == member.name:
-            return int(min(other.place.time for other in each.ranks if other.failed))
-    if member.place.symptom is not None or member.place.follows is not None:
-        return int(max(time.time(), member.place.time)) + 1
-    return int(member.place.time)
+    for round_ in run.rounds if run else ():
+        first = round_.first_failure
+        if first.kind in ("odd", "stopped") and first.bundle.name == bundle.name:
+            return int(min(other.info.time for other in round_.ranks if other.failed))
+    if bundle.info.symptom is not None or bundle.info.follows is not None:
+        return int(max(time.time(), bundle.info.time)) + 1
+    return int(bundle.info.time)

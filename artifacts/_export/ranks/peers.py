@@ -5,15 +5,16 @@ from __future__ import annotations
 from dataclasses import asdict, replace
 from typing import Any
 
+from ..._records.ranks import Earlier, RankInfo, Symptom
 from ..._storage.numbering import numbered_bundles
-from ..._storage.ranks.rank_bundles import Earlier, RankBundle, RankInfo, members_among
+from ..._storage.ranks.rank_bundles import RankBundle, rank_bundles_among
 from ..._storage.ranks.run_folder import keep_page_current
 from ..._storage.ranks.runs import Run, started_together
 from ..._storage.reader import BundleReader
 from ..._storage.writer import BundleWriter
 from ..._torch.process_group import Seat
 from ...errors import BundleError
-from .rank_info import find_place
+from .rank_info import find_rank
 
 # torchrun stops the others within this time of a failure, the export included.
 _AFTERMATH_SECONDS = 120
@@ -28,32 +29,32 @@ def identity(
     step: int | None,
     mid_step: bool,
     error: str | None,
-    symptom: str | None,
+    symptom: Symptom | None,
     bad_loss_step: int | None = None,
 ) -> dict[str, Any]:
     """The manifest's fields that say which process of which run this is, and when it failed."""
-    found = find_place(pid, in_group)
+    found = find_rank(pid, in_group)
     if found is None:
         return {"rank": None, "run": None}
-    rank, place = found
-    place = replace(place, time=time, step=step, mid_step=mid_step, error=error, symptom=symptom)
+    rank, info = found
+    info = replace(info, time=time, step=step, mid_step=mid_step, error=error, symptom=symptom)
     # A loss that went bad long before an error is not what ended the rank.
     if bad_loss_step is not None and (error is None or (step or 0) - bad_loss_step <= _NAN_STEPS):
-        place.bad_loss_step = bad_loss_step
-    return {"rank": rank, "run": asdict(place)}
+        info.bad_loss_step = bad_loss_step
+    return {"rank": rank, "run": asdict(info)}
 
 
-def own_member(writer: BundleWriter) -> RankBundle | None:
+def own_bundle(writer: BundleWriter) -> RankBundle | None:
     """None outside a distributed run."""
     return RankBundle.of(BundleReader.open(writer.path)) if writer.is_rank else None
 
 
 def note_earlier_rank(writer: BundleWriter) -> RankBundle | None:
     """Record in the manifest whether another rank got into this trouble first."""
-    ours = own_member(writer)
-    if ours is not None and ours.place.follows is None and (other := _earlier_rank(ours)):
-        ours.place.follows = Earlier(other.rank, other.name, other.place.error)
-        writer.update(run=asdict(ours.place))
+    ours = own_bundle(writer)
+    if ours is not None and ours.info.follows is None and (other := _earlier_rank(ours)):
+        ours.info.follows = Earlier(other.rank, other.name, other.info.error)
+        writer.update(run=asdict(ours.info))
         writer.commit()
     return ours
 
@@ -64,24 +65,25 @@ def _earlier_rank(ours: RankBundle) -> RankBundle | None:
         folders = numbered_bundles(ours.reader.path.parent)
     except OSError:
         return None
-    reach = 2 * (ours.place.world_size or len(folders))
+    reach = 2 * (ours.info.world_size or len(folders))
     number = int(ours.name)
     near = [folder for folder in folders if 0 < abs(int(folder.name) - number) <= reach]
-    others = (other for other in members_among(near) if other.rank != ours.rank)
-    return next((o for o in others if _precedes(o, ours) and started_together(o, ours)), None)
+    others = (other for other in rank_bundles_among(near) if other.rank != ours.rank)
+    earlier = (other for other in others if _precedes(other, ours))
+    return next((other for other in earlier if started_together(other, ours)), None)
 
 
 def _precedes(other: RankBundle, ours: RankBundle) -> bool:
-    theirs, place = other.place, ours.place
+    theirs, info = other.info, ours.info
     is_earlier = other.precedence < ours.precedence
     if not ours.failed:
-        return is_earlier and not other.failed and theirs.step == place.step
+        return is_earlier and not other.failed and theirs.step == info.step
     if not other.failed_by_itself:
         return False
-    if place.symptom is not None:
-        return _is_same_step(theirs, place) or abs(theirs.time - place.time) < _AFTERMATH_SECONDS
+    if info.symptom is not None:
+        return _is_same_step(theirs, info) or abs(theirs.time - info.time) < _AFTERMATH_SECONDS
     # Else an error that the other rank caught long ago would cost this one its replay.
-    return is_earlier and _is_same_step(theirs, place)
+    return is_earlier and _is_same_step(theirs, info)
 
 
 def _is_same_step(a: RankInfo, b: RankInfo) -> bool:
@@ -92,21 +94,21 @@ def why_not_run_again(ours: RankBundle | None) -> str | None:
     """One rank's tracers, replay and weights are enough for a run."""
     if ours is None:
         return None
-    if earlier := ours.place.follows:
+    if earlier := ours.info.follows:
         verb = "comes first" if earlier.error is None else "failed earlier"
         return f"rank {earlier.rank} {verb}, and only the first rank runs code again"
-    if ours.place.symptom is not None:
+    if ours.info.symptom is not None:
         return "this failure came from outside this rank"
     return None
 
 
-def update_run_page(member: RankBundle) -> Run | None:
+def update_run_page(bundle: RankBundle) -> Run | None:
     """None for a single process, or if another rank is writing its page."""
     from ..._report.run_page import render_run_page
 
-    if member.place.world_size == 1:
+    if bundle.info.world_size == 1:
         return None
     try:
-        return keep_page_current(member, render_run_page)
+        return keep_page_current(bundle, render_run_page)
     except (BundleError, OSError):  # The bundle is safe, and `artifacts open` tries again.
         return None

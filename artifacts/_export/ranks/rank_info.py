@@ -11,7 +11,8 @@ from pathlib import Path
 import psutil
 
 from ..._host.rank_variables import MPI, SLURM, TORCH, first_number
-from ..._storage.ranks.rank_bundles import MAX_RANKS, RankInfo
+from ..._records.ranks import RankInfo
+from ..._storage.ranks.rank_bundles import MAX_RANKS
 from ..._torch.process_group import Seat
 
 _LOOPBACK = ("127.", "localhost", "::1")
@@ -19,7 +20,7 @@ _LOOPBACK = ("127.", "localhost", "::1")
 _WORKER_VARIABLES = ("TORCHELASTIC_RUN_ID", "TORCHELASTIC_ERROR_FILE", TORCH.local_rank)
 
 
-def find_place(pid: int, in_group: Seat | None) -> tuple[int, RankInfo] | None:
+def find_rank(pid: int, in_group: Seat | None) -> tuple[int, RankInfo] | None:
     """`pid` stands for this rank: its supervisor if it has one. None outside a distributed run."""
     is_elastic = "TORCHELASTIC_RUN_ID" in os.environ
     given, in_slurm = _seat(TORCH.rank, TORCH.world_size), _seat_in_slurm()
@@ -29,20 +30,20 @@ def find_place(pid: int, in_group: Seat | None) -> tuple[int, RankInfo] | None:
     if seat is None or seat[0] >= MAX_RANKS:
         return None
     rank, world_size = seat
-    place = RankInfo(world_size=world_size, host=_digest(platform.node()))
-    place.local_rank = first_number(TORCH.local_rank, MPI.local_rank, SLURM.local_rank)
-    place.node = first_number(*TORCH.node, *SLURM.node)
-    place.id = _meeting_point(place)
+    info = RankInfo(world_size=world_size, host=_digest(platform.node()))
+    info.local_rank = first_number(TORCH.local_rank, MPI.local_rank, SLURM.local_rank)
+    info.node = first_number(*TORCH.node, *SLURM.node)
+    info.id = _meeting_point(info)
     if is_elastic:
-        pid = _add_torchrun(place, pid)
+        pid = _add_torchrun(info, pid)
     elif in_slurm is not None and in_slurm[0] == rank and world_size in (None, in_slurm[1]):
         step = (os.environ.get(f"SLURM_{name}") for name in ("CLUSTER_NAME", "JOB_ID", "STEP_ID"))
-        place.id = place.launcher = _digest(*step)
-        place.restart = first_number("SLURM_RESTART_COUNT") or 0
-        place.world_size = in_slurm[1]
-    place.started = _start_time(pid) or 0.0
-    place.process = _digest(place.host, pid, place.restart)
-    return rank, place
+        info.id = info.launcher = _digest(*step)
+        info.restart = first_number("SLURM_RESTART_COUNT") or 0
+        info.world_size = in_slurm[1]
+    info.started = _start_time(pid) or 0.0
+    info.process = _digest(info.host, pid, info.restart)
+    return rank, info
 
 
 def _seat(rank_name: str, *size_names: str) -> Seat | None:
@@ -58,14 +59,14 @@ def _seat_in_slurm() -> Seat | None:
     return None if seat == (0, 1) else seat
 
 
-def _meeting_point(place: RankInfo) -> str:
+def _meeting_point(info: RankInfo) -> str:
     names = ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE")
     address, *rest = (os.environ.get(name, "") for name in names)
-    machine = place.host if address.startswith(_LOOPBACK) else None
-    return _digest(address, *rest, machine, place.world_size)
+    machine = info.host if address.startswith(_LOOPBACK) else None
+    return _digest(address, *rest, machine, info.world_size)
 
 
-def _add_torchrun(place: RankInfo, pid: int) -> int:
+def _add_torchrun(info: RankInfo, pid: int) -> int:
     """Returns the process that torchrun started, which may be a shell above us."""
     launcher = None
     ours = [os.environ.get(name) for name in _WORKER_VARIABLES]
@@ -81,9 +82,9 @@ def _add_torchrun(place: RankInfo, pid: int) -> int:
     folders = Path(os.environ.get("TORCHELASTIC_ERROR_FILE", "")).parents
     has_logs = len(folders) > 2 and folders[1].name.startswith("attempt_")
     run_id = os.environ["TORCHELASTIC_RUN_ID"]
-    place.launcher = _digest(place.host, run_id, str(folders[2]) if has_logs else launcher)
-    place.launcher_started = None if launcher is None else _start_time(launcher)
-    place.restart = first_number("TORCHELASTIC_RESTART_COUNT") or 0
+    info.launcher = _digest(info.host, run_id, str(folders[2]) if has_logs else launcher)
+    info.launcher_started = None if launcher is None else _start_time(launcher)
+    info.restart = first_number("TORCHELASTIC_RESTART_COUNT") or 0
     return pid
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import signal
 
-from ..._storage.ranks.rank_bundles import LOST_PEER, OUT_OF_STEP, STOPPED, TIMED_OUT
+from ..._records.ranks import Symptom
 
 _STOP_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
 # Raised by the SIGTERM handlers of Lightning and torch.
@@ -15,16 +15,16 @@ _STOPPED_WORKER = re.compile(r"DataLoader worker .* killed by signal: Terminated
 _FROM_A_BACKEND = re.compile(
     r"gloo|nccl|c10d|TCPStore|monitoredBarrier|on ranks|^Dist\w*Error", re.I
 )
-_SYMPTOMS = {
-    OUT_OF_STEP: r"preamble\.length|mismatch between collectives|distributed collective mismatch",
-    TIMED_OUT: r"timed out|timeout (after|caused)|(operation|socket) timeout|to pass monitored",
-    LOST_PEER: r"connection (was likely )?(closed|reset|refused)|broken pipe|socket closed"
+_SYMPTOMS: dict[Symptom, str] = {
+    "out-of-step": r"preamble\.length|mismatch between collectives|distributed collective mismatch",
+    "timed-out": r"timed out|timeout (after|caused)|(operation|socket) timeout|to pass monitored",
+    "lost-peer": r"connection (was likely )?(closed|reset|refused)|broken pipe|socket closed"
     r"|ncclRemoteError|remote process exited|communicator was aborted",
 }
 _LONGEST_TEXT = 8000
 
 
-def symptom_of_error(error: BaseException) -> str | None:
+def symptom_of_error(error: BaseException) -> Symptom | None:
     """Goes by what began the chain: a barrier that fails in `finally` does not excuse a bug."""
     seen = {id(error)}
     while (earlier := error.__cause__ or error.__context__) is not None and id(earlier) not in seen:
@@ -33,10 +33,10 @@ def symptom_of_error(error: BaseException) -> str | None:
         seen.add(id(earlier))
         error = earlier
     if _is_stop(error):
-        return STOPPED
+        return "stopped"
     if not isinstance(error, RuntimeError):
         return None
-    texts = [each for each in error.args if isinstance(each, str)]
+    texts = [argument for argument in error.args if isinstance(argument, str)]
     return symptom_of_text(" ".join([type(error).__name__, *texts])[:_LONGEST_TEXT])
 
 
@@ -49,18 +49,18 @@ def _is_stop_status(status: int) -> bool:
     return status == 128 + signal.SIGTERM
 
 
-def symptom_of_text(text: str) -> str | None:
+def symptom_of_text(text: str) -> Symptom | None:
     if _STOPPED_WORKER.search(text):
-        return STOPPED
+        return "stopped"
     if not _FROM_A_BACKEND.search(text):
         return None
     return next((name for name, words in _SYMPTOMS.items() if re.search(words, text, re.I)), None)
 
 
-def symptom_of_death(name: str, status: int, output: bytes) -> str | None:
+def symptom_of_death(name: str, status: int, output: bytes) -> Symptom | None:
     """gloo and NCCL's watchdog abort the process from their own threads, and say why first."""
     if name in _STOP_SIGNALS or _is_stop_status(status):
-        return STOPPED
+        return "stopped"
     if name != "SIGABRT":
         return None
     _, aborted, reason = output.decode(errors="replace").rpartition("terminate called")

@@ -20,13 +20,13 @@ from ..._records.convert import from_plain
 from ..._records.environment import Threads
 from ..._records.failure import Failure
 from ..._records.manifest import Status
+from ..._records.ranks import Symptom
 from ..._records.steps import BadStep, MemorySample, Step, Steps
 from ..._scene.scene import Captured, Scene
 from ..._sections.environment import section as environment_section
 from ..._sections.source.section import source_of_files
 from ..._sections.table import SECTIONS
 from ..._storage.bundle_data import BundleData
-from ..._storage.ranks.rank_bundles import HUNG
 from ..._storage.reader import BundleReader
 from ..._storage.writer import BundleWriter
 from ..._values import jsonform
@@ -94,9 +94,10 @@ def _open_bundle(
 
 
 def _identity(state: ScriptState, death: Death) -> dict[str, Any]:
-    error, symptom = None, None
+    error: str | None = None
+    symptom: Symptom | None = None
     if state.is_hung:
-        error, symptom = "Hang", HUNG
+        error, symptom = "Hang", "hung"
     elif lost := state.last_error:
         error, symptom = lost.type, symptom_of_text(f"{lost.type}: {lost.message}")
     elif not death.is_clean_exit:

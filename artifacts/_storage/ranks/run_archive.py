@@ -45,49 +45,55 @@ def pack_run(
     def write(partial: Path) -> dict[str, int]:
         with zipfile.ZipFile(partial, "w") as packed:
             packed.comment = stamp
-            for name, text in render_run(run, {member.name for member in in_full}).items():
+            for name, text in render_run(run, {bundle.name for bundle in in_full}).items():
                 content = well_formed(text).encode()
                 archive.add_file(packed, name, [content], len(content))
-            for member in run.members:
-                views = render if member in in_full else None
-                prefix = f"{member.name}/"
-                archive.add_bundle(packed, prefix, member.reader, left_out[member], views)
+            for bundle in run.bundles:
+                views = render if bundle in in_full else None
+                prefix = f"{bundle.name}/"
+                archive.add_bundle(packed, prefix, bundle.reader, left_out[bundle], views)
             return {entry.filename: entry.compress_size for entry in packed.infolist()}
 
     def shrink(included: dict[str, int], excess: int) -> bool:
         optional = {
-            (member, name): included[f"{member.name}/{name}"]
-            for member in in_full
-            for name in member.reader.manifest["files"]
-            if f"{member.name}/{name}" in included and archive.is_optional(member.reader, name)
+            (bundle, name): included[f"{bundle.name}/{name}"]
+            for bundle in in_full
+            for name in bundle.reader.manifest["files"]
+            if f"{bundle.name}/{name}" in included and archive.is_optional(bundle.reader, name)
         }
         dropped = archive.to_drop(optional, excess)
-        for member, name in dropped:
-            left_out[member][name] = TOO_LARGE
+        for bundle, name in dropped:
+            left_out[bundle][name] = TOO_LARGE
         return bool(dropped)
 
     home = beside if beside.is_dir() else beside.parent
     destination = archive.Destination(beside, home, run.name, stamp)
     target, included = archive.write_zip(destination, path, write, shrink, limit)
-    reasons = {f"{m.name}/{name}": why for m in run.members for name, why in left_out[m].items()}
-    damaged = (f"{m.name}/{name}" for m in in_full for name in m.reader.damaged_files())
+    reasons = {
+        f"{bundle.name}/{name}": why
+        for bundle in run.bundles
+        for name, why in left_out[bundle].items()
+    }
+    damaged = (
+        f"{bundle.name}/{name}" for bundle in in_full for name in bundle.reader.damaged_files()
+    )
     edited = [name for name in damaged if name in included]
     return Packed(target, target.stat().st_size, included, reasons, edited)
 
 
 def shown_in_full(run: Run) -> list[RankBundle]:
     """The first to fail, each restart's first, one rank of each stack, then whoever fits."""
-    chosen = [run.first, *(each.verdict.member for each in reversed(run.rounds))]
-    groups = grouped(run.first_round.ranks, lambda member: member.stack)
+    chosen = [run.first, *(round_.first_failure.bundle for round_ in reversed(run.rounds))]
+    groups = grouped(run.first_round.ranks, lambda bundle: bundle.stack)
     chosen += [group[0] for group in sorted(groups, key=len)]
-    if len(run.members) <= _MOST_IN_FULL:
-        chosen += run.members
-    whole = (m for m in chosen if m is run.first or not _was_cut_down(m))
+    if len(run.bundles) <= _MOST_IN_FULL:
+        chosen += run.bundles
+    whole = (bundle for bundle in chosen if bundle is run.first or not _was_cut_down(bundle))
     return list(dict.fromkeys(whole))[:_MOST_IN_FULL]
 
 
-def _was_cut_down(member: RankBundle) -> bool:
-    return member.reader.is_omitted(INDEX)
+def _was_cut_down(bundle: RankBundle) -> bool:
+    return bundle.reader.is_omitted(INDEX)
 
 
 def _left_out(
@@ -95,19 +101,19 @@ def _left_out(
 ) -> dict[RankBundle, dict[str, str]]:
     reasons: dict[RankBundle, dict[str, str]] = {}
     contents: set[str | None] = set()
-    for member in dict.fromkeys([*in_full, *run.members]):
-        reader, files = member.reader, member.reader.manifest["files"]
+    for bundle in dict.fromkeys([*in_full, *run.bundles]):
+        reader, files = bundle.reader, bundle.reader.manifest["files"]
         shared = [name for name in _SHARED if name in files and reader.has(name)]
         new = [name for name in shared if files[name]["sha256"] not in contents]
         contents.update(files[name]["sha256"] for name in new)
-        if member in in_full:
-            reasons[member] = archive.left_out_of(reader, with_data)
+        if bundle in in_full:
+            reasons[bundle] = archive.left_out_of(reader, with_data)
         else:
-            reasons[member] = dict.fromkeys(files.keys() - {*_ALWAYS, *new}, SIMILAR)
+            reasons[bundle] = dict.fromkeys(files.keys() - {*_ALWAYS, *new}, SIMILAR)
     return reasons
 
 
 def _stamp(run: Run) -> bytes:
-    place = run.members[0].place
-    identity = ascii([place.id, place.process, place.time])
+    info = run.bundles[0].info
+    identity = ascii([info.id, info.process, info.time])
     return f"{PRODUCER} run {hashlib.sha256(identity.encode()).hexdigest()[:16]}".encode()

@@ -16,7 +16,7 @@ from ..layout import INDEX
 from ..manifest import GITIGNORE, MANIFEST
 from ..numbering import numbered_bundles
 from ..replacing import is_partial, replacing
-from .rank_bundles import RankBundle, members_among
+from .rank_bundles import RankBundle, rank_bundles_among
 from .runs import Run, run_with
 
 _MARK = b"# The page of a distributed run, made from the bundles beside this folder.\n*\n"
@@ -24,21 +24,21 @@ _MARK = b"# The page of a distributed run, made from the bundles beside this fol
 _MILESTONES = (MANIFEST, "data/failure.json", journal.JOURNAL)
 
 
-def keep_page_current(member: RankBundle, render: Callable[[Run], str]) -> Run | None:
+def keep_page_current(bundle: RankBundle, render: Callable[[Run], str]) -> Run | None:
     """Returns the run, or None if another rank is at it and will see our bundle when it is done.
 
     Whoever writes looks again afterwards, so the last page written is never a stale one. The lock
     only saves a thousand ranks from each reading a thousand bundles.
     """
-    directory = member.reader.path.parent
-    lock = directory / f".run-{safe_file_name(member.place.id)}.lock"
+    directory = bundle.reader.path.parent
+    lock = directory / f".run-{safe_file_name(bundle.info.id)}.lock"
     run, seen = None, None
     while seen is None or seen != _state(directory):
         with _lock_if_free(lock) as is_ours:
             if not is_ours:
                 return None
             seen = _state(directory)
-            run = run_with(member.name, members_among(numbered_bundles(directory)))
+            run = run_with(bundle.name, rank_bundles_among(numbered_bundles(directory)))
             if run is not None:
                 write_page(directory, run, render(run))
     return run
@@ -54,7 +54,7 @@ def write_page(directory: Path, run: Run, html: str) -> Path:
             with replacing(folder / name) as partial:
                 partial.write_bytes(content)
         # Written by a rank that could not yet see the run's first bundle.
-        later = {f"run-{member.name}" for member in run.members[1:]}
+        later = {f"run-{bundle.name}" for bundle in run.bundles[1:]}
         for name in later.intersection(os.listdir(directory)):
             remove_page(directory / name)
     except OSError as error:

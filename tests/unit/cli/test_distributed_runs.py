@@ -15,7 +15,7 @@ from support.stored_bundles import make_bundle
 import artifacts
 from artifacts._report.run_page import render_run_page
 from artifacts._storage.pruning import prune
-from artifacts._storage.ranks.rank_bundles import members_among
+from artifacts._storage.ranks.rank_bundles import rank_bundles_among
 from artifacts._storage.ranks.run_folder import keep_page_current
 
 PAGE = Path(".artifacts/run-0001/index.html")
@@ -121,7 +121,7 @@ def test_prune_keeps_a_whole_run_if_one_bundle_must_stay():
 
 
 def refresh(path, render=render_run_page):
-    return keep_page_current(next(members_among([path])), render)
+    return keep_page_current(next(rank_bundles_among([path])), render)
 
 
 def test_a_rank_that_ends_while_another_writes_the_page_is_not_lost():

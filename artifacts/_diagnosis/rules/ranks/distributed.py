@@ -1,26 +1,25 @@
 """Says so when a rank's failure only follows from another rank's."""
 
 from ...._records.findings import Finding, Severity
-from ...._storage.ranks.rank_bundles import HUNG, LOST_PEER, OUT_OF_STEP, STOPPED, TIMED_OUT
 from ...case import Case
 from ..rule import Rule
 
 _SEE_THE_RUN = "`artifacts show` on the output directory names the rank to look at."
 _SUMMARIES = {
-    LOST_PEER: "This error is a consequence: another rank ended and closed its connection.",
-    TIMED_OUT: "This rank gave up waiting for another, which is stuck or skipped the collective.",
-    OUT_OF_STEP: "The ranks are out of step: their collectives differ in kind or size.",
+    "lost-peer": "This error is a consequence: another rank ended and closed its connection.",
+    "timed-out": "This rank gave up waiting for another, which is stuck or skipped the collective.",
+    "out-of-step": "The ranks are out of step: their collectives differ in kind or size.",
 }
 _DOUBTS = {
-    HUNG: "One rank that is stuck, or skips a collective, makes all the others hang.",
-    STOPPED: "A launcher stops every rank when one of them fails.",
+    "hung": "One rank that is stuck, or skips a collective, makes all the others hang.",
+    "stopped": "A launcher stops every rank when one of them fails.",
 }
 
 
 def find(case: Case) -> list[Finding]:
-    if case.rank is None or case.rank.place.world_size == 1:
+    if case.rank is None or case.rank.info.world_size == 1:
         return []
-    symptom, earlier = case.rank.place.symptom, case.rank.place.follows
+    symptom, earlier = case.rank.info.symptom, case.rank.info.follows
     if earlier is not None and earlier.error is not None:
         hint = f"Read rank {earlier.rank}'s bundle, {earlier.bundle}. {_SEE_THE_RUN}"
         failed = f"rank {earlier.rank} failed first, with {earlier.error}"

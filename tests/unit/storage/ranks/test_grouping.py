@@ -11,7 +11,7 @@ from artifacts._export.ranks import peers
 from artifacts._export.ranks.symptoms import symptom_of_death, symptom_of_error
 from artifacts._storage.locate import locate_with_run
 from artifacts._storage.numbering import numbered_bundles
-from artifacts._storage.ranks.rank_bundles import members_among
+from artifacts._storage.ranks.rank_bundles import rank_bundles_among
 from artifacts._storage.ranks.runs import group_runs
 from artifacts._storage.writer import BundleWriter
 from artifacts._values.redaction.redactor import Redactor
@@ -21,12 +21,12 @@ CLOSED = "[gloo/transport/tcp/pair.cc:553] Connection closed by peer [127.0.0.1]
 
 
 def runs():
-    found = group_runs(members_among(numbered_bundles(Path(".artifacts"))))
-    return sorted([[int(m.name) for m in each.members] for each in run.rounds] for run in found)
+    found = group_runs(rank_bundles_among(numbered_bundles(Path(".artifacts"))))
+    return sorted([[int(m.name) for m in round_.bundles] for round_ in run.rounds] for run in found)
 
 
 def verdict():
-    found = locate_with_run()[1].first_round.verdict
+    found = locate_with_run()[1].first_round.first_failure
     return found.kind, found.suspects
 
 
