@@ -8,8 +8,8 @@ import os
 import struct
 import tempfile
 import zlib
-from typing import Any
 
+from .._recorder.history import Row
 from .._recorder.state import BEATS, BEATS_AT_STEP, COUNTS, STEPS
 
 ROWS = 64
@@ -52,7 +52,7 @@ class Heartbeat:
     def count_modules(self, count: int) -> None:
         self._words[_MODULES] = count
 
-    def add_row(self, row: dict[str, Any]) -> None:
+    def add_row(self, row: Row) -> None:
         encoded = marshal.dumps(row)
         if len(encoded) > _ROW_BYTES:
             encoded = _shortened(row)
@@ -79,7 +79,7 @@ class Heartbeat:
     def is_mid_step(self) -> bool:
         return self.beats != self.counts[BEATS_AT_STEP]
 
-    def rows_since(self, seen: int) -> tuple[list[dict[str, Any]], int]:
+    def rows_since(self, seen: int) -> tuple[list[Row], int]:
         """The rows after the first `seen` that are still here, and how many were ever written."""
         written = self._words[_ROWS_WRITTEN]
         rows = []
@@ -93,6 +93,6 @@ class Heartbeat:
         return rows, written
 
 
-def _shortened(row: dict[str, Any]) -> bytes:
+def _shortened(row: Row) -> bytes:
     encoded = marshal.dumps({**row, "inputs": row["inputs"][:_MOST_INPUTS]})
     return encoded if len(encoded) <= _ROW_BYTES else marshal.dumps({**row, "inputs": []})

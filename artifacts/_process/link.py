@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from .._containment import Unavailable, contained
 from . import output
@@ -18,6 +18,7 @@ from .heartbeat import Heartbeat
 from .messages import ExportEnded, Message, OutputReply, OutputRequest, Ready
 
 if TYPE_CHECKING:
+    from .._recorder.history import Row
     from .._recorder.recorder import Recorder
 
 # Asks for every thread's stack. Scripts have their own uses for SIGUSR1 and SIGUSR2.
@@ -94,7 +95,7 @@ class _Link:
         self._recorder.remove_listener(self._on_first_beat)
         self.describe_process(training=True)
 
-    def _on_row(self, row: dict[str, Any]) -> None:
+    def _on_row(self, row: Row) -> None:
         self.heartbeat.add_row(row)
         if len(sys.modules) != self._module_count:
             self.describe_process(training=True)
