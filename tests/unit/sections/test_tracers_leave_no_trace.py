@@ -126,7 +126,7 @@ def test_a_tracer_that_overruns_is_stopped_and_changes_nothing(tracer, spin, cap
     before = state_of(model, x)
     runner = tracers.Tracers(scene_of(model, options=Options(time_budget=0.6)))
     dump = getattr(graph_dumps, tracer)
-    result = runner._attempt(model, Inputs((x,)), dump, protect=tracer != "export")
+    result = runner._run_tracer(model, Inputs((x,)), dump, protect=tracer != "export")
     assert "time budget" in result.reason
     assert state_of(model, x) == before
     assert capfd.readouterr() == ("", "")
@@ -140,7 +140,7 @@ def test_an_interruption_of_fx_s_own_clean_up_is_repaired(monkeypatch):
     before = state_of(model, x)
     monkeypatch.setattr(torch.fx._symbolic_trace._Patcher, "revert_all_patches", interrupted)
     runner = tracers.Tracers(scene_of(model, options=PATIENT))
-    assert "time budget" in runner._attempt(model, Inputs((x,)), graph_dumps.fx).reason
+    assert "time budget" in runner._run_tracer(model, Inputs((x,)), graph_dumps.fx).reason
     assert state_of(model, x) == before
 
 
@@ -186,13 +186,13 @@ def test_loading_the_tracers_keeps_the_environment_and_torch_s_logging():
 
         def state():
             loggers = map(logging.getLogger, ["", "torch", "torch._dynamo", "torch.export"])
-            return dict(os.environ), [(each.level, each.handlers[:]) for each in loggers]
+            return dict(os.environ), [(logger.level, logger.handlers[:]) for logger in loggers]
 
         def export_reason(seconds):
             scene = Scene(Options(time_budget=seconds), Redactor(), pathlib.Path())
             scene.models["model"] = torch.nn.Linear(2, 2)
             scene.example_inputs["model"] = Inputs((torch.ones(2),))
-            entries = graphs.capture(scene).data.graphs
+            entries = graphs_section.capture(scene).data.graphs
             return next(entry.reason for entry in entries if entry.kind == "export")
 
         logging.getLogger("torch._dynamo").setLevel(logging.ERROR)
