@@ -13,19 +13,17 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from .._records.packages import Package
 from .repository import without_login
 from .sites import LIBRARY_FOLDERS
 
 
 @dataclass(frozen=True)
-class Package:
-    name: str
-    version: str
-    # For a VCS, as pip writes it: git+https://host/repo@commit.
-    url: str | None = None
+class InstalledPackage(Package):
+    """Also has what a requirement or a lock needs, which data/packages.json leaves out."""
+
     commit: str | None = None
     subdirectory: str | None = None
-    editable: bool = False
     is_folder: bool = False
 
     @property
@@ -33,9 +31,9 @@ class Package:
         return canonicalize_name(self.name)
 
 
-def installed_packages() -> list[Package]:
+def installed_packages() -> list[InstalledPackage]:
     """Sorted by name. Of two with one name, the one that `import` finds."""
-    found: dict[str, Package] = {}
+    found: dict[str, InstalledPackage] = {}
     for folder in _search_path():
         # An interrupted upgrade leaves two in one folder, which the file system lists in any order.
         for package in sorted(_packages_in(folder), key=lambda package: package.version):
@@ -59,7 +57,7 @@ def _is_install_target(folder: Path) -> bool:
     return folder.name in LIBRARY_FOLDERS or folder.suffix == ".egg"
 
 
-def _packages_in(folder: Path) -> Iterator[Package]:
+def _packages_in(folder: Path) -> Iterator[InstalledPackage]:
     # Elsewhere, an .egg-info is left over from a build, and seen only from its own folder.
     yield from _distributions_in(folder, with_eggs=_is_install_target(folder))
     # `setup.py develop` leaves only a link to the project.
@@ -67,10 +65,10 @@ def _packages_in(folder: Path) -> Iterator[Package]:
         with suppress(OSError):
             project = folder / os.fsdecode(link.read_bytes()).partition("\n")[0].strip()
             for package in _distributions_in(project, with_eggs=True):
-                yield replace(package, url=project.as_uri(), editable=True, is_folder=True)
+                yield replace(package, origin=project.as_uri(), editable=True, is_folder=True)
 
 
-def _distributions_in(folder: Path, *, with_eggs: bool) -> Iterator[Package]:
+def _distributions_in(folder: Path, *, with_eggs: bool) -> Iterator[InstalledPackage]:
     for distribution in distributions(path=[str(folder)]):
         metadata = _text(distribution, "METADATA")
         if with_eggs and not metadata:
@@ -81,20 +79,20 @@ def _distributions_in(folder: Path, *, with_eggs: bool) -> Iterator[Package]:
 
 
 @cache
-def _named_in(headers: str) -> Package | None:
+def _named_in(headers: str) -> InstalledPackage | None:
     """`Distribution.metadata` would parse each README too, and every time an export asks."""
     message = email.message_from_string(headers)
     name, version = (message.get(field, "").split() for field in ("Name", "Version"))
-    return Package(name[0], version[0]) if name and version else None
+    return InstalledPackage(name[0], version[0]) if name and version else None
 
 
-def _with_origin(package: Package, distribution: Distribution) -> Package:
+def _with_origin(package: InstalledPackage, distribution: Distribution) -> InstalledPackage:
     try:
         direct = json.loads(_text(distribution, "direct_url.json"))
         url, vcs = without_login(direct["url"]), direct.get("vcs_info")
         located = replace(
             package,
-            url=f"{vcs['vcs']}+{url}@{vcs['commit_id']}" if vcs else url,
+            origin=f"{vcs['vcs']}+{url}@{vcs['commit_id']}" if vcs else url,
             commit=str(vcs["commit_id"]) if vcs else None,
             subdirectory=direct.get("subdirectory"),
             editable=bool(direct.get("dir_info", {}).get("editable")),

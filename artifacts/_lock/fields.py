@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .._devices import CUDA
-from .._host.installed import Package, installed_packages
+from .._host.installed import InstalledPackage, installed_packages
 from .._torch import seeding, torch_facts
 from . import sources
 from .determinism import settings_in_force
@@ -59,6 +59,6 @@ def describe_process(
     )
 
 
-def _exact_version(package: Package) -> str:
+def _exact_version(package: InstalledPackage) -> str:
     """Many commits of a package share one version number."""
     return f"{package.version} @ {package.commit}" if package.commit else package.version

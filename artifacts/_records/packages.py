@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from .fields import SectionRecord
 
 
-@dataclass
+@dataclass(frozen=True)
 class Package:
     name: str = ""
     version: str = ""
+    # A URL. For a VCS, as pip writes it: git+https://host/repo@commit.
     origin: str | None = None
     editable: bool = False
 

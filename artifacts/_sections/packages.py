@@ -8,9 +8,9 @@ from urllib.parse import unquote, urlsplit
 from packaging.version import InvalidVersion, Version
 
 from .._containment import Unavailable
-from .._host.installed import Package, installed_packages
+from .._host.installed import InstalledPackage, installed_packages
 from .._host.repository import Repository
-from .._records import packages as records
+from .._records.packages import Packages
 from .._scene.scene import Captured, Scene
 from .._values.text import printable
 
@@ -21,15 +21,11 @@ def capture(scene: Scene) -> Captured:
     packages = [
         _with_remote(package) if package.editable else package for package in installed_packages()
     ]
-    rows = [
-        records.Package(package.name, package.version, package.url, package.editable)
-        for package in packages
-    ]
     lines = [f"{_requirement(package)}\n" for package in packages if package.key != "pip"]
-    return Captured(records.Packages(rows), {"requirements.txt": "".join(lines)})
+    return Captured(Packages(list(packages)), {"requirements.txt": "".join(lines)})
 
 
-def _with_remote(package: Package) -> Package:
+def _with_remote(package: InstalledPackage) -> InstalledPackage:
     """An editable checkout, named by its remote and commit where it has them."""
     folder = Path(_local_path(package))
     try:
@@ -45,28 +41,30 @@ def _with_remote(package: Package) -> Package:
     if "://" not in remote:
         remote = (repository.root / remote).resolve().as_uri()
     subdirectory = None if inside == "." else inside
-    return replace(package, url=f"git+{remote}@{commit}", commit=commit, subdirectory=subdirectory)
+    return replace(
+        package, origin=f"git+{remote}@{commit}", commit=commit, subdirectory=subdirectory
+    )
 
 
-def _requirement(package: Package) -> str:
+def _requirement(package: InstalledPackage) -> str:
     pin = _pin(package)
-    if package.url is None:
+    if package.origin is None:
         return pin
     inside = [f"subdirectory={package.subdirectory}"] if package.subdirectory else []
-    if not package.url.startswith("file:"):
+    if not package.origin.startswith("file:"):
         if package.editable:
-            return f"-e {package.url}#{'&'.join([f'egg={package.name}', *inside])}"
-        return "#".join([f"{package.name} @ {package.url}", *inside])
+            return f"-e {package.origin}#{'&'.join([f'egg={package.name}', *inside])}"
+        return "#".join([f"{package.name} @ {package.origin}", *inside])
     # A path of this machine would stop `pip install -r` on every other.
     if package.editable:
         folder = printable(_local_path(package))
         return f"# Editable install with no git remote ({pin})\n# -e {folder}"
     if package.is_folder:
-        return f"# Installed from a local folder ({pin})\n# {package.name} @ {package.url}"
-    return f"# Installed from {package.url}\n{pin}"
+        return f"# Installed from a local folder ({pin})\n# {package.name} @ {package.origin}"
+    return f"# Installed from {package.origin}\n{pin}"
 
 
-def _pin(package: Package) -> str:
+def _pin(package: InstalledPackage) -> str:
     try:
         Version(package.version)
     except InvalidVersion:
@@ -74,7 +72,7 @@ def _pin(package: Package) -> str:
     return f"{package.name}=={package.version}"
 
 
-def _local_path(package: Package) -> str:
+def _local_path(package: InstalledPackage) -> str:
     # urllib.request has this too, but importing it loads ssl and http.
-    path = unquote(urlsplit(package.url or "").path, errors="surrogateescape")
+    path = unquote(urlsplit(package.origin or "").path, errors="surrogateescape")
     return path[1:] if re.match(r"/[A-Za-z]:/", path) else path

@@ -19,7 +19,7 @@ from .._values.text import dtype_name
 
 if TYPE_CHECKING:
     # This module loads at the first step, and listing packages can wait for an export.
-    from .._host.installed import Package
+    from .._host.installed import InstalledPackage
 
 _BUILD_FIELD = re.compile(r"^(\w+)(?::[^=]+)? ?= ?(?:['\"](.*)['\"]|(True|False))", re.MULTILINE)
 _FLAGS: dict[str, Callable[[Any], Any]] = {
@@ -53,7 +53,7 @@ def torch_folder() -> Path | None:
     return Path(origin).parent if origin else None
 
 
-def torch_build(packages: list[Package]) -> Build:
+def torch_build(packages: list[InstalledPackage]) -> Build:
     """Read from the installed files, so that a run and a process without torch agree."""
     fields: dict[str, str] = {}
     folder = torch_folder()
@@ -65,7 +65,7 @@ def torch_build(packages: list[Package]) -> Build:
     return Build(version, fields.get("cuda"), fields.get("hip"), fields.get("debug"))
 
 
-def cudnn_version(packages: list[Package]) -> str | None:
+def cudnn_version(packages: list[InstalledPackage]) -> str | None:
     """torch's own answer starts CUDA, so until the run has done that, the package's is used."""
     if CUDA.is_started() and (loaded := CUDA.loaded_cudnn_version()):
         return loaded

@@ -7,7 +7,7 @@ from support import python, write
 from support.projects import git, install, make_repository
 from support.scenes import scene_of
 
-from artifacts._records.packages import Package
+from artifacts._records.convert import to_plain
 from artifacts._sections import packages
 
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
@@ -75,8 +75,8 @@ def test_paths_of_this_machine_stand_only_in_comments(site, tmp_path):
 def test_a_legacy_develop_install_is_editable(site, tmp_path):
     write("old/old.egg-info/PKG-INFO", "Name: old\nVersion: 0.1\n")
     write(site / "old.egg-link", f"{tmp_path}/old\n.")
-    row = Package("old", "0.1", origin=f"{tmp_path.as_uri()}/old", editable=True)
-    assert row in packages.capture(scene_of()).data.packages
+    row = {"name": "old", "version": "0.1", "origin": f"{tmp_path.as_uri()}/old", "editable": True}
+    assert row in to_plain(packages.capture(scene_of()).data)["packages"]
 
 
 def test_vendored_copies_and_build_leftovers_are_not_installed(site, tmp_path):
