@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, NoReturn
 
-from .._containment import Unavailable, contained
+from .._containment import Fault, Unavailable, contained, fault_listeners
 from . import output
 from .channel import Channel
 from .heartbeat import Heartbeat
-from .messages import ExportEnded, Message, OutputReply, OutputRequest, Ready
+from .messages import ExportEnded, FaultNoted, Message, OutputReply, OutputRequest, Ready
 
 if TYPE_CHECKING:
     from .._recorder.history import Row
@@ -59,6 +59,7 @@ class _Link:
         self._recorder.add_listener(self._on_first_beat)
         self._recorder.on_row = self._on_row
         output.read_from(self._read_output)
+        fault_listeners.append(self._on_fault)
         if not faulthandler.is_enabled():  # Else the user wants the dump on stderr.
             faulthandler.enable(self._stacks)
         if DUMP_SIGNAL is not None:
@@ -74,6 +75,7 @@ class _Link:
         self._recorder.remove_listener(self._on_first_beat)
         self._recorder.on_row = None
         output.read_from(None)
+        fault_listeners.remove(self._on_fault)
         if self._is_intact():
             nowhere = os.open(os.devnull, os.O_WRONLY)
             os.dup2(nowhere, self._stacks, inheritable=False)
@@ -94,6 +96,9 @@ class _Link:
     def _on_first_beat(self) -> None:
         self._recorder.remove_listener(self._on_first_beat)
         self.describe_process(training=True)
+
+    def _on_fault(self, fault: Fault) -> None:
+        self.send(FaultNoted(fault))
 
     def _on_row(self, row: Row) -> None:
         self.heartbeat.add_row(row)

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass, field, fields
 from typing import Any, get_args
 
+from .._containment import Fault
 from .._records.start import Point, Start
 
 # No environment variable can have this name.
@@ -66,6 +67,11 @@ class ExportEnded:
 
 
 @dataclass
+class FaultNoted:
+    fault: Fault
+
+
+@dataclass
 class ScriptEnded:
     # The launcher has dealt with a failure, and wants no other bundle.
     is_settled: bool
@@ -91,6 +97,7 @@ Message = (
     | TrainingInfo
     | ExportBegan
     | ExportEnded
+    | FaultNoted
     | ScriptEnded
     | OutputRequest
     | OutputReply

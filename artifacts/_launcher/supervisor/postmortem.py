@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ..._containment import Unavailable, contained, say
+from ..._containment import Unavailable, contained, keep_fault, say
 from ..._export import stages
 from ..._export.plan import Plan
 from ..._export.ranks import peers
@@ -42,6 +42,7 @@ def write_postmortem(plan: Plan, state: ScriptState, death: Death) -> None:
     output.read_from(lambda: death.output)
     start.read_from(lambda: state.start)
     writer, done = _open_bundle(plan, state, scene, death)
+    _keep_script_faults(state, scene.begun)
     writer.on_move = partial(stages.say_fallback, writer)
     try:
         with contained():
@@ -91,6 +92,13 @@ def _open_bundle(
                 writer.update(**_identity(state, death))
             return writer, done
     return stages.begin_bundle(plan.directory, scene, _identity(state, death)), set()
+
+
+def _keep_script_faults(state: ScriptState, begun: BundleData | None) -> None:
+    written = {fault["where"] for fault in begun.faults} if begun else set()
+    for fault in state.faults:
+        if fault["where"] not in written:
+            keep_fault(fault)
 
 
 def _identity(state: ScriptState, death: Death) -> dict[str, Any]:

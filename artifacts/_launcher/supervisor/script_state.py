@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from ..._containment import Fault
 from ..._host.memory_limits import Counters
 from ..._process.heartbeat import Heartbeat
 from ..._process.messages import (
     ErrorOutline,
     ExportBegan,
     ExportEnded,
+    FaultNoted,
     Message,
     ProcessInfo,
     Ready,
@@ -58,6 +60,8 @@ class ScriptState:
     last_error: ErrorOutline | None = None
     beats_at_last_failure: int | None = None
     user_files: list[str] = field(default_factory=list)
+    # Ours, in the script's process, since its last finished bundle.
+    faults: list[Fault] = field(default_factory=list)
     # The latest word of each kind.
     process: ProcessInfo = field(default_factory=ProcessInfo)
     training: TrainingInfo | None = None
@@ -78,12 +82,16 @@ class ScriptState:
                 self.is_exporting, self.unfinished = True, message
             case ExportEnded():
                 self._end_export(message)
+            case FaultNoted():
+                self.faults.append(message.fault)
             case ScriptEnded():
                 self.has_ended, self.is_settled = True, message.is_settled
                 self.last_error = message.error
 
     def _end_export(self, ended: ExportEnded) -> None:
         self.is_exporting = False
+        if not ended.gave_up:
+            self.faults.clear()
         # What a hung script exports as it is stopped lacks only the real failure.
         if not ended.gave_up and not (self.is_hung and ended.is_of_a_failure):
             self.unfinished = None
