@@ -138,7 +138,7 @@ def test_a_file_that_python_cannot_decode_is_listed_with_that_reason(tmp_path, d
     Path("old.py").write_bytes(data)
     captured = source_of_files(["old.py"], tmp_path)
     assert captured.files == {}
-    assert listed(captured)["old.py"]["reason"].startswith("Python cannot decode it: ")
+    assert listed(captured)["old.py"].reason.startswith("Python cannot decode it: ")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs names that are not UTF-8")
