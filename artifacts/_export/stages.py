@@ -56,7 +56,7 @@ def write_bundle(scene: Scene, writer: BundleWriter) -> None:
     with Progress() as progress, ExitStack() as stack:
         stack.callback(checker.discard)
         with contained():
-            environment_section.prefetch()
+            environment_section.prefetch(scene)
         with contained():
             if not _is_follower(writer, progress):
                 replay.prefetch(scene)

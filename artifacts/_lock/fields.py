@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .._devices import CUDA
-from .._host.installed import InstalledPackage, installed_packages
+from .._host.installed import InstalledPackage
 from .._torch import seeding, torch_facts
 from . import sources
 from .determinism import settings_in_force
@@ -37,10 +37,13 @@ class LockFields:
 
 
 def describe_process(
-    experiment_id: str, git: Mapping[str, Any], project_root: Path, source_files: Iterable[str]
+    experiment_id: str,
+    git: Mapping[str, Any],
+    project_root: Path,
+    source_files: Iterable[str],
+    packages: list[InstalledPackage],
 ) -> LockFields:
     """A lock without the checksums."""
-    packages = installed_packages()
     build = torch_facts.torch_build(packages)
     return LockFields(
         experiment_id=experiment_id,

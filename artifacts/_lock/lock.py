@@ -10,6 +10,7 @@ from typing import Any
 
 from .._containment import Unavailable
 from .._host.git import get_git_metadata
+from .._host.installed import installed_packages
 from .._host.repository import Repository
 from .._host.user_files import find_project_root
 from .._scene.config import shareable_settings
@@ -54,8 +55,9 @@ class ExperimentLock(LockFields):
         root = _project_root()
         git = get_git_metadata(root)
         files = [] if git["repo_root"] else sources.source_files_under(root)
+        process = describe_process(str(experiment_id), git, root, files, installed_packages())
         return replace(
-            ExperimentLock(**vars(describe_process(str(experiment_id), git, root, files))),
+            ExperimentLock(**vars(process)),
             config_checksum=config_checksum,
             model_checksum=model_checksum if model is None else checksum(model, "model"),
             dataset_checksum=dataset_checksum if dataset is None else checksum(dataset, "dataset"),

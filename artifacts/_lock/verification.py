@@ -81,7 +81,7 @@ def verify(lock: LockFields, subjects: Subjects, root: Path, *, is_the_run: bool
     _check_checksum("model", lock.model_checksum, subjects.model, result)
     _check_checksum("dataset", lock.dataset_checksum, subjects.dataset, result)
     git = get_git_metadata(root)
-    now = describe_process(lock.experiment_id, git, root, lock.sources)
+    now = describe_process(lock.experiment_id, git, root, lock.sources, installed_packages())
     _check_code(lock, now, git["repo_root"] is not None, result)
     _check_versions(lock, now, result)
     _check_cuda(lock, now, result)

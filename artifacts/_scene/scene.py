@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from torch import nn
     from torch.optim import Optimizer
 
+    from .._host.installed import InstalledPackage
     from .._playback.playbacks import Playbacks
     from .._recorder.observer import Observer
     from .._recorder.recorder import Recorder
@@ -75,6 +77,13 @@ class Scene:
             return self.begun.section(kind.section, kind)
         found = self.results.get(kind.section)
         return found if isinstance(found, kind) else None
+
+    @cached_property
+    def packages(self) -> list[InstalledPackage]:
+        """Listed once, since several sections need them and it takes a while."""
+        from .._host.installed import installed_packages
+
+        return installed_packages()
 
     @property
     def observer(self) -> Observer | None:

@@ -25,7 +25,7 @@ def capture(scene: Scene) -> Captured:
     git = vars(scene.result(Git) or Git())
     signature = compute_experiment_signature(settings, git_metadata=git)
     paths = [file.path for file in (scene.result(Source) or Source()).files]
-    lock = describe_process(signature, git, scene.project_root, paths)
+    lock = describe_process(signature, git, scene.project_root, paths, scene.packages)
     problems: list[str] = []
     lock = replace(
         lock,

@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 from packaging.version import InvalidVersion, Version
 
 from .._containment import Unavailable
-from .._host.installed import InstalledPackage, installed_packages
+from .._host.installed import InstalledPackage
 from .._host.repository import Repository
 from .._records.packages import Packages
 from .._scene.scene import Captured, Scene
@@ -19,7 +19,7 @@ _SCP_STYLE = re.compile(r"^([\w.-]+@)?([\w.-]{2,}):/?(?!/)(.*)$")
 
 def capture(scene: Scene) -> Captured:
     packages = [
-        _with_remote(package) if package.editable else package for package in installed_packages()
+        _with_remote(package) if package.editable else package for package in scene.packages
     ]
     lines = [f"{_requirement(package)}\n" for package in packages if package.key != "pip"]
     return Captured(Packages(list(packages)), {"requirements.txt": "".join(lines)})

@@ -46,7 +46,7 @@ def write_postmortem(plan: Plan, state: ScriptState, death: Death) -> None:
     writer.on_move = partial(stages.say_fallback, writer)
     try:
         with contained():
-            environment_section.prefetch()
+            environment_section.prefetch(scene)
             stages.learn_secrets(scene)
         _write_missing_sections(done, scene, writer, state, death)
         with contained():
@@ -183,4 +183,4 @@ def _environment(state: ScriptState, scene: Scene) -> Captured:
     if training := state.training:
         environment.flags = training.torch_flags
         environment.threads = Threads(**training.torch_threads)
-    return environment_section.with_text(environment)
+    return environment_section.with_text(environment, scene)

@@ -11,7 +11,7 @@ import sys
 from ..._containment import Unavailable
 from ..._devices import CUDA
 from ..._host.child import Child
-from ..._host.installed import installed_packages
+from ..._host.installed import InstalledPackage
 from ..._torch.torch_facts import cudnn_version, torch_build, torch_folder
 
 _SECONDS = 20.0
@@ -34,16 +34,16 @@ _running: dict[tuple[int, tuple[str, ...]], Child] = {}
 _reports: dict[tuple[int, tuple[str, ...]], str] = {}
 
 
-def start() -> tuple[int, tuple[str, ...]]:
-    key = (os.getpid(), _command())
+def start(packages: list[InstalledPackage]) -> tuple[int, tuple[str, ...]]:
+    key = (os.getpid(), _command(packages))
     if key not in _running and key not in _reports:
         _running[key] = Child("collect_env", key[1], dict(os.environ))
     return key
 
 
-def report() -> str:
+def report(packages: list[InstalledPackage]) -> str:
     """Raises Unavailable with the reason."""
-    key = start()
+    key = start(packages)
     if key not in _reports:
         output = _running.pop(key).finish(_SECONDS, _MAX_BYTES)
         if output.error is not None:
@@ -52,13 +52,12 @@ def report() -> str:
     return _reports[key]
 
 
-def _command() -> tuple[str, ...]:
+def _command(packages: list[InstalledPackage]) -> tuple[str, ...]:
     folder = torch_folder()
     if folder is None or not (script := folder / "utils" / "collect_env.py").is_file():
         raise Unavailable("torch's collect_env is not installed")
     if not sys.executable or getattr(sys, "frozen", False):
         raise Unavailable("there is no Python interpreter to run collect_env")
-    packages = installed_packages()
     build = torch_build(packages)
     known = {
         "torch_version": build.version,

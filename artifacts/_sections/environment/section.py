@@ -12,7 +12,7 @@ import psutil
 
 from ..._containment import Unavailable
 from ..._devices import ACCELERATORS
-from ..._host.installed import installed_packages
+from ..._host.installed import InstalledPackage
 from ..._host.interpreter import split_command
 from ..._host.memory_limits import Counters
 from ..._host.user_files import working_directory
@@ -34,27 +34,26 @@ _SHOWN_VARIABLES = re.compile(
 )
 
 
-def prefetch() -> None:
+def prefetch(scene: Scene) -> None:
     """Start collect_env now, to run beside the other sections."""
     with suppress(Unavailable):
-        collect_env.start()
+        collect_env.start(scene.packages)
 
 
 def capture(scene: Scene) -> Captured:
-    return with_text(describe_run(scene))
+    return with_text(describe_run(scene), scene)
 
 
-def with_text(environment: Environment) -> Captured:
-    return Captured(environment, {"environment.txt": environment_text(environment)})
+def with_text(environment: Environment, scene: Scene) -> Captured:
+    return Captured(environment, {"environment.txt": environment_text(environment, scene.packages)})
 
 
 def describe_run(scene: Scene) -> Environment:
     command = scene.redactor.argv(scene.command or split_command(sys.orig_argv).program)
-    return replace(describe_environment(), command=command)
+    return replace(describe_environment(scene.packages), command=command)
 
 
-def describe_environment() -> Environment:
-    packages = installed_packages()
+def describe_environment(packages: list[InstalledPackage]) -> Environment:
     build = torch_facts.torch_build(packages)
     return Environment(
         platform=platform.platform(),
@@ -75,9 +74,9 @@ def describe_environment() -> Environment:
     )
 
 
-def environment_text(environment: Environment) -> str:
+def environment_text(environment: Environment, packages: list[InstalledPackage]) -> str:
     try:
-        report = collect_env.report()
+        report = collect_env.report(packages)
     except Unavailable as reason:
         report = f"PyTorch version: {environment.torch}\nNo more could be collected: {reason}"
     groups: dict[str, dict[str, Any]] = {

@@ -25,7 +25,7 @@ def test_the_text_has_the_platform_then_python_then_collect_envs_report():
 
 def test_the_process_environment_is_left_alone():
     before = dict(os.environ)
-    environment_section.prefetch()
+    environment_section.prefetch(scene_of())
     environment_section.capture(scene_of())
     assert dict(os.environ) == before
 
