@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .base import Accelerator, LateRead, answer
 
 if TYPE_CHECKING:
-    import torch
     from torch import Tensor
 
 # Each reads one setting from the torch module.
@@ -46,10 +45,10 @@ class _ReadBehindEvent(LateRead):
     def __init__(self, values: Tensor) -> None:
         stream = sys.modules["torch"].cuda.current_stream(values.device)
         self._values = values.to("cpu", non_blocking=True)
-        self._copied: torch.cuda.Event = stream.record_event()
+        self._copied = stream.record_event()
 
     def has_arrived(self) -> bool:
-        return self._copied.query()
+        return bool(self._copied.query())
 
     def result(self) -> list[float]:
         self._copied.synchronize()
