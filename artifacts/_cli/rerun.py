@@ -106,7 +106,7 @@ def _output_directory(name: str) -> Path:
 def _read_environment(bundle: BundleData) -> Environment:
     reader = bundle.reader
     refuse_edited(reader, _RECORDS)
-    environment = bundle.section(Environment.section, Environment)
+    environment = bundle.environment
     if environment is None:
         reason = bundle.why_missing("environment")
         raise BundleError(one_line(f"{reader.path} does not say what was run: {reason}"))

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Final, Literal
 
 from .._records.error_signature import ErrorSignature, Strictness, first_and_last_line
-from .._records.failure import Failure
+from .._records.failure import Failure, FailureKind
 from .._records.start import Start
 from .._records.steps import Steps
 from .._storage.bundle_data import BundleData
 
-NON_FINITE = "non-finite"
+NON_FINITE: Final = "non-finite"
 # These come from outside, wherever the script happens to be.
 _UNPLACED = ("KeyboardInterrupt", "SIGHUP", "SIGINT", "SIGKILL", "SIGQUIT", "SIGTERM", "SIGXCPU")
 _SHOWN_CHARACTERS = 200
@@ -20,7 +21,7 @@ _SHOWN_CHARACTERS = 200
 class Ending:
     """A failure, or NaN or Inf in the weights of a run that raised nothing."""
 
-    kind: str
+    kind: FailureKind | Literal["non-finite"]
     type: str = ""
     message: str = ""
     file: str | None = None

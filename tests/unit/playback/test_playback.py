@@ -56,8 +56,11 @@ def test_nothing_of_the_user_s_changes(recorder, capsys):
         parameters = [*model.parameters(), *helper.parameters(), loose]
         tensors = [*parameters, *model.buffers(), *helper.buffers(), model.generator.get_state()]
         return (
-            [repr(each.tolist()) for each in (*tensors, *(each.grad for each in parameters))],
-            [(id(each), id(each.grad), each._version) for each in parameters],
+            [
+                repr(tensor.tolist())
+                for tensor in (*tensors, *(weight.grad for weight in parameters))
+            ],
+            [(id(weight), id(weight.grad), weight._version) for weight in parameters],
             (model.calls, list(model.meter.seen), id(model.last), sorted(vars(model))),
             (torch.get_rng_state().tolist(), random.getstate(), np.random.get_state()[1].tolist()),
         )

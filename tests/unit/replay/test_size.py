@@ -72,7 +72,7 @@ def test_a_model_of_124_million_parameters_gets_a_repro(replay):
             parameter.data.fill_(1 / 2048)
         model(torch.randn(2, 2048))
     """)
-    assert sum(each.numel() for each in found.script["model"].parameters()) > 124e6
+    assert sum(weight.numel() for weight in found.script["model"].parameters()) > 124e6
     assert (found.record["verdict"], found.record["scope"]) == ("reproduced", "op")
     assert "over the cap of 256 MB" in found.record["note"]
 

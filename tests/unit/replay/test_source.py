@@ -43,7 +43,7 @@ def test_a_gpu_tape_replays_on_a_cpu(replay):
         for value in tape.values:
             value.device = torch.device("cuda", 1)
         for call in tape.calls:
-            call.args = tuple("cuda:1" if each == "cpu" else each for each in call.args)
+            call.args = tuple("cuda:1" if argument == "cpu" else argument for argument in call.args)
             call.kwargs = trees.replace(call.kwargs, torch.device, lambda _: torch.device("cuda"))
             call.autocast = tuple(("cuda", dtype) for _, dtype in call.autocast)
 
@@ -97,7 +97,7 @@ def test_a_secret_in_a_name_reaches_no_file(replay, monkeypatch):
         model(torch.randn(3, 5))
     """)
     assert found.record["verdict"] == "reproduced"
-    assert not any(b"zzk4" in each.read_bytes() for each in found.bundle.path.glob("*/*"))
+    assert not any(b"zzk4" in path.read_bytes() for path in found.bundle.path.glob("*/*"))
 
 
 def test_a_script_that_redaction_broke_is_not_called_reproduced(replay):

@@ -43,12 +43,13 @@ train(model, loss_of, steps=6, lr=0.1)
 
 
 def tensors_in(variables):
-    return [each for each in variables.values() if isinstance(each, torch.Tensor)]
+    return [value for value in variables.values() if isinstance(value, torch.Tensor)]
 
 
 def holds(variables, wanted):
     return any(
-        each.dtype == wanted.dtype and torch.equal(each, wanted) for each in tensors_in(variables)
+        tensor.dtype == wanted.dtype and torch.equal(tensor, wanted)
+        for tensor in tensors_in(variables)
     )
 
 
@@ -125,7 +126,7 @@ def test_the_bundle_hands_back_its_batch_and_weights(replay):
     assert torch.equal(found.bundle.batch()["ids"], found.script["seen"]["ids"])
     weights, model = found.bundle.weights(), found.script["model"]
     assert weights.keys() == model.state_dict().keys()
-    assert all(torch.equal(weights[name], each) for name, each in model.named_parameters())
+    assert all(torch.equal(weights[name], weight) for name, weight in model.named_parameters())
     assert weights["head.weight"] is weights["embed.weight"]
 
 
@@ -135,7 +136,7 @@ def test_weights_that_the_step_never_reached_are_handed_back_too(replay):
         model(torch.randn(4).expand(5, 4))
     """)
     found.script["model"].load_state_dict(found.bundle.weights())
-    assert [each.shape for each in found.bundle.batch().values()] == [(5, 4)]
+    assert [tensor.shape for tensor in found.bundle.batch().values()] == [(5, 4)]
 
 
 def test_the_minimal_example_holds_none_of_the_values(replay):
