@@ -2,7 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import forks
 
-from artifacts._containment import take_faults
+pytest_plugins = ["support.isolation"]
 
 settings.register_profile(
     "seeded",
@@ -36,5 +36,3 @@ def _in_scratch_directory(tmp_path, monkeypatch):
 def lenient(monkeypatch):
     """Contain our own errors, as for users."""
     monkeypatch.delenv("ARTIFACTS_STRICT")
-    yield
-    take_faults()  # Else the next test's bundle would get them.

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 from jsonschema import Draft202012Validator, ValidationError
-from support import FIXTURES, PROJECT, cli, write
+from support import FIXTURES, PROJECT, write
+from support.forks import with_torch, without_torch
 
 import artifacts
 
@@ -41,7 +42,7 @@ def manifest_of(path):
 
 def validate_bundle(path):
     validate("manifest", manifest_of(path))
-    shown = json.loads(cli("show", path, "--json").stdout)
+    shown = json.loads(without_torch.cli("show", path, "--json").stdout)
     validate("show", shown)
     return shown
 
@@ -62,12 +63,12 @@ def test_the_schema_is_one():
 )
 def test_every_kind_of_ending_fits(script, kind):
     write("train.py", script)
-    cli("run", "--always", *(["--hang-timeout", "1"] if kind == "hang" else []), "train.py")
+    without_torch.run("--always", *(["--hang-timeout", "2"] if kind == "hang" else []), "train.py")
     assert (validate_bundle(".artifacts/0001")["failure"] or {}).get("kind") == kind
 
 
 def test_a_bundle_with_findings_parameters_and_a_replay_fits_and_so_does_its_zip():
-    cli("run", FIXTURES / "failures" / "01_digits_cnn.py")
+    with_torch.run(FIXTURES / "failures" / "01_digits_cnn.py")
     shown = validate_bundle(".artifacts/0001")
     assert shown["findings"] and shown["parameters"] and shown["holds_tensor_data"]
     assert not validate_bundle(artifacts.load().zip())["holds_tensor_data"]
@@ -75,7 +76,7 @@ def test_a_bundle_with_findings_parameters_and_a_replay_fits_and_so_does_its_zip
 
 def test_odd_tensors_fit():
     write("train.py", NAN_LOSS)
-    cli("run", "--no-replay", "--no-graphs", "train.py")
+    with_torch.run("--no-replay", "--no-graphs", "train.py")
     assert any(each["nan"] for each in validate_bundle(".artifacts/0001")["parameters"])
 
 
@@ -108,14 +109,14 @@ def test_each_format_has_a_sample_bundle_and_lock():
 def test_a_released_bundle_still_opens_in_every_reader(sample):
     shown = validate_bundle(sample)
     assert shown["failure"] and not shown["warnings"]
-    assert shown["failure"]["type"] in cli("show", sample, "--markdown").stdout
-    assert cli("diff", sample, sample).returncode == 0
+    assert shown["failure"]["type"] in without_torch.cli("show", sample, "--markdown").stdout
+    assert without_torch.cli("diff", sample, sample).returncode == 0
     assert artifacts.load(artifacts.load(sample).zip("again.zip")).to_dict()["complete"]
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.parent.name)
 def test_a_released_bundle_still_replays_and_restores_its_rng_state(sample):
-    result = cli("replay", sample)
+    result = with_torch.cli("replay", sample)
     assert result.returncode == 0 and "repro.py" in result.stdout + result.stderr, result.stderr
     draws = []
     with artifacts.rng.preserve_state():

@@ -4,7 +4,8 @@ import re
 import shlex
 
 import pytest
-from support import PROJECT, python, write
+from support import PROJECT, write
+from support.forks import with_torch
 
 from artifacts._cli.main import VERBS, build_parser
 from artifacts._diagnosis.rules.table import RULES, load_rule
@@ -24,7 +25,7 @@ def name(page):
 
 @pytest.mark.parametrize("page", [each for each in PAGES if blocks(each, "python")], ids=name)
 def test_python_examples_run(page):
-    result = python(write("example.py", "\n".join(blocks(page, "python"))))
+    result = with_torch.python(write("example.py", "\n".join(blocks(page, "python"))), children=3)
     assert result.returncode == 0, result.stderr
 
 

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 from support import cli, write
+from support.forks import with_torch, without_torch
 from support.runs import (
     PATIENCE,
     WAIT,
@@ -18,6 +19,8 @@ from support.runs import (
     supervised,
     wait_until_ready,
 )
+
+import artifacts
 
 LOOP = """
     import ctypes, os, resource, signal, threading, time
@@ -57,8 +60,9 @@ def died(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     write(folder / "train.py", LOOP.format(death=code))
     write(folder / "layers.py", "import torch\ndef build(): return torch.nn.Linear(4, 2)")
-    flags = ["--hang-timeout", "6"] if kind == "hang" else []
-    result = cli("run", *flags, "train.py", cwd=folder)
+    flags = ["--hang-timeout", "3"] if kind == "hang" else []
+    start = cli if request.param == "segfault" else with_torch.cli
+    result = start("run", *flags, "train.py", cwd=folder)
     bundle = only_bundle(folder / ".artifacts")
     return SimpleNamespace(kind=kind, type=name, status=status, result=result, bundle=bundle)
 
@@ -159,7 +163,7 @@ def test_stacks_are_found_when_the_script_turns_faulthandler_on_itself():
 
 def test_a_hang_that_holds_the_gil_and_ignores_sigterm_is_stopped():
     write("train.py", "import signal\nsignal.signal(15, print)\nsum(range(10**15))")
-    assert cli("run", "--hang-timeout", "2", "train.py").returncode == -signal.SIGKILL
+    assert without_torch.run("--hang-timeout", "2", "train.py").returncode == -signal.SIGKILL
     failure = only_bundle().data("failure")
     assert (failure["kind"], failure["line"]) == ("hang", 3)
 
@@ -169,13 +173,13 @@ def test_a_hang_stays_a_hang_when_the_scripts_handler_exits():
         "train.py",
         "import signal, sys, time\nsignal.signal(15, lambda *_: sys.exit(4))\ntime.sleep(600)",
     )
-    assert cli("run", "--hang-timeout", "2", "train.py").returncode == 4
+    assert without_torch.run("--hang-timeout", "2", "train.py").returncode == 4
     assert only_bundle().data("failure")["kind"] == "hang"
 
 
 def test_output_counts_as_progress():
     write("train.py", "import time\nfor _ in range(80): print(flush=True); time.sleep(0.05)")
-    assert cli("run", "--hang-timeout", "3", "train.py").returncode == 0
+    assert without_torch.run("--hang-timeout", "3", "train.py").returncode == 0
 
 
 # Something happens to the script when its export reaches the named section.
@@ -199,7 +203,7 @@ DURING_EXPORT = """
 
 def test_the_hang_clock_stands_still_during_an_export():
     write("train.py", DURING_EXPORT.format(section="git", event="time.sleep(5)"))
-    result = cli("run", "--hang-timeout", "2.5", "train.py")
+    result = without_torch.run("--hang-timeout", "2.5", "train.py")
     assert result.returncode == 1
     assert "artifacts: writing a bundle" in result.stderr
     assert only_bundle().data("failure")["type"] == "ValueError"
@@ -208,12 +212,12 @@ def test_the_hang_clock_stands_still_during_an_export():
 @pytest.mark.parametrize("section", ["rng_state", "git", "graphs"])
 def test_a_death_during_the_export_gets_that_bundle_a_report_and_a_mark(section):
     write("train.py", DURING_EXPORT.format(section=section, event="signal.raise_signal(9)"))
-    result = cli("run", "train.py")
+    result = without_torch.run("train.py")
     assert result.returncode == -signal.SIGKILL
     assert "ValueError: the user's error" in result.stderr
     bundle = only_bundle()
     assert bundle.has("index.html") and bundle.has("source/train.py")
-    assert "incomplete" in cli("list").stdout
+    assert "incomplete" in without_torch.cli("list").stdout
     assert (bundle.data("failure")["type"], bundle.data("failure")["line"]) == ("ValueError", 11)
     assert "SIGKILL" in bundle.manifest["sections"]["graphs"]["reason"]
     assert not bundle.damaged_files()
@@ -221,19 +225,22 @@ def test_a_death_during_the_export_gets_that_bundle_a_report_and_a_mark(section)
 
 def test_sigterm_during_the_export_waits_and_gives_no_second_bundle():
     write("train.py", DURING_EXPORT.format(section="git", event="signal.raise_signal(15)"))
-    assert cli("run", "train.py").returncode == -signal.SIGTERM
+    assert without_torch.run("train.py").returncode == -signal.SIGTERM
     assert only_bundle().manifest["sections"]["environment"]["status"] == "ok"
 
 
 def test_a_second_ctrl_c_leaves_an_incomplete_bundle_and_the_users_status():
     write("train.py", DURING_EXPORT.format(section="git", event="raise KeyboardInterrupt"))
-    assert cli("run", "train.py").returncode == 1
+    assert without_torch.run("train.py").returncode == 1
     assert not only_bundle().manifest["complete"]
 
 
 def test_a_fault_of_ours_changes_the_status_only_in_strict_mode():
     write("train.py", DURING_EXPORT.format(section="git", event="raise OSError('ours')"))
-    strict, lenient = cli("run", "train.py"), cli("run", "train.py", env={"ARTIFACTS_STRICT": ""})
+    strict, lenient = (
+        without_torch.run("train.py"),
+        without_torch.run("train.py", env={"ARTIFACTS_STRICT": ""}),
+    )
     assert (strict.returncode, lenient.returncode) == (70, 1)
     assert "OSError: ours" in strict.stderr
     assert bundles()[1].manifest["sections"]["git"]["status"] == "failed"
@@ -250,7 +257,7 @@ def test_a_fault_of_ours_changes_the_status_only_in_strict_mode():
 def test_only_a_new_failure_after_an_export_gives_a_second_bundle(ending, types):
     caught = "import artifacts, os, sys\ntry: {}[1]\nexcept KeyError: artifacts.export()\n"
     write("train.py", caught + ending)
-    cli("run", "--output", "out", "train.py")
+    without_torch.run("--output", "out", "train.py")
     assert [bundle.data("failure")["type"] for bundle in bundles("out")] == types
 
 
@@ -263,3 +270,25 @@ def test_an_error_that_the_script_cannot_export_is_exported_by_the_supervisor():
     assert result.returncode == 1 and "the export failed" in result.stderr
     failure = only_bundle().data("failure")
     assert (failure["kind"], failure["type"], failure["line"]) == ("exception", "KeyError", 3)
+
+
+def test_a_hang_in_the_loader_says_so():
+    write(
+        "train.py",
+        """
+        import threading, time
+        ready = threading.Event()
+        def tick():
+            while not ready.wait(0.2):
+                print("starting", flush=True)
+        threading.Thread(target=tick).start()
+        from torch.utils.data import DataLoader
+        loader = DataLoader([0], num_workers=1, collate_fn=lambda rows: time.sleep(60))
+        batches = iter(loader)
+        ready.set()
+        next(batches)
+        """,
+    )
+    with_torch.run("--hang-timeout", "2", "train.py")
+    [finding] = artifacts.load(".artifacts").to_dict()["findings"]
+    assert finding["summary"].startswith("Line 11 is waiting for the DataLoader")

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from support import cli, python, write
+from support.forks import with_torch, without_torch
 from support.runs import bundles, only_bundle
 
 
@@ -57,7 +58,7 @@ def test_an_export_takes_no_thread_number_and_repeats_no_warning():
 
 @pytest.mark.parametrize(("code", "status"), [("def f(:", 1), ("raise SystemExit(256)", 0)])
 def test_a_failure_without_torch_has_no_step(code, status):
-    assert cli("run", write("train.py", code)).returncode == status
+    assert without_torch.run(write("train.py", code)).returncode == status
     assert only_bundle().data("failure")["step"] is None
 
 
@@ -92,7 +93,7 @@ def test_run_install_and_with_share_one_bundle():
             raise KeyError("k")
         """,
     )
-    assert cli("run", "--output", "out", "train.py").returncode == 1
+    assert without_torch.run("--output", "out", "train.py").returncode == 1
     bundle = only_bundle("out")
     assert bundle.has("attachments/installed.txt") and bundle.has("attachments/block.txt")
     assert not bundles()
@@ -179,14 +180,14 @@ def test_a_run_that_ends_with_nan_weights_gets_a_bundle_and_keeps_its_status():
         main()
         """,
     )
-    result = cli("run", "--no-graphs", "--no-replay", "train.py")
+    result = with_torch.run("--no-graphs", "--no-replay", "train.py")
     assert result.returncode == 0
     assert "weights hold NaN" in result.stderr
     assert only_bundle().data("failure") is None
 
 
 def test_the_demo_fails_after_healthy_steps_in_the_users_code():
-    result = cli("demo")
+    result = with_torch.cli("demo")
     assert result.returncode == 0
     assert ".artifacts/0001/index.html" in result.stderr
     failure = only_bundle().data("failure")

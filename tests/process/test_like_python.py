@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 import pytest
 from support import cli, python, write
+from support.forks import without_torch
 from support.runs import (
     PATIENCE,
     WAIT,
@@ -136,7 +137,7 @@ def test_a_clean_exit_or_a_missing_module_gives_no_bundle(command):
 )
 def test_bad_input_gets_one_line_and_status_2(arguments, reason):
     write("train.py", "")
-    result = cli("run", *arguments)
+    result = without_torch.run(*arguments)
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
     assert reason in result.stderr
 
@@ -174,7 +175,7 @@ def test_a_folder_of_data_called_artifacts_does_not_hide_the_package():
 
 def test_flags_reach_the_export_and_a_chdir_does_not_lose_the_bundle():
     write("train.py", "import os\nprint('ticket 4711')\nos.chdir('/')\n1 / 0")
-    cli("run", "--output", "out", "--no-replay", "--redact", r"ticket \d+", "train.py")
+    without_torch.run("--output", "out", "--no-replay", "--redact", r"ticket \d+", "train.py")
     bundle = only_bundle("out")
     assert "4711" not in bundle.read_text("output.log")
     assert bundle.manifest["sections"]["replay"]["status"] == "skipped"
@@ -183,7 +184,7 @@ def test_flags_reach_the_export_and_a_chdir_does_not_lose_the_bundle():
 @pytest.mark.parametrize("code", ["", "import os; os._exit(0)"])
 def test_always_exports_a_healthy_run(code):
     write("train.py", code)
-    assert cli("run", "--always", "train.py").returncode == 0
+    assert without_torch.run("--always", "train.py").returncode == 0
     assert only_bundle().data("failure") is None
 
 

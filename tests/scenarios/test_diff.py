@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from support import cli, write
+from support import write
+from support.forks import with_torch, without_torch
 
 import artifacts
 
@@ -35,7 +36,7 @@ def run(project, script, version, *arguments):
         f"Metadata-Version: 2.1\nName: tiny-augment\nVersion: {version}\n",
     )
     environment = {"PYTHONPATH": str(project / "site"), "SLURM_JOB_ID": project.name}
-    cli("run", "--always", "--no-replay", "train.py", *arguments, cwd=project, env=environment)
+    with_torch.run("--always", "--no-replay", "train.py", *arguments, cwd=project, env=environment)
     return project / ".artifacts"
 
 
@@ -51,7 +52,7 @@ def bad(tmp_path_factory):
 
 
 def test_the_three_changes_are_shown_and_nothing_else(good, bad):
-    result = cli("diff", good, bad, "--json")
+    result = without_torch.cli("diff", good, bad, "--json")
 
     found = json.loads(result.stdout)
     assert result.returncode == 1
@@ -64,7 +65,7 @@ def test_the_three_changes_are_shown_and_nothing_else(good, bad):
 
 
 def test_the_terminal_shows_values_and_a_unified_diff(good, bad):
-    text = cli("diff", good, bad).stdout
+    text = without_torch.cli("diff", good, bad).stdout
 
     assert "width: 16 -> 24" in text
     assert "-optimizer = torch.optim.SGD(model.parameters(), lr=0.01)" in text
@@ -75,7 +76,7 @@ def test_the_terminal_shows_values_and_a_unified_diff(good, bad):
 def test_the_same_run_in_another_folder_does_not_differ(good, tmp_path):
     again = artifacts.load(run(tmp_path / "elsewhere", SCRIPT, "1.0")).zip()
 
-    result = cli("diff", good, again)
+    result = without_torch.cli("diff", good, again)
 
     assert result.returncode == 0, result.stdout
     assert "No differences." in result.stdout
@@ -85,4 +86,4 @@ def test_python_gets_the_same_result(good, bad):
     result = artifacts.diff(artifacts.load(good), bad)
 
     assert result
-    assert result.to_dict() == json.loads(cli("diff", good, bad, "--json").stdout)
+    assert result.to_dict() == json.loads(without_torch.cli("diff", good, bad, "--json").stdout)

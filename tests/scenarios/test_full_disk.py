@@ -5,7 +5,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support import cli, write
+from support import write
+from support.forks import without_torch
 from support.runs import only_bundle
 
 SCRIPT = """
@@ -33,7 +34,7 @@ def test_the_user_and_the_supervisor_hear_of_the_move(tmp_path, then):
     if os.stat("/dev/shm").st_dev == tmp_path.stat().st_dev:
         pytest.skip("needs a second file system")
     with tempfile.TemporaryDirectory(dir="/dev/shm") as other_disk:
-        result = cli("run", write("train.py", SCRIPT), then, env={"TMPDIR": other_disk})
+        result = without_torch.run(write("train.py", SCRIPT), then, env={"TMPDIR": other_disk})
         (directory,) = Path(other_disk).glob("artifacts-*")
         bundle = only_bundle(directory)
         assert bundle.manifest["complete"] == (then == "live") and bundle.has("index.html")

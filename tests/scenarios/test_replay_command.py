@@ -4,7 +4,8 @@ import json
 import shutil
 
 import pytest
-from support import FIXTURES, cli, python, write
+from support import FIXTURES, TIME_BUDGET, cli, write
+from support.forks import with_torch, without_torch
 
 import artifacts
 from artifacts._cli.main import main
@@ -16,7 +17,7 @@ from artifacts._values.redaction.redactor import Redactor
 def exported(tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     script = shutil.copy(FIXTURES / "failures" / "01_digits_cnn.py", folder)
-    cli("run", "--output", "out", "--time-budget", "120", script, cwd=folder)
+    with_torch.run("--output", "out", script, cwd=folder)
     return folder / "out" / "0001"
 
 
@@ -85,7 +86,7 @@ def test_damaged_tensors_are_not_handed_back(bundle):
 
 
 def test_a_bundle_without_a_replay_says_why(capfd):
-    cli("run", "--no-replay", write("train.py", "1 / 0"))
+    without_torch.run("--no-replay", write("train.py", "1 / 0"))
     assert main(["replay"]) == 1
     assert "nothing to run (replay is turned off)" in capfd.readouterr().out
     with pytest.raises(artifacts.ArtifactsError, match="replay is turned off"):
@@ -107,12 +108,12 @@ def test_a_failure_in_distilgpt2_replays_after_its_folder_is_gone(tmp_path):
         model(input_ids=ids, labels=labels).loss.backward()
         """,
     )
-    ran = cli("run", "--time-budget", "120", "train.py", cwd=script.parent)
+    ran = cli("run", "--time-budget", TIME_BUDGET, "train.py", cwd=script.parent)
     assert "IndexError" in ran.stderr
     cli("zip", "--with-data", "-o", tmp_path / "full.zip", cwd=script.parent)
     shutil.rmtree(script.parent)
     replay = json.loads(cli("show", "full.zip", "--json").stdout)["replay"]
     assert (replay["verdict"], replay["minimal"]) == ("reproduced", True)
-    replayed = python("-m", "artifacts", "replay", "full.zip")
+    replayed = with_torch.cli("replay", "full.zip")
     assert replayed.returncode == 0
     assert "repro.py raised IndexError: Target 50257 is out of bounds." in replayed.stdout

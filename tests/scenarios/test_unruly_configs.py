@@ -2,7 +2,8 @@
 
 import pytest
 import yaml
-from support import cli, python, write
+from support import python, write
+from support.forks import with_torch
 from support.runs import only_bundle
 
 import artifacts
@@ -39,7 +40,7 @@ RUN = """
 
 def test_a_running_script_s_config_is_read_without_running_its_code():
     write("train.py", RUN + "    import os; os._exit(3)\n")
-    assert cli("run", "train.py").stdout == python("train.py").stdout
+    assert with_torch.run("train.py").stdout == with_torch.python("train.py").stdout
     assert only_bundle().data("config")["config"] == {
         "lr": 0.1,
         "shown": {"_type_": "__main__.Shown"},
@@ -75,7 +76,7 @@ def test_a_repr_that_never_returns_costs_only_its_value(body):
             raise ValueError("the user's error")
         """,
     )
-    result = python("train.py", timeout=60)
+    result = python("train.py")
     assert result.returncode == 1 and "ValueError: the user's error" in result.stderr
     bundle = only_bundle()
     assert bundle.manifest["complete"]

@@ -5,7 +5,7 @@ import runpy
 
 import artifacts
 
-from . import write
+from . import TIME_BUDGET, write
 
 PRELUDE = """\
 import torch
@@ -19,7 +19,7 @@ def diagnose(script, **options):
     """The bundle's data for a script that follows PRELUDE, so its first line is line 5."""
     path = write("train.py", script)
     path.write_text(PRELUDE + path.read_text())
-    debug = artifacts.DebugArtifacts(**{"replay": False, **options})
+    debug = artifacts.DebugArtifacts(**{"replay": False, "time_budget": TIME_BUDGET, **options})
     with contextlib.suppress(Exception, SystemExit), debug:
         runpy.run_path(str(path.resolve()))
     return artifacts.load(".artifacts").to_dict()

@@ -33,11 +33,11 @@ start_interpreter = subprocess.Popen._execute_child
 spares = []
 
 
-def serve(sample_bundle, *libraries):
-    preload(sample_bundle, libraries)
+def serve():
+    tests = Connection(os.dup(0))
+    preload(**tests.recv())
     subprocess.Popen._execute_child = start_child
     os.register_at_fork(after_in_child=forget_spares)
-    tests = Connection(os.dup(0))
     with suppress(EOFError):
         while True:
             command, children, options = tests.recv()
@@ -50,7 +50,7 @@ def serve(sample_bundle, *libraries):
     os._exit(0)
 
 
-def preload(sample_bundle, libraries):
+def preload(libraries, sample_bundle, limits):
     for name in libraries:
         importlib.import_module(name)
     absent = [name for name in ("torch", "numpy") if name not in sys.modules]
@@ -63,6 +63,10 @@ def preload(sample_bundle, libraries):
                 importlib.import_module(module.name)
     for name in absent:
         del sys.modules[name]
+    for path, seconds in limits.items():
+        module, _, name = path.rpartition(".")
+        if module in sys.modules:
+            setattr(sys.modules[module], name, seconds)
     with tempfile.TemporaryDirectory() as folder:  # Compiles the report's templates.
         artifacts.load(sample_bundle).zip(os.path.join(folder, "sample.zip"))
     tempfile.tempdir = None

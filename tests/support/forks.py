@@ -8,17 +8,21 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+import psutil
+
 from . import FIXTURES, PATIENCE, TIME_BUDGET, python
+from .limits import LIMITS
 
 # Under a name that is no file's, so that no bundle takes the server for the user's code.
 _START = """
 import sys
 names = {"__name__": "fork_server"}
 exec(compile(open(sys.argv[1], encoding="utf-8").read(), "<fork server>", "exec"), names)
-names["serve"](*sys.argv[2:])
+names["serve"]()
 """
 _SERVER = Path(__file__).with_name("fork_server.py")
 _SAMPLE_BUNDLE = min(FIXTURES.glob("format-*/*.zip"))
@@ -45,8 +49,9 @@ class Forks:
         try:
             self._line.send(([sys.executable, *map(str, args)], children, options))
             result = self._line.recv()
-        except BaseException as error:
-            raise error from RuntimeError(f"the fork server said: {self.stop()}")
+        except BaseException:
+            print(self.stop(), file=sys.stderr)
+            raise
         if isinstance(result, Exception):
             raise result
         return result
@@ -64,6 +69,9 @@ class Forks:
         if server is None:
             return ""
         self._line.close()
+        with suppress(psutil.Error):
+            for process in psutil.Process(server.pid).children(recursive=True):
+                process.kill()
         server.kill()
         return server.communicate()[1]
 
@@ -71,7 +79,7 @@ class Forks:
         ours, theirs = socket.socketpair()
         with theirs:
             self._server = subprocess.Popen(
-                [sys.executable, "-c", _START, _SERVER, _SAMPLE_BUNDLE, *self._libraries],
+                [sys.executable, "-c", _START, _SERVER],
                 stdin=theirs,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -80,6 +88,10 @@ class Forks:
                 cwd=os.sep,
             )
         self._line = Connection(ours.detach())
+        limits = dict.fromkeys(LIMITS, TIME_BUDGET)
+        self._line.send(
+            {"libraries": self._libraries, "sample_bundle": _SAMPLE_BUNDLE, "limits": limits}
+        )
 
 
 with_torch = Forks("torch", "torch._dynamo", "torch.distributed.run", "numpy.random")

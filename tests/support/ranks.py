@@ -7,11 +7,12 @@ import sys
 from artifacts._storage.writer import BundleWriter
 from artifacts._values.redaction.redactor import Redactor
 
-from . import FIXTURES, cli, python
+from . import FIXTURES, TIME_BUDGET
+from .forks import with_torch, without_torch
 
 TRAIN = FIXTURES / "distributed" / "train.py"
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-SUPERVISED = ("-m", "artifacts", "run")
+SUPERVISED = ("-m", "artifacts", "run", f"--time-budget={TIME_BUDGET}")
 COLLECTIVE = "/site-packages/torch/distributed/distributed_c10d.py"
 
 
@@ -27,11 +28,12 @@ def torchrun_command(*args, ranks=2, port=None):
 
 
 def torchrun(*args, ranks=2, env=None, **options):
-    return python(*torchrun_command(*args, ranks=ranks), env=LOOPBACK | (env or {}), **options)
+    command = torchrun_command(*args, ranks=ranks)
+    return with_torch.python(*command, env=LOOPBACK | (env or {}), children=ranks, **options)
 
 
 def shown(target=".artifacts"):
-    result = cli("show", "--json", target)
+    result = without_torch.cli("show", "--json", target)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
 

@@ -7,8 +7,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from support import cli, python, write
-from support.ranks import SUPERVISED, free_port, roles, shown, torchrun, torchrun_command
+from support import write
+from support.forks import with_torch, without_torch
+from support.ranks import SUPERVISED, free_port, roles, shown, torchrun_command
 from support.runs import PATIENCE, bundles, only_bundle, started
 
 SECRET = "hf_" + "a1B2" * 9
@@ -63,9 +64,8 @@ def test_two_nodes_are_one_run_and_a_second_run_on_the_same_port_is_another():
 
 def test_restarts_are_attempts_of_one_run_and_torchrun_is_told_no_secret():
     worker = write("worker.py", WORKER)
-    result = torchrun(
-        "--max-restarts=1", *SUPERVISED, worker, "raise", 1, 0, env={"HF_TOKEN": SECRET}
-    )
+    command = torchrun_command("--max-restarts=1", *SUPERVISED, worker, "raise", 1, 0)
+    result = with_torch.python(*command, env={"HF_TOKEN": SECRET}, children=4)
 
     data = shown()
     assert [attempt["suspects"] for attempt in data["run"]["attempts"]] == [[1], [0]]
@@ -78,7 +78,9 @@ def test_restarts_are_attempts_of_one_run_and_torchrun_is_told_no_secret():
 
 
 def fail_with(variables, script="raise ValueError('no')"):
-    return cli("run", write("fail.py", script), env={k: str(v) for k, v in variables.items()})
+    return without_torch.run(
+        write("fail.py", script), env={k: str(v) for k, v in variables.items()}
+    )
 
 
 def test_slurm_tasks_of_one_step_are_one_run():
@@ -123,7 +125,7 @@ def test_late_after_a_sigterm_the_export_ends_without_the_costly_stages():
         with artifacts.DebugArtifacts():
             raise ValueError("no")
     """
-    assert python(write("late.py", script)).returncode == -signal.SIGTERM
+    assert without_torch.python(write("late.py", script)).returncode == -signal.SIGTERM
     manifest = only_bundle().manifest
     assert manifest["complete"]
     assert "SIGKILL was near" in manifest["sections"]["rerun"]["reason"]
@@ -139,5 +141,7 @@ def test_a_sigterm_while_the_traceback_is_printed_waits_for_the_bundle():
         raise ValueError("no")
     """
     variables = {**os.environ, "TORCHELASTIC_RUN_ID": "none", "RANK": "0", "WORLD_SIZE": "2"}
-    assert python(write("raced.py", script), env=variables).returncode == -signal.SIGTERM
+    assert (
+        without_torch.python(write("raced.py", script), env=variables).returncode == -signal.SIGTERM
+    )
     assert only_bundle().data("failure")["type"] == "ValueError"

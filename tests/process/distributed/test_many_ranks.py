@@ -5,7 +5,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support import cli
+from support.forks import without_torch
 from support.ranks import shown, simulate
 
 from artifacts._report.run_page import render_run_page
@@ -41,15 +41,15 @@ def test_the_page_builds_in_seconds_and_stays_small(directory):
 
 
 def test_show_and_list_fit_a_screen(directory):
-    text = cli("show", directory).stdout
+    text = without_torch.cli("show", directory).stdout
     assert text.startswith(f"Rank {CULPRIT} failed first")
     assert "torch: 2.13.0 on ranks 0-607, 616-899, 902-1023; 2.12.0 on ranks 608-615" in text
     assert len(text.splitlines()) < 40
-    assert len(cli("list", directory).stdout.splitlines()) == 3
+    assert len(without_torch.cli("list", directory).stdout.splitlines()) == 3
 
 
 def test_the_zip_has_a_few_ranks_in_full_and_says_the_same(directory):
-    assert cli("zip", directory, "-o", "run.zip").returncode == 0
+    assert without_torch.cli("zip", directory, "-o", "run.zip").returncode == 0
     pages = [name for name in zipfile.ZipFile("run.zip").namelist() if name.endswith("/index.html")]
     assert len(pages) == 3
     assert Path("run.zip").stat().st_size < 5e6
@@ -59,7 +59,10 @@ def test_the_zip_has_a_few_ranks_in_full_and_says_the_same(directory):
 @pytest.mark.browser
 @pytest.mark.parametrize("width", [1280, 390])
 def test_the_page_is_readable(directory, visit, width):
-    page = visit(Path(cli("open", directory, env={"BROWSER": "true"}).stdout.strip()), width=width)
+    page = visit(
+        Path(without_torch.cli("open", directory, env={"BROWSER": "true"}).stdout.strip()),
+        width=width,
+    )
 
     assert page.locator("h1").inner_text() == f"Rank {CULPRIT} failed first"
     assert MARKUP in page.locator(".message").inner_text()

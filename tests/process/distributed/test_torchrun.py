@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from support import cli, write
+from support import write
+from support.forks import with_torch
 from support.ranks import SUPERVISED, TRAIN, roles, shown, torchrun
 from support.runs import bundles
 
@@ -71,9 +72,9 @@ def test_torchruns_summary_has_the_root_cause(ddp):
 
 
 def test_the_zip_of_a_run_replays_the_first_ranks_failure(ddp):
-    assert cli("zip", ddp.directory, "--with-data", "-o", "run.zip").returncode == 0
-    assert "Reproduced" in cli("replay", "run.zip").stdout
-    assert cli("verify", "run.zip").returncode in (0, 1)
+    assert with_torch.cli("zip", ddp.directory, "--with-data", "-o", "run.zip").returncode == 0
+    assert "Reproduced" in with_torch.cli("replay", "run.zip").stdout
+    assert with_torch.cli("verify", "run.zip").returncode in (0, 1)
 
 
 @needs_fsdp2
@@ -87,7 +88,22 @@ def test_fsdp2_in_a_with_block():
 
 
 def test_of_ranks_that_fail_alike_the_first_finishes_its_replay_despite_sigterm():
-    result = torchrun(TRAIN, "--watch=install", "--ranks", "0", "1")
+    script = f"""
+        import runpy, time
+        from artifacts._export.isolation import seconds_since_sigterm
+        from artifacts._replay import checker
+
+        run = checker.Checker.run
+
+        def run_after_sigterm(*arguments):
+            while seconds_since_sigterm() is None:
+                time.sleep(0.02)
+            return run(*arguments)
+
+        checker.Checker.run = run_after_sigterm
+        runpy.run_path({str(TRAIN)!r}, run_name="__main__")
+    """
+    result = torchrun(write("late.py", script), "--watch=install", "--ranks", "0", "1")
     data = shown()
     assert "closing signal SIGTERM" in result.stderr
     assert sorted(roles(data).values()) == ["failed first", "failed too"]
@@ -98,7 +114,7 @@ def test_of_ranks_that_fail_alike_the_first_finishes_its_replay_despite_sigterm(
 
 
 def test_a_rank_that_skips_a_collective_is_the_odd_one_out():
-    torchrun(*SUPERVISED, "--hang-timeout=15", TRAIN, "--fault=skip", "--ranks=1", ranks=3)
+    torchrun(*SUPERVISED, "--hang-timeout=3", TRAIN, "--fault=skip", "--ranks=1", ranks=3)
     data = shown()
     assert roles(data) == {0: "consequence", 1: "odd one out", 2: "consequence"}
     assert data["run"]["stacks"] == [[1], [0, 2]]

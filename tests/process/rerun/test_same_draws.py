@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support import cli, python, write
+from support.forks import with_torch, without_torch
 from support.runs import only_bundle
 
 QUICK = ("--no-graphs", "--no-replay")
@@ -106,8 +107,8 @@ def test_a_hard_death_is_repeated_from_the_same_state():
         "train.py",
         f"import os, random, numpy as np\nprint({DRAWS}, flush=True)\nos.kill(os.getpid(), 9)",
     )
-    first = cli("run", "train.py")
-    again = cli("rerun")
+    first = without_torch.run("train.py")
+    again = without_torch.cli("rerun")
     assert script_output(again) == first.stdout
     assert "Failed alike: SIGKILL" in again.stdout
 
@@ -123,8 +124,8 @@ def test_install_restores_the_state_where_it_is_called():
         raise KeyError
         """,
     )
-    first = python("train.py").stdout.splitlines()
-    again = cli("rerun")
+    first = without_torch.python("train.py").stdout.splitlines()
+    again = without_torch.cli("rerun")
     lines = script_output(again).splitlines()
     assert lines[0] != first[0] and lines[1] == first[1]
     assert "draws before that will differ" in again.stderr
@@ -149,8 +150,8 @@ def test_a_later_block_is_restored_and_its_steps_are_counted_from_its_start():
                     optimizer.step()
         """,
     )
-    first = python("train.py")
-    again = cli("rerun", "bundles", env={"FIXED": "1"})
+    first = with_torch.python("train.py")
+    again = with_torch.cli("rerun", "bundles", env={"FIXED": "1"})
     assert again.stdout.startswith(first.stdout + "Got past step 4: stopped after 7 steps")
     assert os.listdir("bundles") == ["0001"]
 
@@ -171,14 +172,14 @@ def test_a_state_that_cannot_be_set_is_reported_and_the_script_still_runs():
     from artifacts._values.redaction.redactor import Redactor
 
     write("train.py", "import numpy.random\nraise KeyError")
-    cli("run", "train.py")
+    without_torch.run("train.py")
     start = only_bundle().data("start")
     start["points"][0]["state"]["numpy.random"]["state"]["pos"] = 10**6
     start["points"][0]["state"]["random"] = 5
     writer = BundleWriter.resume(only_bundle().path, Redactor())
     writer.write_json("data/start.json", start)
     writer.commit(complete=True)
-    again = cli("rerun")
+    again = without_torch.cli("rerun")
     assert "the numpy.random generator was not restored" in again.stderr
     assert "the random generator was not restored" in again.stderr
     assert "Failed alike" in again.stdout

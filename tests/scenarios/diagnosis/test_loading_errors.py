@@ -1,8 +1,9 @@
 """Checkpoints and data loaders."""
 
 import pytest
-from support import cli, write
+from support import write
 from support.diagnosed import assert_cause, diagnose
+from support.forks import with_torch
 
 import artifacts
 
@@ -47,7 +48,7 @@ def test_the_sample_is_the_dataset_s_own_index(workers):
 
 def test_a_spawned_worker_names_its_sample_too():
     write("train.py", DATASET.format(options="num_workers=1, multiprocessing_context='spawn'"))
-    cli("run", "--no-replay", "train.py")
+    with_torch.run("--no-replay", "train.py")
     bundle = artifacts.load(".artifacts").to_dict()
     assert_cause(bundle, "data-loading", None, "sample 23 of `Rows`", "worker 0")
 

@@ -1,5 +1,6 @@
 import pytest
 from support import python, write
+from support.forks import with_torch, without_torch
 from support.runs import bundles, files_mentioning, only_bundle
 
 CONFIG = """
@@ -42,8 +43,8 @@ def script(*, top="", decorator="", first="pass"):
     )
 
 
-def run(*arguments):
-    result = python(*arguments, "hydra.job.chdir=True", env=SECRETS)
+def run(*arguments, start=without_torch.python):
+    result = start(*arguments, "hydra.job.chdir=True", env=SECRETS)
     assert result.returncode == 1, result.stderr
     return result
 
@@ -58,7 +59,7 @@ def run(*arguments):
     ],
 )
 def test_resolved_config_is_found_without_its_secrets(launcher, parts):
-    run(*launcher, script(**parts), "width=8")
+    run(*launcher, script(**parts), "width=8", start=python if launcher else without_torch.python)
     bundle = only_bundle()
     assert bundle.data("failure")["message"] == "too wide: 8"
     config = bundle.data("config")["config"]
@@ -69,7 +70,7 @@ def test_resolved_config_is_found_without_its_secrets(launcher, parts):
 
 
 def test_error_that_hydra_raises_again_gets_no_second_bundle():
-    result = python(
+    result = without_torch.python(
         script(top="artifacts.install()"),
         *("width=8", "hydra.job.chdir=True"),
         env={**SECRETS, "HYDRA_FULL_ERROR": "1"},
@@ -83,7 +84,8 @@ def test_multirun_under_artifacts_run_gives_each_failed_job_its_config_and_steps
         "import torch; sgd = torch.optim.SGD(torch.nn.Linear(1, 1).parameters());"
         "[sgd.step() for _ in range(cfg.width)]"
     )
-    run("-m", "artifacts", "run", "--no-replay", script(first=steps), "--multirun", "width=8,2,9")
+    command = ["-m", "artifacts", "run", "--no-replay", script(first=steps)]
+    run(*command, "--multirun", "width=8,2,9", start=with_torch.python)
     assert [each.data("config")["config"]["width"] for each in bundles()] == [8, 9]
     assert [each.data("failure")["step"] for each in bundles()] == [8, 9]
 
@@ -95,5 +97,5 @@ def test_decorator_gives_each_failed_job_its_bundle():
 
 def test_error_in_another_thread_has_the_running_jobs_config():
     failing = "import threading; t = threading.Thread(target=train, args=[9]); t.start(); t.join()"
-    python(script(top="artifacts.install()", first=failing), "width=3", env=SECRETS)
+    without_torch.python(script(top="artifacts.install()", first=failing), "width=3", env=SECRETS)
     assert only_bundle().data("config")["config"]["hidden"] == 3

@@ -4,7 +4,8 @@ from importlib import import_module
 
 import pytest
 import torch
-from support import cli, python, write
+from support import TIME_BUDGET, cli, write
+from support.forks import with_torch
 from support.runs import bundles, files_mentioning, only_bundle
 from torch import nn
 
@@ -76,7 +77,8 @@ def context(bundle):
 @pytest.fixture(scope="module")
 def failed(pl, tmp_path_factory):
     directory = tmp_path_factory.mktemp("lightning")
-    fail(pl, DebugArtifactsCallback(directory), log_every_n_steps=1, gradient_clip_val=2.0)
+    callback = DebugArtifactsCallback(directory, time_budget=TIME_BUDGET)
+    fail(pl, callback, log_every_n_steps=1, gradient_clip_val=2.0)
     return only_bundle(directory)
 
 
@@ -238,7 +240,7 @@ def test_one_bundle_under_artifacts_run():
 
 
 def test_spawned_worker_exports_and_its_parent_does_not():
-    result = python(write("train.py", SCRIPT), "ddp_spawn", 1)
+    result = with_torch.python(write("train.py", SCRIPT), "ddp_spawn", 1)
     assert "ProcessRaisedException" in result.stderr
     failure = only_bundle().data("failure")
     assert (failure["type"], failure["step"], failure["module"]) == ("RuntimeError", 5, "layer")

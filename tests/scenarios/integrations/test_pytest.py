@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 from support import python, write
+from support.forks import with_torch
 from support.runs import bundles, only_bundle
 
 SUITE = """
@@ -49,8 +50,8 @@ SUITE = """
 FAILING = "def test_one():\n    assert False\n"
 
 
-def run_pytest(*arguments, **options):
-    return python("-m", "pytest", "-p", "no:hypothesispytest", *arguments, **options)
+def run_pytest(*arguments, start=python, **options):
+    return start("-m", "pytest", "-p", "no:hypothesispytest", *arguments, **options)
 
 
 def context(bundle):
@@ -146,7 +147,7 @@ def test_steps_are_counted_for_each_test():
             model(torch.ones(1, 2 if steps == 7 else 3))
         """,
     )
-    result = run_pytest("--debug-artifacts")
+    result = run_pytest("--debug-artifacts", start=with_torch.python)
     assert only_bundle().data("failure")["step"] == 5
     assert "cause:" in result.stdout
 

@@ -4,6 +4,7 @@ from importlib import import_module
 
 import pytest
 import torch
+from support import TIME_BUDGET
 from support.runs import bundles, files_mentioning, only_bundle
 
 import artifacts
@@ -49,7 +50,7 @@ def failed(tmp_path_factory):
     directory = tmp_path_factory.mktemp("transformers")
     trainer = make_trainer(directory / "out", rows(bad_id=31), learning_rate=0.003)
     with pytest.raises(IndexError):
-        watch(trainer, directory / "bundles", graphs=False).train()
+        watch(trainer, directory / "bundles", graphs=False, time_budget=TIME_BUDGET).train()
     return only_bundle(directory / "bundles")
 
 

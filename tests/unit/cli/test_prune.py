@@ -2,7 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
-from support import python, write
+from support import write
 from support.stored_bundles import contents, edit_manifest, make_bundle, start_bundle
 
 from artifacts._cli.main import main
@@ -71,17 +71,6 @@ def test_a_bundle_that_is_being_written_stays(capsys):
     prune(0)
     assert writer.path.exists()
     assert "still being written" in capsys.readouterr().err
-
-
-def test_a_bundle_whose_writer_died_goes():
-    script = """
-from artifacts._storage.writer import BundleWriter
-from artifacts._values.redaction.redactor import Redactor
-BundleWriter.create(".artifacts", Redactor(), {}).write_file("output.log", "never committed")
-"""
-    assert python("-c", script).returncode == 0
-    prune(0)
-    assert os.listdir(".artifacts") == []
 
 
 @pytest.mark.parametrize("arguments", [["-1"], ["0", "missing"], ["0", ".artifacts/0001"]])

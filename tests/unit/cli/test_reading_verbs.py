@@ -1,29 +1,14 @@
 import json
-import os
 import random
-import sys
-from pathlib import Path
 
 import pytest
-from support import cli, python, write
+from support import write
 from support.stored_bundles import FAILURE, edit_manifest, make_bundle, start_bundle
 
 import artifacts
 from artifacts._cli.main import main
 
 TENSORS = "replay/tensors.safetensors"
-
-
-@pytest.fixture
-def browser(tmp_path):
-    """The environment for a browser that notes the address that it was given."""
-    script = write(tmp_path / "browser", f'#!/bin/sh\necho "$1" > "{tmp_path}/opened"\n')
-    script.chmod(0o755)
-    return {"BROWSER": str(script), "TMPDIR": str(tmp_path)}
-
-
-def opened_page():
-    return Path(Path("opened").read_text().strip().removeprefix("file://"))
 
 
 def test_list_gives_a_line_to_each_bundle_whatever_its_state(capsys):
@@ -52,11 +37,6 @@ def test_a_bundles_text_cannot_drive_the_terminal(capsys, verb):
     printed = capsys.readouterr().out
     assert "input" in printed
     assert not set(printed) & set("\x1b\x07\u202e")
-
-
-def test_show_copes_with_an_ascii_terminal():
-    make_bundle(failure={**FAILURE, "message": "größe"})
-    assert "gr\\xf6" in cli("show", env={"PYTHONIOENCODING": "ascii"}).stdout
 
 
 def test_show_json_is_the_bundles_dict(capsys):
@@ -113,46 +93,6 @@ def test_zip_says_why_it_is_over_the_limit(capsys):
     make_bundle(files={TENSORS: b"\0" + random.Random(0).randbytes(26 * 10**6)})
     assert main(["zip", "--with-data"]) == 0
     assert f"over GitHub's 25 MB: {TENSORS} alone takes 26 MB" in capsys.readouterr().err
-
-
-def test_open_shows_a_folders_own_page(browser):
-    folder = make_bundle(files={"index.html": "<p>report"})
-    assert cli("open", env=browser).returncode == 0
-    assert opened_page() == folder / "index.html"
-
-
-def test_open_unpacks_a_zip_and_makes_its_page_anew(browser):
-    folder = make_bundle(files={"index.html": "<script>planted()</script>", "output.log": "hi"})
-    python("-m", "zipfile", "-c", "received.zip", folder)
-    assert cli("open", "received.zip", env=browser).returncode == 0
-    page = opened_page().read_text()
-    assert "shapes do not match" in page
-    assert "planted" not in page
-    assert opened_page().with_name("output.log").read_text() == "hi"
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a browser")
-def test_open_without_a_browser_says_the_path():
-    folder = make_bundle(files={"index.html": "<p>report"})
-    result = cli("open", env=dict.fromkeys(["BROWSER", "DISPLAY", "WAYLAND_DISPLAY", "PATH"], ""))
-    assert result.returncode == 0
-    assert f"Open {folder / 'index.html'}" in result.stderr
-
-
-def test_no_reading_verb_imports_torch_or_numpy(browser):
-    make_bundle(files={TENSORS: b"\0"})
-    make_bundle()
-    script = """
-import sys
-from artifacts._cli.main import main
-for command in ("list", "zip 1 -o a.zip", "show a.zip", "show --json", "show --markdown",
-                "open a.zip", "diff a.zip 2", "prune --keep 1"):
-    assert main(command.split()) in (0, 1), command
-assert not {"torch", "numpy"} & set(sys.modules)
-"""
-    result = python("-c", script, env=browser)
-    assert result.returncode == 0, result.stderr
-    assert os.listdir(".artifacts") == ["0002"]
 
 
 def test_show_names_no_page_that_was_never_written(capsys):

@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy
 import pytest
 import torch
+from support import PATIENCE
 from support.runs import bundles, files_mentioning, only_bundle
 
 import artifacts
@@ -394,7 +395,7 @@ def test_a_thread_does_not_borrow_the_model_from_a_busy_main_thread():
     done, exported = threading.Lock(), []
     done.acquire()
     threading.Thread(target=lambda: (exported.append(debug.export()), done.release())).start()
-    assert done.acquire(timeout=120)
+    assert done.acquire(timeout=PATIENCE)
     assert exported[0].to_dict()["complete"] and not calls
 
 

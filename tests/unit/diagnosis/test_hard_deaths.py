@@ -1,6 +1,3 @@
-from support import cli, write
-
-import artifacts
 from artifacts._diagnosis.engine import diagnose
 from artifacts._storage.reader import BundleReader
 from artifacts._storage.writer import BundleWriter
@@ -18,25 +15,3 @@ def test_an_oom_kill_is_a_cause_with_the_memory_s_growth(tmp_path):
     [finding] = diagnose(BundleReader.open(writer.path)).findings
     assert (finding.id, finding.severity) == ("out-of-memory", "cause")
     assert "2 GB at step 1 to 31 GB at step 900" in " ".join(finding.evidence)
-
-
-def test_a_hang_in_the_loader_says_so():
-    write(
-        "train.py",
-        """
-        import threading, time
-        ready = threading.Event()
-        def tick():
-            while not ready.wait(0.2):
-                print("starting", flush=True)
-        threading.Thread(target=tick).start()
-        from torch.utils.data import DataLoader
-        loader = DataLoader([0], num_workers=1, collate_fn=lambda rows: time.sleep(60))
-        batches = iter(loader)
-        ready.set()
-        next(batches)
-        """,
-    )
-    cli("run", "--hang-timeout", "3", "train.py")
-    [finding] = artifacts.load(".artifacts").to_dict()["findings"]
-    assert finding["summary"].startswith("Line 11 is waiting for the DataLoader")

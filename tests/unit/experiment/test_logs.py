@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import python, write
+from support import write
 from support.scenes import scene_of
 
 import artifacts
@@ -58,19 +58,6 @@ def test_the_file_mode(mode, lines):
     setup_logging(filename="train.log", filemode=mode)
     logging.info("now")
     assert len(Path("train.log").read_text().splitlines()) == lines
-
-
-def test_a_late_rank_keeps_the_others_lines_but_not_an_earlier_runs():
-    os.utime(write("train.log", "earlier run\n"), (1, 1))
-    code = (
-        "import artifacts, logging\n"
-        "artifacts.experiment.setup_logging(filename='train.log'); logging.info('hi')"
-    )
-    for rank in "01":
-        python("-c", code, env={"RANK": rank, "WORLD_SIZE": "2"})
-    assert re.fullmatch(
-        f"{TIME} - INFO - 0 - hi\n{TIME} - INFO - 1 - hi\n", Path("train.log").read_text()
-    )
 
 
 def test_the_null_device_is_a_fine_file():

@@ -1,9 +1,4 @@
-import signal
-import sys
 from pathlib import Path
-
-import pytest
-from support import python, write
 
 from artifacts._launcher.supervisor import stacks
 from artifacts._launcher.supervisor.stacks import parse_stacks
@@ -16,32 +11,6 @@ def dump(*frames, header="Current thread 0x01"):
 
 def functions(text):
     return [[frame.function for frame in stack.frames] for stack in parse_stacks(text, Path.cwd())]
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-def test_real_crash_gives_each_thread_with_source():
-    script = write(
-        "données/tr ain.py",
-        """
-        import faulthandler, os, resource, threading
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        faulthandler.enable()
-        threading.Thread(target=threading.Event().wait, daemon=True).start()
-        def étape():
-            os.abort()
-        étape()
-        """,
-    )
-    result = python(script)
-    assert result.returncode == -signal.SIGABRT
-    other, current = sorted(
-        parse_stacks(result.stderr, Path.cwd()), key=lambda stack: stack.current
-    )
-    frame = current.frames[-1]
-    assert (frame.file, frame.line, frame.function) == ("données/tr ain.py", 6, "étape")
-    assert frame.context.lines[5] == "    os.abort()"
-    assert frame.user
-    assert not any(frame.user for frame in other.frames)
 
 
 def test_last_dump_of_a_thread_counts():

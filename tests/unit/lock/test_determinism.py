@@ -4,7 +4,6 @@ import random
 import numpy
 import pytest
 import torch
-from support import python
 
 from artifacts import ReproducibilityConfig, set_seed
 
@@ -25,12 +24,6 @@ def test_set_seed_gives_every_library_the_same_seed():
     random.seed(5), numpy.random.seed(5), torch.manual_seed(5)
     assert draw() == drawn
     assert flags() == (False, True, False)
-
-
-def test_children_hash_alike_even_with_the_largest_seed():
-    set_seed(2**32 - 1)
-    first, second = (python("-c", "print(hash('a'))").stdout for _ in range(2))
-    assert first == second != ""
 
 
 @pytest.mark.parametrize("seed", [-1, 2**32, 1.0])
@@ -54,15 +47,3 @@ def test_non_deterministic_keeps_the_seed_and_undoes_the_flags():
     config.non_deterministic().apply()
     assert (torch.initial_seed(), flags()) == (7, (False, False, True))
     assert config == ReproducibilityConfig(seed=7)
-
-
-@pytest.mark.cuda
-def test_a_gpu_step_repeats_bit_for_bit():
-    code = """if True:
-        import artifacts, torch
-        artifacts.ReproducibilityConfig().apply()
-        net = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.Linear(30, 4)).cuda()
-        net(torch.rand(4, 3, 32, 32, device="cuda")).sum().backward()
-        print(net[0].weight.grad.tolist())
-    """
-    assert python("-c", code).stdout == python("-c", code).stdout != ""

@@ -171,14 +171,3 @@ def test_a_lock_cannot_point_at_files_outside_the_project(monkeypatch):
     sources = {"../private.py": "0", str(outside): "0"}
     result = replace(ExperimentLock.capture("a"), sources=sources).verify()
     assert [each.actual for each in result.mismatches] == ["no such file"] * 2
-
-
-@pytest.mark.cuda
-def test_a_gpu_runs_lock_passes_in_a_fresh_process():
-    from support import cli
-
-    torch.ones(1, device="cuda")
-    lock = ExperimentLock.capture("a")
-    assert lock.gpus and lock.cuda_version == torch.version.cuda
-    assert cli("verify", lock.save("lock.yaml")).returncode == 0
-    assert "CUDA devices" in cli("verify", "lock.yaml", env={"CUDA_VISIBLE_DEVICES": ""}).stdout

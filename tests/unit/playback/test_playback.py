@@ -7,6 +7,7 @@ import time
 import numpy as np
 import pytest
 import torch
+from support import TIME_BUDGET
 from torch import nn
 
 from artifacts._containment import Unavailable
@@ -14,7 +15,7 @@ from artifacts._playback.playbacks import play_back_passes
 from artifacts._torch.modules import module_names
 
 
-def play_back(recorder, model, error=None, seconds=20):
+def play_back(recorder, model, error=None, seconds=TIME_BUDGET):
     with recorder.paused():
         names = module_names({"model": model})
         return play_back_passes(error, recorder.observer, None, names, {}, seconds)

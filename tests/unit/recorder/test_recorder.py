@@ -7,7 +7,6 @@ import tracemalloc
 
 import pytest
 import torch
-from support import python
 from torch import nn
 
 
@@ -162,17 +161,3 @@ def test_memory_stays_flat(recorder, training):
     finally:
         tracemalloc.stop()
     assert late - early < 100_000
-
-
-def test_hooks_wait_for_the_script_to_import_torch():
-    script = """
-import sys
-from artifacts._recorder import recorder
-active = recorder.acquire()
-assert "torch" not in sys.modules
-import torch
-model = torch.nn.Linear(1, 1)
-model(torch.ones(1)).backward()
-print(active.history.count, type(torch.__loader__).__name__)
-"""
-    assert python("-c", script).stdout.split() == ["1", "SourceFileLoader"]

@@ -9,6 +9,11 @@ from artifacts._records.error_signature import ErrorSignature, Strictness
 from artifacts._replay import checker as checking
 
 
+@pytest.fixture(scope="module")
+def exports_share_the_checker():
+    """Not here, where `take` and `prefetch` are under test."""
+
+
 def test_the_project_cannot_be_imported(checker):
     outcome = checker.run(write("script.py", "\n\npass\nimport artifacts"))
     assert (outcome.failure.type, outcome.line) == ("ModuleNotFoundError", 2)

@@ -1,5 +1,4 @@
 import pytest
-from support import python
 from support.report_bundles import full_bundle, full_contents, make_bundle, with_text_everywhere
 
 from artifacts._report.terminal import render_notice, render_summary
@@ -100,18 +99,3 @@ def test_a_huge_message_leaves_the_notice_short():
     notice = render_notice(make_bundle(failure={"type": "E", "message": ("x" * 999 + "\n") * 99}))
 
     assert len(notice) < 500
-
-
-def test_no_view_imports_torch_or_numpy():
-    path = full_bundle().path
-    code = f"""
-import sys, artifacts
-from artifacts._report import diff_page, terminal
-bundle = artifacts.load({str(path)!r})
-bundle.zip()
-terminal.render_summary(bundle._reader)
-diff_page.render_diff(artifacts.diff(bundle, bundle))
-print(sorted({{"torch", "numpy"}} & set(sys.modules)))
-"""
-
-    assert python("-c", code).stdout == "[]\n"

@@ -4,7 +4,6 @@ import random
 import numpy
 import pytest
 import torch
-from support import python
 from support.stored_bundles import make_bundle
 
 import artifacts
@@ -146,14 +145,6 @@ def test_a_damaged_saved_state_is_one_clear_error():
         rng.restore(make_bundle(rng={"state": {"random": {"version": 3, "words": "abc"}}}))
 
 
-def test_capturing_the_state_imports_neither_numpy_nor_torch():
-    code = (
-        "import sys; from artifacts import rng; from artifacts._torch import generators\n"
-        "print(list(generators.started_state()), {'numpy', 'torch'} & set(sys.modules))"
-    )
-    assert python("-c", code).stdout == "['random'] set()\n"
-
-
 @pytest.mark.cuda
 @pytest.mark.parametrize("one_cuda_seed", [False, True])
 def test_cuda_devices_get_the_seeds_after_torchs(one_cuda_seed):
@@ -170,18 +161,3 @@ def test_the_cuda_state_survives_a_checkpoint_loaded_onto_the_gpu():
     expected = torch.rand(3, device="cuda")
     rng.set_state(torch.load("state.pt", map_location="cuda"))
     assert torch.equal(torch.rand(3, device="cuda"), expected)
-
-
-@pytest.mark.cuda
-def test_cuda_is_not_started_by_reading_and_is_rewound_if_a_block_starts_it():
-    code = """if True:
-        import torch, artifacts
-        artifacts.set_seed(1)
-        artifacts.export(graphs=False, replay=False)
-        with artifacts.rng.preserve_state():
-            assert not torch.cuda.is_initialized()
-            inside = torch.rand(3, device="cuda")
-        assert torch.equal(torch.rand(3, device="cuda"), inside)
-    """
-    finished = python("-c", code)
-    assert finished.returncode == 0, finished.stderr

@@ -1,12 +1,10 @@
-import json
 import os
 import platform
-import sys
 
 import pytest
 import torch
-from support import python, write
-from support.projects import install, make_repository
+from support import write
+from support.projects import install
 from support.scenes import scene_of
 
 from artifacts._host.installed import installed_packages
@@ -82,41 +80,6 @@ def test_cudnns_version_is_known_without_starting_cuda(monkeypatch):
     install("site", "nvidia_cudnn_cu11", "9.10.2.21")
     monkeypatch.syspath_prepend("site")
     assert torch_facts.cudnn_version(installed_packages()) == "9.10.2"
-
-
-@pytest.mark.parametrize("blocked", ["()", "('torch', 'numpy', 'pip')"])
-@pytest.mark.skipif(
-    sys.version_info[:3] == (3, 13, 0),
-    reason="this Python raises SystemError on importing socket without a working directory",
-)
-def test_the_sections_need_no_torch_numpy_pip_or_working_directory(blocked):
-    root = make_repository("project")
-    code = f"""if True:
-        import json, os, pathlib, sys
-        sys.modules.update(dict.fromkeys({blocked}))
-        from artifacts._records.convert import to_plain
-        from artifacts._scene.scene import Options, Scene
-        from artifacts._export.section_writing import write_section
-        from artifacts._scene.additions import MetricAddition
-        from artifacts._sections.table import SECTIONS
-        from artifacts._storage.writer import BundleWriter
-        from artifacts._values.redaction.redactor import Redactor
-        scene = Scene(Options(), Redactor(), pathlib.Path({str(root)!r}), config={{"lr": 1}})
-        scene.additions.append(MetricAddition("loss", 1.0, 0))
-        writer = BundleWriter.create("out", scene.redactor)
-        os.mkdir("gone"); os.chdir("gone"); os.rmdir("../gone")
-        names = "rng config git metrics packages environment lock".split()
-        for section in SECTIONS:
-            if section.name in names:
-                write_section(section, scene, writer)
-        assert list(scene.results) == names, scene.results.keys()
-        assert not sys.modules.get("torch") and not sys.modules.get("numpy")
-        print(json.dumps(to_plain(scene.results["environment"])))
-    """
-    finished = python("-c", code)
-    assert finished.returncode == 0, finished.stderr
-    written = json.loads(finished.stdout)
-    assert (written["torch"], written["cwd"], written["flags"]) == (torch.__version__, None, {})
 
 
 @pytest.mark.cuda

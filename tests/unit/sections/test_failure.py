@@ -187,8 +187,13 @@ def test_error_that_was_never_raised_is_described():
     assert (frames(data), text) == ([], "ValueError: made by hand\n")
 
 
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr("artifacts._scene.inspector.CALL_SECONDS", 0.5)
+
+
 @pytest.mark.parametrize("how", ["blocks", "spins"])
-def test_repr_that_hangs_is_tried_once(how):
+def test_repr_that_hangs_is_tried_once(how, impatient):
     release, calls = threading.Event(), []
 
     class Stuck:
@@ -206,7 +211,7 @@ def test_repr_that_hangs_is_tried_once(how):
     assert len(calls) == 1
 
 
-def test_message_that_hangs_still_gives_a_traceback():
+def test_message_that_hangs_still_gives_a_traceback(impatient):
     release = threading.Event()
 
     class Mute(Exception):

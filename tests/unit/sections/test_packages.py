@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
-from support import python, write
+from support import write
 from support.projects import git, install, make_repository
 from support.scenes import scene_of
 
@@ -25,13 +25,6 @@ def frozen():
 
 def editable(folder):
     return {"url": Path(folder).resolve().as_uri(), "dir_info": {"editable": True}}
-
-
-def test_the_pins_are_those_of_pip_freeze():
-    pytest.importorskip("pip")
-    by_pip = python("-m", "pip", "freeze", "--exclude-editable").stdout.splitlines()
-    pins = {line for line in by_pip if "==" in line and not line.startswith("#")}
-    assert pins and pins <= set(frozen())
 
 
 def test_a_vcs_install_names_its_commit(site):

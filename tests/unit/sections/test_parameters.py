@@ -3,7 +3,6 @@ import math
 import numpy as np
 import pytest
 import torch
-from support import python
 from support.scenes import scene_of
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
@@ -68,21 +67,6 @@ def test_the_text_lists_added_statuses_and_then_every_tensor():
 def test_an_added_status_stays_on_one_line():
     captured = parameters_section.capture(scene_of(additions=[StatusAddition("a\nb", "c\x1b[2J")]))
     assert captured.files["parameters.txt"].rstrip("\n").isprintable()
-
-
-def test_added_statuses_and_graphs_need_no_torch():
-    code = (
-        "import sys; from pathlib import Path;"
-        "from artifacts._scene import additions, scene;"
-        "from artifacts._sections.graphs import section as graphs;"
-        "from artifacts._sections.parameters import section as parameters;"
-        "from artifacts._values.redaction.redactor import Redactor;"
-        "s = scene.Scene(scene.Options(), Redactor(), Path());"
-        "s.additions.append(additions.StatusAddition('x', 'clear'));"
-        "s.additions.append(additions.GraphAddition('g', 'text'));"
-        "print(*parameters.capture(s).files, *graphs.capture(s).files, 'torch' in sys.modules)"
-    )
-    assert python("-c", code).stdout == "parameters.txt 1.g.graph.txt False\n"
 
 
 def test_an_empty_scene_is_skipped():

@@ -9,26 +9,14 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import python, write
+from support import write
 from support.raised import caught, import_file, scene_of, script_error
 
 from artifacts import ArtifactsError
 from artifacts._host.user_files import find_project_root, relative_name
-from artifacts._records.source import SourceFile
 from artifacts._sections.source import section as source_section
 from artifacts._sections.source.added_source import snapshot_source
 from artifacts._sections.source.section import source_of_files
-
-REPORT_OWN_STATE = """
-import json, os, pathlib
-from artifacts._sections.source import section as source_section
-from artifacts._scene.scene import Options, Scene
-from artifacts._host.user_files import find_project_root
-from artifacts._values.redaction.redactor import Redactor
-{}
-record = source_section.capture(Scene(Options(), Redactor(), find_project_root())).data
-print(json.dumps([vars(file) for file in record.files]))
-"""
 
 
 class Tiny(torch.nn.Module):
@@ -46,12 +34,6 @@ def listed(captured):
 
 def stored_text(captured, path):
     return captured.files[listed(captured)[path].stored]
-
-
-def files_seen_by_script(action):
-    result = python(write("app/main.py", REPORT_OWN_STATE.format(action)))
-    assert result.returncode == 0, result.stderr
-    return [SourceFile(**file) for file in json.loads(result.stdout)]
 
 
 @pytest.fixture
@@ -187,21 +169,6 @@ def test_edited_constant_is_flagged_by_the_bytecode_cache(monkeypatch):
     import_file(path, monkeypatch)
     write(path, "RATE = 0.001\n")
     assert listed(source_section.capture(scene_of()))["edited.py"].changed_since_import
-
-
-@pytest.mark.parametrize(
-    ("action", "changed"),
-    [("", False), ("import time; time.sleep(0.1); open(__file__, 'a').write('# new')", True)],
-)
-def test_edit_of_the_running_script_is_flagged(action, changed):
-    (entry,) = files_seen_by_script(action)
-    assert (entry.path, entry.changed_since_import) == ("app/main.py", changed)
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="the working directory cannot be deleted")
-def test_deleted_working_directory_loses_no_source():
-    (entry,) = files_seen_by_script("os.mkdir('gone'); os.chdir('gone'); os.rmdir('../gone')")
-    assert entry.stored == "source/main.py"
 
 
 def test_project_root_is_the_checkout_that_holds_the_script(tmp_path):

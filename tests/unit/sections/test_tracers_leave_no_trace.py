@@ -9,7 +9,6 @@ import warnings
 import numpy as np
 import pytest
 import torch
-from support import python, write
 from support.scenes import scene_of
 from torch import nn
 
@@ -145,12 +144,17 @@ def test_an_interruption_of_fx_s_own_clean_up_is_repaired(monkeypatch):
 
 
 def test_one_budget_bounds_all_tracers_of_all_models():
-    models = {f"model{index}": Messy(spin_in_python) for index in range(30)}
+    naps = []
+
+    def spin(x):
+        while True:
+            naps.append(time.sleep(0.001))
+
+    models = {f"model{index}": Messy(spin) for index in range(30)}
     inputs = dict.fromkeys(models, Inputs((torch.ones(3, 4),)))
     scene = scene_of(models=models, example_inputs=inputs, options=Options(time_budget=1))
-    started = time.monotonic()
     captured = graphs_section.capture(scene)
-    assert time.monotonic() - started < 15
+    assert len(naps) < 5000
     assert "time budget of 1 s was used up" in reasons(captured)["fx"]
     assert sum(entry.kind == "modules" for entry in captured.data.graphs) == 30
 
@@ -172,39 +176,3 @@ def test_the_user_s_compiled_model_does_not_recompile():
     torch.compile(lambda x: x + 1, backend=backend)(x)
     assert (found["export"], found["dynamo"]) == (None, None)
     assert len(compiled_graphs) == 2
-
-
-def test_loading_the_tracers_keeps_the_environment_and_torch_s_logging():
-    script = write(
-        "first.py",
-        """
-        import logging, os, sys, pathlib, torch
-        from artifacts._sections.graphs import section as graphs_section
-        from artifacts._scene.additions import Inputs
-        from artifacts._scene.scene import Options, Scene
-        from artifacts._values.redaction.redactor import Redactor
-
-        def state():
-            loggers = map(logging.getLogger, ["", "torch", "torch._dynamo", "torch.export"])
-            return dict(os.environ), [(logger.level, logger.handlers[:]) for logger in loggers]
-
-        def export_reason(seconds):
-            scene = Scene(Options(time_budget=seconds), Redactor(), pathlib.Path())
-            scene.models["model"] = torch.nn.Linear(2, 2)
-            scene.example_inputs["model"] = Inputs((torch.ones(2),))
-            entries = graphs_section.capture(scene).data.graphs
-            return next(entry.reason for entry in entries if entry.kind == "export")
-
-        logging.getLogger("torch._dynamo").setLevel(logging.ERROR)
-        before = state()
-        assert "time budget" in export_reason(1)
-        assert "torch._dynamo" not in sys.modules
-        assert export_reason(600) is None
-        assert state() == before
-        logging.getLogger("torch._dynamo").error("still heard")
-        """,
-    )
-    finished = python(script)
-    assert finished.returncode == 0, finished.stderr
-    assert finished.stdout == ""
-    assert [line.endswith("still heard") for line in finished.stderr.splitlines()] == [True]

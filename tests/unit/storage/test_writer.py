@@ -1,12 +1,11 @@
 import hashlib
 import os
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import pytest
-from support import python, write
+from support import write
 from support.stored_bundles import contents, make_bundle, start_bundle
 
 from artifacts._storage.content import CHUNK_BYTES
@@ -16,11 +15,6 @@ from artifacts._values.redaction.redactor import MARKER, Redactor
 from artifacts.errors import BundleError
 
 TOKEN = "ghp_" + "a1B2" * 9
-PRELUDE = """
-import os, sys
-from artifacts._storage.writer import BundleWriter
-from artifacts._values.redaction.redactor import Redactor
-"""
 needs_full_device = pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
 
 
@@ -40,27 +34,6 @@ def test_the_next_number_follows_the_highest_and_touches_nothing():
     Path(".artifacts/20260101").mkdir()
     assert make_bundle().name == "0008"
     assert os.listdir(".artifacts/0002") == []
-
-
-def test_sixteen_processes_get_sixteen_numbers():
-    script = f"""{PRELUDE}
-print(flush=True)
-sys.stdin.read()
-BundleWriter.create("out", Redactor(), {{"rank": int(sys.argv[1])}}).commit(complete=True)
-"""
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    children = [
-        subprocess.Popen([sys.executable, "-c", script, str(rank)], **pipes) for rank in range(16)
-    ]
-    for child in children:
-        child.stdout.readline()
-        child.stdout.close()
-    for child in children:
-        child.stdin.close()
-    assert [child.wait(120) for child in children] == [0] * 16
-    folders = sorted(Path("out").iterdir())
-    assert [folder.name for folder in folders] == [f"{n:04d}" for n in range(1, 17)]
-    assert {BundleReader.open(folder).manifest["rank"] for folder in folders} == set(range(16))
 
 
 def test_exporting_leaves_a_repository_clean():
@@ -221,39 +194,6 @@ def test_on_a_full_disk_the_bundle_moves_to_another(tmp_path, monkeypatch):
         files = contents(writer.path)
         assert (files["first.txt"], files["second.txt"]) == (b"one", b"two")
     assert os.listdir(".artifacts") == []
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_kill_before_any_file_operation_leaves_a_bundle_that_opens():
-    script = f"""{PRELUDE}
-import itertools, signal
-
-def export(fatal):
-    operations = itertools.count()
-    def die(event, arguments):
-        if event in ("open", "os.mkdir", "os.rename", "os.remove") and next(operations) == fatal:
-            os.kill(os.getpid(), signal.SIGKILL)
-    sys.addaudithook(die)
-    writer = BundleWriter.create(f"out/{{fatal}}", Redactor(), {{}})
-    writer.write_json("data/failure.json", {{"type": "E"}})
-    writer.commit()
-    writer.write_file("values", b"1", tensor_data=True)
-    writer.commit(complete=True)
-    os._exit(0)
-
-for fatal in range(200):
-    if os.fork() == 0:
-        export(fatal)
-    if os.wait()[1] == 0:
-        break
-"""
-    assert python("-c", script).returncode == 0
-    readers = [BundleReader.open(path) for path in Path("out").glob("*/0001") if os.listdir(path)]
-    assert sum(not reader.manifest["complete"] for reader in readers) > 10
-    for reader in readers:
-        assert reader.damaged_files() == reader.unlisted_files() == []
-        assert reader.holds_tensor_data == reader.has("values")
-        assert reader.has("values") or not reader.manifest["complete"]
 
 
 def test_another_writer_can_finish_an_incomplete_bundle():

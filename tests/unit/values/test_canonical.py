@@ -17,7 +17,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
-from support import python
 
 from artifacts import ArtifactsError, canonicalize_config, config_hash
 from artifacts._values.config.plain import to_plain
@@ -163,18 +162,6 @@ def one_changed(size):
 def test_different_settings_hash_differently(a, b):
     assert config_hash({"v": a}) != config_hash({"v": b})
     assert config_hash(a) != config_hash(b)
-
-
-def test_addresses_and_set_order_do_not_reach_the_hash():
-    code = """if True:
-        import artifacts, logging, os, threading
-        class Thing: pass
-        logging.getLogger(str(os.getpid()))
-        print(artifacts.config_hash([set("abcdefg"), {frozenset("xyz"): 1}, Thing(), lambda: 0,
-            object(), threading.Lock(), Thing().__init__, logging.getLogger("a"), iter([])]))
-    """
-    first, second = (python("-c", code, env={"PYTHONHASHSEED": n}).stdout for n in "12")
-    assert first == second != ""
 
 
 class Hostile:

@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from support import python
 
 from artifacts import config_hash
 from artifacts._cli.main import main
@@ -197,13 +196,6 @@ def test_an_edited_file_is_read_or_refused_and_never_crashes(suffix, position, i
         )
     except ConfigError as error:
         assert str(error).startswith(f"c.{suffix}")
-
-
-def test_the_hash_verb_prints_the_hash_without_importing_torch():
-    Path("c.yaml").write_text(FILES["yaml"], encoding="utf-8")
-    finished = python("-X", "importtime", "-m", "artifacts", "hash", "c.yaml")
-    assert finished.stdout == config_hash(SETTINGS) + "\n"
-    assert not {"torch", "numpy"} & set(finished.stderr.split())
 
 
 @pytest.mark.parametrize("name", ["missing.yaml", "c.ini", "."])

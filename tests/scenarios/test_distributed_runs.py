@@ -8,7 +8,8 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support import cli, write
+from support import write
+from support.forks import without_torch
 from support.ranks import roles, shown, simulate, simulate_crash
 from support.stored_bundles import make_bundle
 
@@ -29,12 +30,12 @@ def listed():
 
 def test_show_gives_the_run_and_then_the_first_rank():
     simulate_crash(2)
-    text = cli("show").stdout
+    text = without_torch.cli("show").stdout
     assert text.startswith("Rank 2 failed first (4 ranks)")
     assert "ranks 0-1, 3 (consequence) at train.py:30, step 5" in text
     assert "Rank 2: RuntimeError" in text
     assert "Rank 2 failed first" in PAGE.read_text(encoding="utf-8")
-    assert cli("show", "--markdown").stdout.startswith("## Rank 2 failed first")
+    assert without_torch.cli("show", "--markdown").stdout.startswith("## Rank 2 failed first")
 
 
 def test_a_bundles_own_number_gives_that_rank_alone():
@@ -58,7 +59,7 @@ def test_differences_in_step_config_and_versions_name_their_ranks():
 
 def test_the_zip_of_a_run_opens_with_the_reading_verbs():
     first = simulate_crash(1, files={"replay/tensors.safetensors": b"\0" * 8})
-    packed = cli("zip").stdout.strip()
+    packed = without_torch.cli("zip").stdout.strip()
     names = zipfile.ZipFile(packed).namelist()
 
     assert packed == os.path.join(".artifacts", "run-0001.zip")
@@ -66,13 +67,16 @@ def test_the_zip_of_a_run_opens_with_the_reading_verbs():
     assert not any(name.endswith(".safetensors") for name in names)
     assert shown(packed)["run"] == shown()["run"]
     assert artifacts.load(packed).to_dict()["rank"] == 1
-    assert "Rank 1 failed first" in cli("list", packed).stdout
-    assert cli("diff", packed, first).returncode == 0
-    page = Path(cli("open", packed, env=NO_BROWSER).stdout.strip())
+    assert "Rank 1 failed first" in without_torch.cli("list", packed).stdout
+    assert without_torch.cli("diff", packed, first).returncode == 0
+    page = Path(without_torch.cli("open", packed, env=NO_BROWSER).stdout.strip())
     assert 'href="./0004/index.html"' in page.read_text(encoding="utf-8")
     assert (page.parent / "0004" / "index.html").is_file()
     shutil.rmtree(page.parent)
-    assert shown(cli("zip", packed, "-o", "again.zip").stdout.strip())["run"] == shown()["run"]
+    assert (
+        shown(without_torch.cli("zip", packed, "-o", "again.zip").stdout.strip())["run"]
+        == shown()["run"]
+    )
 
 
 def test_an_output_directory_zipped_by_hand_gives_its_newest_run():
@@ -84,14 +88,14 @@ def test_an_output_directory_zipped_by_hand_gives_its_newest_run():
 def test_neither_the_page_nor_the_zips_show_in_git_status():
     subprocess.run(["git", "init", "-q"], check=True)
     simulate_crash(1)
-    assert cli("zip").returncode == cli("zip", "1").returncode == 0
+    assert without_torch.cli("zip").returncode == without_torch.cli("zip", "1").returncode == 0
     assert subprocess.check_output(["git", "status", "--porcelain"]) == b""
 
 
 def test_no_gitignore_is_put_among_the_users_files():
     make_bundle()
     write(".artifacts/notes.txt", "mine")
-    cli("zip")
+    without_torch.cli("zip")
     assert listed() == ["0001", "0001.zip", "notes.txt"]
 
 
@@ -101,14 +105,14 @@ def test_a_folder_of_the_users_is_never_taken_for_the_page():
         simulate(rank, ".artifacts/elsewhere")
     for name in ("0001", "0002"):
         Path(".artifacts/elsewhere", name).rename(Path(".artifacts", name))
-    assert "is not the page of a run" in cli("show").stderr
+    assert "is not the page of a run" in without_torch.cli("show").stderr
     prune(Path(".artifacts"), 0)
     assert theirs.read_text() == "mine"
 
 
 def test_prune_counts_a_run_as_one_and_removes_its_page():
     simulate_crash(1)
-    cli("show")
+    without_torch.cli("show")
     simulate_crash(1, **SECOND_RUN)
     prune(Path(".artifacts"), 1)
     assert listed() == ["0005", "0006", "0007", "0008"]

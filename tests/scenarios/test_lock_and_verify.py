@@ -3,7 +3,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import cli, python, write
+from support import write
+from support.forks import without_torch
 from support.projects import commit_all, install, make_repository
 from support.stored_bundles import contents, make_bundle
 
@@ -57,7 +58,9 @@ def test_verify_passes_here_and_fails_after_each_change(project, verify, target)
     if target == "lock.yaml":
         assert main(["lock", "--config", "config.yaml"]) == 0
     else:
-        finished = python("train.py", env={"SERVICE_API_KEY": "only-the-run-knows-this"})
+        finished = without_torch.python(
+            "train.py", env={"SERVICE_API_KEY": "only-the-run-knows-this"}
+        )
         assert finished.returncode == 0, finished.stderr
     assert verify(target, "--config", "config.yaml") == (0, [])
 
@@ -77,27 +80,12 @@ def test_verify_passes_here_and_fails_after_each_change(project, verify, target)
     )
 
 
-def test_a_fresh_process_does_not_fail_on_the_runs_seed_nor_import_torch():
-    import torch
-
-    import artifacts
-
-    make_repository()
-    with artifacts.rng.preserve_state():
-        torch.manual_seed(11)
-        artifacts.export(graphs=False, replay=False)
-    finished = python("-X", "importtime", "-m", "artifacts", "verify", "1")
-    assert finished.returncode == 0, finished.stdout
-    assert "unchecked  seed (11)" in finished.stdout
-    assert not {"torch", "numpy"} & set(finished.stderr.split())
-
-
 def test_a_script_that_was_run_from_outside_its_project(monkeypatch):
     make_repository("project", {"train.py": "import artifacts; artifacts.export()\n"})
     os.mkdir("work")
     monkeypatch.chdir("work")
-    assert python("../project/train.py").returncode == 0
-    assert cli("verify", ".artifacts").returncode == 0
+    assert without_torch.python("../project/train.py").returncode == 0
+    assert without_torch.cli("verify", ".artifacts").returncode == 0
 
 
 def test_rewriting_a_committed_lock_is_no_change_to_the_checkout(verify):
