@@ -53,7 +53,7 @@ class Heartbeat:
         self._words[_MODULES] = count
 
     def add_row(self, row: Row) -> None:
-        encoded = marshal.dumps(row)
+        encoded = marshal.dumps(row)  # type: ignore[arg-type]
         if len(encoded) > _ROW_BYTES:
             encoded = _shortened(row)
         written = self._words[_ROWS_WRITTEN]

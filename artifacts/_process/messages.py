@@ -52,6 +52,10 @@ class TrainingInfo:
     # As JSON text, since its keys are the user's.
     config: str | None
 
+    @property
+    def seat(self) -> tuple[int, int | None] | None:
+        return None if self.rank is None else (self.rank, self.world_size)
+
 
 @dataclass
 class ExportBegan:

@@ -110,13 +110,10 @@ def _identity(state: ScriptState, death: Death) -> dict[str, Any]:
         error, symptom = lost.type, symptom_of_text(f"{lost.type}: {lost.message}")
     elif not death.is_clean_exit:
         error, symptom = death.name, symptom_of_death(death.name, death.status, death.output[0])
-    training = state.training
     with contained():
         return peers.identity(
             os.getpid(),
-            None
-            if training is None or training.rank is None
-            else (training.rank, training.world_size),
+            state.training.seat if state.training else None,
             time=death.time,
             step=state.heartbeat.step,
             mid_step=state.heartbeat.is_mid_step,
