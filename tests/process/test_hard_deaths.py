@@ -165,7 +165,7 @@ def test_a_hang_that_holds_the_gil_and_ignores_sigterm_is_stopped():
     write("train.py", "import signal\nsignal.signal(15, print)\nsum(range(10**15))")
     assert without_torch.run("--hang-timeout", "2", "train.py").returncode == -signal.SIGKILL
     failure = only_bundle().data("failure")
-    assert (failure["kind"], failure["line"]) == ("hang", 3)
+    assert (failure["kind"], failure["line"], failure["hang_seconds"]) == ("hang", 3, 2)
 
 
 def test_a_hang_stays_a_hang_when_the_scripts_handler_exits():
@@ -209,7 +209,7 @@ def test_the_hang_clock_stands_still_during_an_export():
     assert only_bundle().data("failure")["type"] == "ValueError"
 
 
-@pytest.mark.parametrize("section", ["rng_state", "git", "graphs"])
+@pytest.mark.parametrize("section", ["rng", "git", "graphs"])
 def test_a_death_during_the_export_gets_that_bundle_a_report_and_a_mark(section):
     write("train.py", DURING_EXPORT.format(section=section, event="signal.raise_signal(9)"))
     result = without_torch.run("train.py")
@@ -218,7 +218,7 @@ def test_a_death_during_the_export_gets_that_bundle_a_report_and_a_mark(section)
     bundle = only_bundle()
     assert bundle.has("index.html") and bundle.has("source/train.py")
     assert "incomplete" in without_torch.cli("list").stdout
-    assert (bundle.data("failure")["type"], bundle.data("failure")["line"]) == ("ValueError", 11)
+    assert (bundle.data("failure")["type"], bundle.data("failure")["line"]) == ("ValueError", 14)
     assert "SIGKILL" in bundle.manifest["sections"]["graphs"]["reason"]
     assert not bundle.damaged_files()
 
