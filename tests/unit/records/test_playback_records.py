@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from support import FIXTURES
 
 from artifacts._records.clues import Clues, GraphHolder
 from artifacts._records.convert import from_plain, to_plain
@@ -10,7 +11,6 @@ from artifacts._records.replay import Replay, SavedTensor
 from artifacts._records.start import Start
 from artifacts._records.tape import Argument, ScanRecord, Tapes
 from artifacts._storage.reader import BundleReader
-from support import FIXTURES
 
 RELEASED = FIXTURES / "format-1" / "bundle.zip"
 
