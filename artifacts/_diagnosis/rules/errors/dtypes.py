@@ -1,4 +1,4 @@
-"""A tensor of the wrong dtype or on the wrong device, traced to where it became so."""
+"""A tensor of the wrong dtype or on the wrong device, followed to where it became so."""
 
 from collections import Counter
 from collections.abc import Iterable
