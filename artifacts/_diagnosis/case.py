@@ -1,6 +1,7 @@
 """Everything that a rule may read: the records of one bundle."""
 
 import ast
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -127,36 +128,36 @@ def site_of(frame: Frame) -> Site:
     return Site(frame.file, frame.line or 0, code.strip()[:MAX_CODE])
 
 
-def read_case(reader: BundleReader) -> Case:
+def read_case(reader: BundleReader, on_fault: Callable[[str], object]) -> Case:
+    """`on_fault` is told of a file that is as we wrote it, yet does not fit its record."""
+
+    def read(kind: type[Record]) -> Record | None:
+        file = f"data/{kind.section}.json"
+        with contained(lambda _reason: on_fault(file), where=f"diagnosis of {file}"):
+            data = reader.data(kind.section)
+            try:
+                return None if data is None else from_plain(kind, data)
+            except WrongShape:
+                if not reader.is_damaged(file):
+                    raise
+        return None
+
     case = Case(
-        failure=_read(reader, Failure),
-        steps=_read(reader, Steps) or Steps(),
-        weights=_read(reader, Parameters) or Parameters(),
-        config=_read(reader, Config) or Config(),
-        clues=_read(reader, Clues) or Clues(),
-        tapes=_read(reader, Tapes) or Tapes(),
+        failure=read(Failure),
+        steps=read(Steps) or Steps(),
+        weights=read(Parameters) or Parameters(),
+        config=read(Config) or Config(),
+        clues=read(Clues) or Clues(),
+        tapes=read(Tapes) or Tapes(),
         rank=RankBundle.of(reader),
     )
-    case.source = _read_source(reader, [frame.file for frame in case.user_frames])
+    in_traceback = [frame.file for frame in case.user_frames]
+    case.source = _read_source(reader, read(Source) or Source(), in_traceback)
     return case
 
 
-def _read(reader: BundleReader, kind: type[Record]) -> Record | None:
-    """A file that is as we wrote it, and yet does not fit its record, is a fault of ours."""
-    file = f"data/{kind.section}.json"
-    with contained(where=f"diagnosis of {file}"):
-        data = reader.data(kind.section)
-        try:
-            return None if data is None else from_plain(kind, data)
-        except WrongShape:
-            if not reader.is_damaged(file):
-                raise
-    return None
-
-
-def _read_source(reader: BundleReader, in_traceback: list[str]) -> dict[str, str]:
-    files = (_read(reader, Source) or Source()).files
-    stored = {file.path: file.stored for file in files if file.stored}
+def _read_source(reader: BundleReader, source: Source, in_traceback: list[str]) -> dict[str, str]:
+    stored = {file.path: file.stored for file in source.files if file.stored}
     # Files outside the project count only if the traceback passes through them.
     own = [path for path, name in stored.items() if not name.startswith("source/_outside/")]
     paths = [path for path in dict.fromkeys((*in_traceback, *own)) if path in stored]

@@ -1,6 +1,6 @@
 """Runs the rules over a bundle, and ranks their findings."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import get_args
 
@@ -24,10 +24,14 @@ class Diagnosis:
     findings: list[Finding]
     # The rules that crashed, and whose findings may therefore be missing.
     failed_rules: list[str]
+    # The files that the rules had to do without, through a fault of ours.
+    unread_files: list[str] = field(default_factory=list)
 
 
 def diagnose(reader: BundleReader) -> Diagnosis:
-    return run_rules(read_case(reader))
+    unread: list[str] = []
+    case = read_case(reader, unread.append)
+    return replace(run_rules(case), unread_files=unread)
 
 
 def run_rules(case: Case) -> Diagnosis:

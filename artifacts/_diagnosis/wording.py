@@ -53,7 +53,8 @@ def quoted(case: Case, site: Site | None) -> str:
         return "a line in a library"
     is_elsewhere = case.failure is not None and site.file != case.failure.file
     file = f" of {site.file}" if is_elsewhere else ""
-    return f"line {site.line}{file}" + (f" ({code(site.code)})" if site.code else "")
+    line = f"line {site.line}" if site.line else "an unknown line"
+    return f"{line}{file}" + (f" ({code(site.code)})" if site.code else "")
 
 
 def failing_line(case: Case) -> str:

@@ -109,7 +109,7 @@ def last_error_restorer() -> Callable[[], None]:
 
 
 def _exception_restorer(exception: BaseException) -> Callable[[], None]:
-    """A re-run step may raise the very same exception object again, which rewrites it."""
+    """A playback may raise the very same exception object again, which rewrites it."""
     slots = ("__traceback__", "__context__", "__cause__", "__suppress_context__")
     saved = {slot: getattr(exception, slot) for slot in slots}
     notes = vars(exception).get("__notes__")

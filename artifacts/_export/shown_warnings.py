@@ -19,7 +19,7 @@ _IGNORE_ALL = ("ignore", None, Warning, None, 0)
 @contextmanager
 def warnings_muted() -> Iterator[None]:
     version = _filters_version()
-    current = [(each, dict(each)) for each in _registries() if each.get("version") == version]
+    current = [(shown, dict(shown)) for shown in _registries() if shown.get("version") == version]
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

@@ -199,9 +199,8 @@ def _write_findings(writer: BundleWriter) -> str | None:
     writer.commit()
     diagnosis = diagnose(BundleReader.open(writer.path))
     writer.write_json("data/findings.json", diagnosis.findings)
-    if diagnosis.failed_rules:
-        return f"a fault of ours stopped these rules: {', '.join(diagnosis.failed_rules)}"
-    return None
+    lost = [*(f"the rule {name}" for name in diagnosis.failed_rules), *diagnosis.unread_files]
+    return f"a fault left it without {', '.join(lost)}" if lost else None
 
 
 def _render(writer: BundleWriter, *, complete: bool = False) -> None:

@@ -41,7 +41,7 @@ def script_globals(positions: list[Position]) -> list[dict[str, Any]]:
     """The globals of `__main__`, unless that is a library's launcher, then of the user's frames."""
     main = peek.attributes(sys.modules.get("__main__"))
     namespaces = {id(p.frame.f_globals): p.frame.f_globals for p in positions if p.is_user}
-    is_typed_into = any(each.get("__name__") == "__main__" for each in namespaces.values())
+    is_typed_into = any(names.get("__name__") == "__main__" for names in namespaces.values())
     found = [main] if main_script() or ("__file__" not in main and is_typed_into) else []
     return found + [dict(namespace) for namespace in namespaces.values()]
 
@@ -93,7 +93,7 @@ def _held(holder: Sighting, opened: set[int]) -> Iterator[Sighting]:
         entries = [(holder.name, value.__self__)]
     else:
         by_user = by_user and is_users_class(type(value))
-        entries = [each for each in peek.attributes(value).items() if each[0] != "_modules"]
+        entries = [entry for entry in peek.attributes(value).items() if entry[0] != "_modules"]
     for key, entry in entries:
         if not peek.is_a(entry, *_PLAIN) and not _is_ours(entry):
             name = f"{holder.name}_{key}" if type(key) is int else key
@@ -103,7 +103,7 @@ def _held(holder: Sighting, opened: set[int]) -> Iterator[Sighting]:
 def live_instances(cls: type) -> list[Any]:
     """Every instance in the process. This takes a tenth of a second, so it is the last resort."""
     classes = [cls]
-    for each in classes:
-        classes += type.__subclasses__(each)
-    wanted = {id(each) for each in classes}
+    for kind in classes:
+        classes += type.__subclasses__(kind)
+    wanted = {id(kind) for kind in classes}
     return [value for value in gc.get_objects() if id(type(value)) in wanted]

@@ -47,7 +47,7 @@ def _complete_training(scene: Scene, seen: list[Sighting], calls: list[ModuleCal
     recorder = scene.recorder
     recorded = list(recorder.models()) if recorder else []
     stepped = list(recorder.optimizers()) if recorder else []
-    optimizers = scene.optimizers or _optimizers([*stepped, *(each.value for each in seen)])
+    optimizers = scene.optimizers or _optimizers([*stepped, *(sighting.value for sighting in seen)])
     failing = [call.module for call in calls]
     if scene.models:
         _add_failing_model(scene, seen, failing)
@@ -66,7 +66,7 @@ def _complete_training(scene: Scene, seen: list[Sighting], calls: list[ModuleCal
 
 
 def _likeliest_in_process(base: type, optimizers: list[Optimizer]) -> dict[str, nn.Module]:
-    everywhere = [Sighting("", each, False, False) for each in live_instances(base)]
+    everywhere = [Sighting("", module, False, False) for module in live_instances(base)]
     models = choose_models(everywhere, [], [], optimizers)
     # Libraries keep a few modules of their own, which have no weights.
     parts = all_modules(models[ROOT_NAME]) if models else []
@@ -76,13 +76,13 @@ def _likeliest_in_process(base: type, optimizers: list[Optimizer]) -> dict[str, 
 def _add_failing_model(scene: Scene, seen: list[Sighting], failing: list[nn.Module]) -> None:
     """The error may come from a model other than those given, such as a GAN's second."""
     known = module_names(scene.models)
-    if not failing or any(id(unwrap(each)) in known for each in failing):
+    if not failing or any(id(unwrap(module)) in known for module in failing):
         return
     owner = choose_models(seen, failing, [], []).get(ROOT_NAME)
     if owner is None:
         return
     parts = {id(part) for _, part in all_modules(owner)}
-    if parts.isdisjoint(known) and any(id(unwrap(each)) in parts for each in failing):
+    if parts.isdisjoint(known) and any(id(unwrap(module)) in parts for module in failing):
         names = (s.name for s in seen if s.by_user and s.value is owner and s.name != "self")
         name = unused_name(next(names, peek.type_name(owner)), scene.models)
         scene.models = {**scene.models, name: owner}
@@ -93,17 +93,19 @@ def _optimizers(values: Iterable[Any]) -> list[Optimizer]:
     found: dict[int, Optimizer] = {}
     for value in filter(peek.is_optimizer, values):
         stored = peek.attributes(value)
-        for each in (*filter(peek.is_optimizer, stored.values()), value):
-            groups = peek.attributes(each).get("param_groups")
+        for optimizer in (*filter(peek.is_optimizer, stored.values()), value):
+            groups = peek.attributes(optimizer).get("param_groups")
             if type(groups) is list:
-                found.setdefault(id(groups), each)
+                found.setdefault(id(groups), optimizer)
     return list(found.values())
 
 
 def _training(models: dict[str, nn.Module], optimizers: list[Optimizer]) -> list[Optimizer]:
     parts = [part for model in models.values() for _, part in all_modules(unwrap(model))]
     weights = {id(parameter) for part in parts for parameter in own_parameters(part)}
-    return [each for each in optimizers if not weights.isdisjoint(parameter_ids([each]))]
+    return [
+        optimizer for optimizer in optimizers if not weights.isdisjoint(parameter_ids([optimizer]))
+    ]
 
 
 def _complete_inputs(scene: Scene, calls: list[ModuleCall], positions: list[Position]) -> None:

@@ -29,7 +29,7 @@ def choose_config(
     from_hydra = job_config({s.name: s.value for s in sightings if s.direct and not s.by_user})
     if from_hydra is not None:
         return from_hydra
-    ranked = [found for each in sightings if each.by_user and (found := _ranked(each))]
+    ranked = [found for sighting in sightings if sighting.by_user and (found := _ranked(sighting))]
     best = min(ranked, key=lambda entry: entry[0])[1] if ranked else None
     if (best is None or _is_trainers_part(best)) and (both := _of_trainer(sightings, model)):
         return both
@@ -47,9 +47,9 @@ def _is_trainers_part(value: object) -> bool:
 
 def _of_trainer(sightings: list[Sighting], model: object) -> dict[str, Any] | None:
     """Neither a Trainer's arguments nor its model's config describe the run alone."""
-    for each in sightings:
-        if peek.inherits(each.value, "transformers", "Trainer"):
-            stored = peek.attributes(each.value)
+    for sighting in sightings:
+        if peek.inherits(sighting.value, "transformers", "Trainer"):
+            stored = peek.attributes(sighting.value)
             trained = stored.get("model")
             if "args" in stored and trained is not None and unwrap(trained) is model:
                 arguments = stored["args"].to_dict()

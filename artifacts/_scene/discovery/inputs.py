@@ -24,7 +24,7 @@ def inputs_from_source(model: nn.Module, positions: list[Position]) -> Inputs | 
 
     Only plain variables count, and only if no line in between rebinds them: nothing is evaluated.
     """
-    for position in [each for each in reversed(positions) if each.is_user][:_MAX_FRAMES]:
+    for position in [place for place in reversed(positions) if place.is_user][:_MAX_FRAMES]:
         nodes = list(_nodes_up_to(position))
         scope = {**position.frame.f_globals, **variables(position.frame)}
         calls = [n for n in nodes if isinstance(n, ast.Call) and _calls(n, model, scope)]

@@ -31,7 +31,9 @@ class _Candidate:
 
 
 def parameter_ids(optimizers: Iterable[Optimizer]) -> set[int]:
-    groups = [group for each in optimizers for group in peek.attributes(each)["param_groups"]]
+    groups = [
+        group for optimizer in optimizers for group in peek.attributes(optimizer)["param_groups"]
+    ]
     return {id(parameter) for group in groups for parameter in group.get("params", ())}
 
 
@@ -48,36 +50,48 @@ def choose_models(
     optimizers: list[Optimizer],
 ) -> dict[str, nn.Module]:
     """`failing` are the modules whose calls the error passed through, outermost first."""
-    unnamed = [Sighting("", each, False, False) for each in (*failing, *recorded)]
+    unnamed = [Sighting("", module, False, False) for module in (*failing, *recorded)]
     modules = _distinct([*sightings, *unnamed])
-    criteria = _outermost([each for each in modules if _is_criterion(each[0])], optimizers)
+    criteria = _outermost([named for named in modules if _is_criterion(named[0])], optimizers)
     candidates = _outermost(_outside(criteria, modules), optimizers)
-    if not any(each.size for each in candidates):
+    if not any(candidate.size for candidate in candidates):
         # A model that computes its own loss may well be named after that.
         everything = _outermost(modules, optimizers)
-        candidates = [each for each in everything if each.size] or candidates
-    called = {id(unwrap(each)) for each in recorded}
+        candidates = [candidate for candidate in everything if candidate.size] or candidates
+    called = {id(unwrap(module)) for module in recorded}
     candidates.sort(
-        key=lambda each: (
-            each.trained,
-            each.name == ROOT_NAME,
-            bool(each.parts & called),
-            each.size,
+        key=lambda candidate: (
+            candidate.trained,
+            candidate.name == ROOT_NAME,
+            bool(candidate.parts & called),
+            candidate.size,
         ),
         reverse=True,
     )
     root = _owner(failing, candidates) or next(iter(candidates), None)
     if root is None:
         return {}
-    in_use = called | {id(unwrap(each)) for each in failing}
+    in_use = called | {id(unwrap(module)) for module in failing}
     models = {ROOT_NAME: root.module}
     # A criterion whose weights are trained, as in ArcFace, has statuses worth listing.
-    learning = [each for each in criteria if each.trained and each.parts.isdisjoint(root.parts)]
-    for each in {id(each.module): each for each in (*candidates, *learning)}.values():
+    learning = [
+        criterion
+        for criterion in criteria
+        if criterion.trained and criterion.parts.isdisjoint(root.parts)
+    ]
+    for candidate in {
+        id(candidate.module): candidate for candidate in (*candidates, *learning)
+    }.values():
         # Where nothing was recorded, a name in the user's code is the only sign of use.
-        used = each.trained or each.parts & in_use or (each.name is not None and not recorded)
-        if each is not root and each.size and used and len(models) < MAX_MODELS:
-            models[unused_name(each.name or peek.type_name(each.module), models)] = each.module
+        used = (
+            candidate.trained
+            or candidate.parts & in_use
+            or (candidate.name is not None and not recorded)
+        )
+        if candidate is not root and candidate.size and used and len(models) < MAX_MODELS:
+            models[unused_name(candidate.name or peek.type_name(candidate.module), models)] = (
+                candidate.module
+            )
     return models
 
 
@@ -86,7 +100,7 @@ def unused_name(name: str, models: dict[str, nn.Module]) -> str:
     name = safe_file_name(name).replace(".", "_")
     taken = {*models, *peek.attributes(unwrap(next(iter(models.values()))))["_modules"].keys()}
     numbered = (f"{name}_{number}" for number in range(2, len(taken) + 3))
-    return next(each for each in (name, *numbered) if each not in taken)
+    return next(option for option in (name, *numbered) if option not in taken)
 
 
 def _distinct(sightings: list[Sighting]) -> list[tuple[nn.Module, str | None]]:
@@ -111,7 +125,7 @@ def _outside(
     criteria: list[_Candidate], modules: list[tuple[nn.Module, str | None]]
 ) -> list[tuple[nn.Module, str | None]]:
     """Leaves out a criterion's own network, but not a named model that it only refers to."""
-    inside = {part for each in criteria for part in each.parts}
+    inside = {part for criterion in criteria for part in criterion.parts}
     return [
         (module, name)
         for module, name in modules
@@ -133,14 +147,16 @@ def _outermost(
     found: list[_Candidate] = []
     covered: set[int] = set()
     # Parents first, so that each part is walked about once.
-    for module, name in sorted(modules, key=lambda each: id(each[0]) in children):
+    for module, name in sorted(modules, key=lambda named: id(named[0]) in children):
         if id(module) in covered:
             continue
         parts = [part for _, part in all_modules(module)]
-        parameters = {id(each): each for part in parts for each in own_parameters(part)}
+        parameters = {
+            id(parameter): parameter for part in parts for parameter in own_parameters(part)
+        }
         size = sum(map(_elements, parameters.values()))
         ids = set(map(id, parts))
-        found = [each for each in found if id(each.module) not in ids]
+        found = [candidate for candidate in found if id(candidate.module) not in ids]
         found.append(_Candidate(module, name, ids, size, not trained.isdisjoint(parameters)))
         covered |= ids
     return found
@@ -153,9 +169,9 @@ def _elements(parameter: nn.Parameter) -> int:
 
 def _owner(failing: list[nn.Module], candidates: list[_Candidate]) -> _Candidate | None:
     """The model that the failing call went into. A bare transform or activation is no model."""
-    any_weights = any(each.size for each in candidates)
+    any_weights = any(candidate.size for candidate in candidates)
     for module in failing:
-        for each in candidates:
-            if id(unwrap(module)) in each.parts and (each.size or not any_weights):
-                return each
+        for candidate in candidates:
+            if id(unwrap(module)) in candidate.parts and (candidate.size or not any_weights):
+                return candidate
     return None

@@ -13,7 +13,8 @@ import artifacts
 from artifacts._cli.main import main
 from artifacts._containment import MAX_FAULTS, contained, take_faults
 from artifacts._export import stages
-from artifacts._sections import git
+from artifacts._scene.scene import Captured
+from artifacts._sections import git, steps
 
 pytestmark = pytest.mark.usefixtures("lenient")
 
@@ -72,6 +73,13 @@ def test_the_other_rules_still_name_the_cause(monkeypatch):
 
     assert [finding["severity"] for finding in data["findings"]] == ["cause"]
     assert data["sections"]["findings"]["reason"].endswith("deaths")
+
+
+def test_a_section_that_the_rules_cannot_read_fails_the_diagnosis(monkeypatch):
+    monkeypatch.setattr(steps, "capture", lambda scene: Captured({"completed": "seven"}))
+    section = export_shape_error().to_dict()["sections"]["findings"]
+
+    assert section["status"] == "failed" and "data/steps.json" in section["reason"]
 
 
 def test_a_bundle_without_faults_mentions_none(capsys):
