@@ -36,7 +36,7 @@ def is_user_file(filename: str) -> bool:
         return False
     if any(part.startswith("torchinductor_") for part in parts[:-1]):
         return False
-    is_entry_point = os.path.dirname(filename) == sysconfig.get_path("scripts")
+    is_entry_point = os.path.dirname(filename) == _scripts_folder()
     return not is_entry_point and not filename.startswith(_library_roots())
 
 
@@ -44,6 +44,11 @@ def _runs_users_command() -> bool:
     """`python -c`, unless that is how multiprocessing or pytest-xdist started this worker."""
     command = " ".join(sys.orig_argv)
     return "-c" in sys.orig_argv and not any(start in command for start in _WORKER_COMMANDS)
+
+
+@cache
+def _scripts_folder() -> str:
+    return sysconfig.get_path("scripts")
 
 
 @cache

@@ -65,7 +65,7 @@ def is_pseudo_file(filename: str) -> bool:
 
 def module_file(module: object) -> str | None:
     """A module's `__file__`, read without waking a lazy module."""
-    filename = peek.attributes(module).get("__file__")
+    filename = peek.attribute(module, "__file__")
     return filename if type(filename) is str else None
 
 

@@ -3,7 +3,8 @@
 import gc
 import sys
 from collections.abc import Iterator
-from itertools import islice
+from functools import partial
+from itertools import compress, islice
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -101,9 +102,8 @@ def _held(holder: Sighting, opened: set[int]) -> Iterator[Sighting]:
 
 
 def live_instances(cls: type) -> list[Any]:
-    """Every instance in the process. This takes a tenth of a second, so it is the last resort."""
-    classes = [cls]
-    for kind in classes:
-        classes += type.__subclasses__(kind)
-    wanted = {id(kind) for kind in classes}
-    return [value for value in gc.get_objects() if id(type(value)) in wanted]
+    """Every instance in the process. This looks at every object, so it is the last resort."""
+    everything = gc.get_objects()
+    # `issubclass` would run a metaclass's code.
+    is_subclass = partial(type.__subclasscheck__, cls)
+    return list(compress(everything, map(is_subclass, map(type, everything))))

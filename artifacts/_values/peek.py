@@ -61,17 +61,26 @@ def inherits(value: object, package: str, *names: str) -> bool:
     )
 
 
-def attributes(value: object) -> dict[str, Any]:
-    """What the instance stores in its `__dict__` and its slots."""
-    found: dict[str, Any] = {}
-    cls = type(value)
-    storage = class_attribute(cls, "__dict__")
+def _own_dict(value: object) -> dict[Any, Any]:
+    """It may be a subclass of dict, so read it with dict's own methods."""
+    storage = class_attribute(type(value), "__dict__")
     if is_a(storage, GetSetDescriptorType, MemberDescriptorType):
         with suppress(AttributeError, TypeError):
-            stored = storage.__get__(value)
+            stored: dict[Any, Any] = storage.__get__(value)
             if is_a(stored, dict):
-                found = {k: v for k, v in list(dict.items(stored)) if type(k) is str}
-    for base in lineage(cls):
+                return stored
+    return {}
+
+
+def attribute(value: object, name: str) -> Any:
+    """One entry of the instance's `__dict__`, or None, without the cost of copying the rest."""
+    return dict.get(_own_dict(value), name)
+
+
+def attributes(value: object) -> dict[str, Any]:
+    """What the instance stores in its `__dict__` and its slots."""
+    found = {k: v for k, v in list(dict.items(_own_dict(value))) if type(k) is str}
+    for base in lineage(type(value)):
         namespace = _of_class(base, "__dict__")
         if "__slots__" in namespace:
             for name, slot in list(namespace.items()):
