@@ -13,7 +13,9 @@ from .._storage.writer import BundleWriter
 
 def prefetch(scene: Scene) -> None:
     """For the start of an export: the check's `import torch` is most of its time."""
-    if scene.options.replay and scene.exception is not None and sys.modules.get("torch"):
+    turned_non_finite = scene.observer is not None and scene.observer.health.bad is not None
+    has_failed = scene.exception is not None or turned_non_finite
+    if scene.options.replay and has_failed and sys.modules.get("torch"):
         checker.prefetch()
 
 

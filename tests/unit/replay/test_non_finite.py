@@ -1,6 +1,9 @@
 """A NaN or Inf is found by looking at real values, and the error names the op."""
 
 import pytest
+import torch
+
+import artifacts
 
 MODEL = """
 class Head(nn.Module):
@@ -130,7 +133,7 @@ CASES = {
 @pytest.mark.parametrize(("source", "said"), CASES.values(), ids=CASES)
 def test_both_scripts_name_the_op(replay, source, said):
     found = replay(source)
-    assert (found.record["verdict"], found.record["reason"]) == ("reproduced", None)
+    assert (found.record["verdict"], found.record["reason"]) == ("reproduced", None), found.reason
     assert found.record["minimal"]
     for script in ("repro.py", "minimal.py"):
         assert found.record["expected"][f"replay/{script}"]["type"] == "FloatingPointError"
@@ -150,5 +153,17 @@ def test_an_unrelated_error_is_not_put_down_to_an_earlier_nan(replay):
         model(torch.randn(3, 4)).log().sum().backward()
         model(torch.randn(3, 5))
     """)
-    assert found.record["verdict"] == "reproduced"
+    assert found.record["verdict"] == "reproduced", found.reason
     assert "mat1 and mat2" in found.message("repro.py")
+
+
+@pytest.mark.parametrize(("value", "starts"), [("nan", 1), ("1", 0)])
+def test_a_run_that_ends_with_nan_weights_starts_its_check_early(monkeypatch, value, starts):
+    """Or the child's `import torch` would come out of the replay's time budget."""
+    started = []
+    monkeypatch.setattr("artifacts._replay.checker.prefetch", lambda: started.append(True))
+    with artifacts.DebugArtifacts(graphs=False, always=True):
+        model = torch.nn.Linear(2, 1)
+        model(torch.full((1, 2), float(value))).sum().backward()
+        torch.optim.SGD(model.parameters()).step()
+    assert len(started) == starts
