@@ -63,7 +63,7 @@ def test_a_failure_is_explained_and_replayed(script, labels):
     assert result.returncode == 1
     assert_diagnosed(bundle, labels)
     honest = ["reproduced"] if labels["replayable"] else ["reproduced", "unavailable"]
-    assert bundle["replay"]["verdict"] in honest, bundle["replay"]
+    assert bundle["replay"]["verdict"] in honest, bundle["replay"]["reason"]
     repro = Path(bundle["path"], "replay", "repro.py")
     assert repro.exists() == (bundle["replay"]["verdict"] == "reproduced")
 

@@ -36,7 +36,8 @@ def rewrite(bundle, name, old, new):
 
 
 def test_the_export_records_its_verdict_and_shows_the_minimal_example(bundle):
-    assert artifacts.load(bundle).to_dict()["replay"]["verdict"] == "reproduced"
+    replay = artifacts.load(bundle).to_dict()["replay"]
+    assert replay["verdict"] == "reproduced", replay["reason"]
     assert (bundle / "replay/minimal.py").read_text() in (bundle / "report.md").read_text()
 
 
@@ -113,7 +114,7 @@ def test_a_failure_in_distilgpt2_replays_after_its_folder_is_gone(tmp_path):
     cli("zip", "--with-data", "-o", tmp_path / "full.zip", cwd=script.parent)
     shutil.rmtree(script.parent)
     replay = json.loads(cli("show", "full.zip", "--json").stdout)["replay"]
-    assert (replay["verdict"], replay["minimal"]) == ("reproduced", True)
+    assert (replay["verdict"], replay["minimal"]) == ("reproduced", True), replay["reason"]
     replayed = with_torch.cli("replay", "full.zip")
     assert replayed.returncode == 0
     assert "repro.py raised IndexError: Target 50257 is out of bounds." in replayed.stdout

@@ -1,25 +1,15 @@
-"""Fails a script in the test's own process, and writes only its replay."""
+"""Fails a script in the test's own process, and reads the replay that its export wrote."""
 
+import json
 import runpy
+import traceback
 import warnings
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from artifacts._containment import Unavailable
-from artifacts._recorder import recorder as recording
-from artifacts._records.convert import to_plain
-from artifacts._replay.builder import ReplayBuilder
-from artifacts._scene.discovery.completion import complete_scene
-from artifacts._scene.scene import Options, Scene
-from artifacts._sections.playback import section as rerun_section
-from artifacts._storage.reader import BundleReader
-from artifacts._storage.writer import BundleWriter
-from artifacts._values.redaction.redactor import Redactor
-from artifacts.bundle import Bundle
+import artifacts
 
-from . import write
+from . import TIME_BUDGET, write
 
 PRELUDE = """\
 import torch
@@ -45,10 +35,14 @@ def train(model, loss_of, steps=3, lr=0.01):
 @dataclass
 class Replayed:
     record: dict[str, Any]
-    bundle: Bundle
+    bundle: artifacts.Bundle
     error: BaseException
     # The script's global variables.
     script: dict[str, Any]
+
+    @property
+    def reason(self):
+        return self.record["reason"]
 
     def path(self, name):
         return self.bundle.path / "replay" / name
@@ -69,35 +63,21 @@ class Replayed:
         raise AssertionError(f"{name} did not fail")
 
 
-def replay_of(source, checker, *, edit_scene=None, **options):
+def replay_of(source, **options):
     script = write("train.py", source)
     script.write_text(PRELUDE + script.read_text(encoding="utf-8"), encoding="utf-8")
-    recorder = recording.acquire(keep_models=True)
-    try:
+    options = {"graphs": False, "time_budget": TIME_BUDGET, **options}
+    with artifacts.DebugArtifacts("out", **options) as debug, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                runpy.run_path(str(script.resolve()), run_name="training")
+            runpy.run_path(str(script.resolve()), run_name="training")
         except (Exception, SystemExit) as error:
-            with recorder.paused():
-                return _write(error, recorder, checker, edit_scene, Options(**options))
-    finally:
-        recording.release()
+            bundle = debug.export()
+            record = json.loads((bundle.path / "data" / "replay.json").read_bytes())
+            return Replayed(record, bundle, error, _script_globals(error))
     raise AssertionError("the script did not fail")
 
 
-def _write(error, recorder, checker, edit_scene, options):
-    scene = Scene(options, Redactor(options.redact), Path.cwd(), error, recorder)
-    complete_scene(scene)
-    with suppress(Unavailable):
-        rerun_section.capture(scene)
-    if edit_scene is not None:
-        edit_scene(scene)
-    writer = BundleWriter.create("out", scene.redactor)
-    record = to_plain(ReplayBuilder(scene, writer, checker).build())
-    writer.write_json("data/replay.json", record)
-    writer.commit(complete=True)
-    entry = error.__traceback__
-    while entry.tb_frame.f_globals.get("__name__") != "training":
-        entry = entry.tb_next
-    return Replayed(record, Bundle(BundleReader.open(writer.path)), error, entry.tb_frame.f_globals)
+def _script_globals(error):
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return next(frame.f_globals for frame in frames if frame.f_globals["__name__"] == "training")

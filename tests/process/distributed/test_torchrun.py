@@ -73,7 +73,8 @@ def test_torchruns_summary_has_the_root_cause(ddp):
 
 def test_the_zip_of_a_run_replays_the_first_ranks_failure(ddp):
     assert with_torch.cli("zip", ddp.directory, "--with-data", "-o", "run.zip").returncode == 0
-    assert "Reproduced" in with_torch.cli("replay", "run.zip").stdout
+    said = with_torch.cli("replay", "run.zip").stdout
+    assert "Reproduced" in said, said
     assert with_torch.cli("verify", "run.zip").returncode in (0, 1)
 
 
@@ -109,7 +110,7 @@ def test_of_ranks_that_fail_alike_the_first_finishes_its_replay_despite_sigterm(
     assert sorted(roles(data).values()) == ["failed first", "failed too"]
     assert data["run"]["stacks"] == [[0, 1]]
     assert data["complete"]
-    assert data["sections"]["replay"]["status"] == "ok"
+    assert data["sections"]["replay"]["status"] == "ok", data["sections"]["replay"]["reason"]
     assert [rank for rank, each in by_rank().items() if each.holds_tensor_data] == [data["rank"]]
 
 

@@ -212,7 +212,7 @@ def test_a_nan_in_a_generator_s_backward_is_found_across_the_critic_s_step():
     bundle = diagnose(GAN.format(early="", late="fake = generator(noise).tanh_()"), replay=True)
     assert causes(bundle)[0]["id"] == "nan-backward"
     assert "In step 7, the backward of `sqrt`" in causes(bundle)[0]["summary"]
-    assert bundle["replay"]["verdict"] == "reproduced"
+    assert bundle["replay"]["verdict"] == "reproduced", bundle["replay"]["reason"]
 
 
 def test_a_forward_from_two_passes_back_gives_the_right_step_and_no_guess():

@@ -89,7 +89,7 @@ def test_failure_has_its_step_module_and_cause(failed):
 
 
 def test_failed_step_replays(failed):
-    assert failed.data("replay")["verdict"] == "reproduced"
+    assert failed.data("replay")["verdict"] == "reproduced", failed.data("replay")["reason"]
 
 
 def test_bundle_has_position_settings_and_hyperparameters(failed):

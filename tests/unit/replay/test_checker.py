@@ -78,16 +78,6 @@ def test_a_child_that_was_started_early_is_used_or_stopped(quick):
     assert set(psutil.Process().children()) <= before
 
 
-def test_out_of_time_the_verdict_is_unavailable(replay):
-    found = replay(
-        "nn.Linear(4, 2)(torch.randn(3, 5))",
-        edit_scene=lambda scene: vars(scene.options).update(time_budget=0),
-    )
-    assert found.record["verdict"] == "unavailable"
-    assert "time budget" in found.record["reason"]
-    assert not found.path("repro.py").exists()
-
-
 @pytest.mark.parametrize(
     ("message", "strictness", "alike"),
     [

@@ -246,7 +246,7 @@ def test_both_scripts_raise_the_error(replay, case):
     if case in NOT_ON_THIS_TORCH:
         pytest.skip(NOT_ON_THIS_TORCH[case])
     found = replay(CASES[case])
-    assert (found.record["verdict"], found.record["reason"]) == ("reproduced", None)
+    assert (found.record["verdict"], found.record["reason"]) == ("reproduced", None), found.reason
     assert found.message("repro.py").startswith(str(found.error).splitlines()[0])
     assert found.record["minimal"]
     assert len(found.text("minimal.py").splitlines()) <= 60
@@ -256,7 +256,7 @@ def test_both_scripts_raise_the_error(replay, case):
 @pytest.mark.parametrize("line", ["raise ValueError('size')", "torch._assert(len(h) < 2, 'size')"])
 def test_an_error_of_the_users_own_is_not_imitated(replay, line):
     found = replay(MODEL.format(f"        {line}"))
-    assert found.record["verdict"] == "unavailable"
+    assert found.record["verdict"] == "unavailable", found.reason
     assert "not from a call to torch" in found.record["reason"]
     assert not found.path("repro.py").exists()
     assert not found.path("minimal.py").exists()
@@ -264,7 +264,7 @@ def test_an_error_of_the_users_own_is_not_imitated(replay, line):
 
 def test_a_failure_outside_the_step_is_unavailable(replay):
     found = replay(MODEL.format("        return h") + "{}['missing']")
-    assert found.record["verdict"] == "unavailable"
+    assert found.record["verdict"] == "unavailable", found.reason
     assert "outside" in found.record["reason"]
 
 
@@ -275,7 +275,7 @@ def test_an_error_that_a_handler_wrapped_is_different_and_says_so(replay):
         except RuntimeError as error:
             raise KeyError("batch 7") from error
     """)
-    assert found.record["verdict"] == "different"
+    assert found.record["verdict"] == "different", found.reason
     assert "error behind the run's: RuntimeError: mat1 and mat2" in found.record["reason"]
     assert found.path("repro.py").exists()
 
@@ -290,5 +290,13 @@ def test_a_script_that_does_not_fail_is_removed(replay):
 
         Net(4, 2)(torch.randn(3, 4)).sum().backward()
     """)
-    assert found.record["verdict"] == "different"
+    assert found.record["verdict"] == "different", found.reason
+    assert not found.path("repro.py").exists()
+
+
+def test_out_of_time_the_verdict_is_unavailable(replay, edit_scene):
+    edit_scene(lambda scene: vars(scene.options).update(time_budget=0))
+    found = replay("nn.Linear(4, 2)(torch.randn(3, 5))")
+    assert found.record["verdict"] == "unavailable", found.reason
+    assert "time budget" in found.record["reason"]
     assert not found.path("repro.py").exists()

@@ -39,7 +39,7 @@ ENDINGS = {
 @pytest.mark.parametrize(("cap", "scope"), [(2, "step"), (0.5, "module"), (0.05, "op")])
 def test_the_scope_follows_the_cap(replay, ending, cap, scope):
     found = replay(SOURCE.format(ending), max_tensor_mb=cap)
-    assert (found.record["verdict"], found.record["scope"]) == ("reproduced", scope)
+    assert (found.record["verdict"], found.record["scope"]) == ("reproduced", scope), found.reason
     assert found.path("tensors.safetensors").stat().st_size < cap * 10**6
     if scope != "step":
         assert f"Narrowed to the failing {scope}" in found.record["note"]
@@ -53,7 +53,7 @@ def test_a_narrowed_replay_has_the_real_values(replay, cap, name):
 
 def test_what_even_the_op_cannot_afford_is_made_up_and_named(replay):
     found = replay("model = nn.Linear(500, 500)\nmodel(torch.randn(2, 7))", max_tensor_mb=0.01)
-    assert found.record["verdict"] == "reproduced"
+    assert found.record["verdict"] == "reproduced", found.reason
     assert "still too large: weight." in found.record["note"]
 
 
@@ -73,7 +73,7 @@ def test_a_model_of_124_million_parameters_gets_a_repro(replay):
         model(torch.randn(2, 2048))
     """)
     assert sum(weight.numel() for weight in found.script["model"].parameters()) > 124e6
-    assert (found.record["verdict"], found.record["scope"]) == ("reproduced", "op")
+    assert (found.record["verdict"], found.record["scope"]) == ("reproduced", "op"), found.reason
     assert "over the cap of 256 MB" in found.record["note"]
 
 
@@ -89,5 +89,5 @@ def test_an_op_from_another_library_is_stepped_over(replay):
 
         Net(4, 2)(torch.randn(3, 5))
     """)
-    assert (found.record["verdict"], found.record["scope"]) == ("reproduced", "op")
+    assert (found.record["verdict"], found.record["scope"]) == ("reproduced", "op"), found.reason
     assert "not part of torch" in found.record["note"]

@@ -37,7 +37,7 @@ def test_calls_that_do_not_matter_are_dropped(replay):
     assert "unused" not in replay(NET).text("repro.py")
 
 
-def test_a_gpu_tape_replays_on_a_cpu(replay):
+def test_a_gpu_tape_replays_on_a_cpu(replay, edit_scene):
     def move_to_gpu(scene):
         tape = scene.playbacks.last
         for value in tape.values:
@@ -47,8 +47,9 @@ def test_a_gpu_tape_replays_on_a_cpu(replay):
             call.kwargs = trees.replace(call.kwargs, torch.device, lambda _: torch.device("cuda"))
             call.autocast = tuple(("cuda", dtype) for _, dtype in call.autocast)
 
-    found = replay(NET, edit_scene=move_to_gpu)
-    assert found.record["verdict"] == "reproduced"
+    edit_scene(move_to_gpu)
+    found = replay(NET)
+    assert found.record["verdict"] == "reproduced", found.reason
     assert 'DEVICE = "cpu"  # The run used "cuda".' in found.text("repro.py")
     assert "torch.autocast(DEVICE, torch.bfloat16)" in found.text("repro.py")
     assert "The run used cuda" in found.record["note"]
@@ -79,7 +80,7 @@ def test_a_modules_name_stays_data(replay, name):
         model.add_module({name!a}, Log(4, 9))
         train(model, lambda step: model(torch.randn(5, 4)).sum())
     """)
-    assert (found.record["verdict"], found.record["minimal"]) == ("reproduced", True)
+    assert (found.record["verdict"], found.record["minimal"]) == ("reproduced", True), found.reason
     for script in ("repro.py", "minimal.py"):
         assert "marker" not in found.variables(script)
 
@@ -96,11 +97,11 @@ def test_a_secret_in_a_name_reaches_no_file(replay, monkeypatch):
         model.add_module("tq81-zzk4-99ab", nn.Linear(4, 2))
         model(torch.randn(3, 5))
     """)
-    assert found.record["verdict"] == "reproduced"
+    assert found.record["verdict"] == "reproduced", found.reason
     assert not any(b"zzk4" in path.read_bytes() for path in found.bundle.path.glob("*/*"))
 
 
 def test_a_script_that_redaction_broke_is_not_called_reproduced(replay):
     found = replay("nn.Linear(4, 2)(torch.randn(3, 5))", redact=(r"F\.linear",))
-    assert (found.record["verdict"], found.record["minimal"]) == ("different", False)
+    assert (found.record["verdict"], found.record["minimal"]) == ("different", False), found.reason
     assert not found.path("repro.py").exists()

@@ -59,7 +59,7 @@ def test_values_match_the_run_bit_for_bit(replay, autocast):
     if autocast:
         source = source.replace("self.lstm(self.embed(ids))[0]", "self.embed(ids)")
     found = replay(source)
-    assert found.record["verdict"] == "reproduced"
+    assert found.record["verdict"] == "reproduced", found.reason
     assert holds(found.variables(), found.script["seen"]["logits"])
 
 
