@@ -1,1 +1,1 @@
-"""Canonical form, bounded summaries and redaction."""
+"""Strict JSON, configs, redaction and wording."""

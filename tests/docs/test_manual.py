@@ -4,6 +4,7 @@ import re
 import shlex
 
 import pytest
+from markdown_it import MarkdownIt
 from support import PROJECT, write
 from support.forks import with_torch
 
@@ -47,6 +48,15 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_tables_render_and_headings_differ(page):
+    text = page.read_text(encoding="utf-8")
+    html = MarkdownIt().enable("table").render(text)
+    headings = re.findall(r"<h\d>(.*)</h\d>", html)
+    assert "<p>|" not in html
+    assert len(headings) == len(set(headings))
 
 
 def test_the_readme_lists_every_page():
