@@ -142,7 +142,7 @@ def _checked_entries(entries: list[zipfile.ZipInfo], size: int) -> dict[str, zip
     files = {}
     for entry in entries:
         name = _entry_name(entry)
-        if name in ("", "/") or is_system_litter(name):
+        if name in ("", "/"):
             continue
         shown = one_line(name[:80])
         if not is_inside(name.removesuffix("/")) or stat.S_ISLNK(entry.external_attr >> 16):

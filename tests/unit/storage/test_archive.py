@@ -4,7 +4,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support import write
 from support.stored_bundles import make_bundle, start_bundle
@@ -132,6 +132,7 @@ NAMES = st.lists(st.text(max_size=8).map(safe_file_name), min_size=1, max_size=2
 
 @settings(max_examples=50)
 @given(st.dictionaries(NAMES, st.binary() | st.text(), max_size=4), st.booleans())
+@example({"desktop.ini": "a", "._notes": "b", "__MACOSX/in-it": "c"}, False)
 def test_files_survive_a_round_trip(files, with_data):
     files = {f"attachments/{index}/{name}": files[name] for index, name in enumerate(files)}
     folder = BundleReader.open(make_bundle(files=files))
