@@ -1,5 +1,6 @@
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 from support import forks
 
 pytest_plugins = ["support.isolation"]
@@ -12,6 +13,8 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("seeded")
+# Hypothesis also draws the literals of every module imported so far, which earlier tests decide.
+providers._get_local_constants = providers.Constants
 
 
 def pytest_runtest_setup(item):

@@ -139,7 +139,7 @@ def test_loading_the_tracers_keeps_the_environment_and_torch_s_logging():
             scene = Scene(Options(time_budget=seconds), Redactor(), pathlib.Path())
             scene.models["model"] = torch.nn.Linear(2, 2)
             scene.example_inputs["model"] = Inputs((torch.ones(2),))
-            entries = graphs.capture(scene).data.graphs
+            entries = graphs_section.capture(scene).data.graphs
             return next(entry.reason for entry in entries if entry.kind == "export")
 
         logging.getLogger("torch._dynamo").setLevel(logging.ERROR)

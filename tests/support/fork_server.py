@@ -174,6 +174,8 @@ def become_child(line, children):
         sys.modules["torch"].default_generator.seed()
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
+    start = sys.modules["artifacts._process.start"]
+    start._state = start._State()  # Else it notes nothing, as in a fork of the user's own.
     return run_to_exit(request["command"])
 
 

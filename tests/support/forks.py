@@ -1,7 +1,8 @@
 """Runs Python in a fork of a process that has done its imports; see fork_server.py.
 
-A fork differs from a new interpreter in its modules, its hash seed, its command line as `ps` shows
-it, and in freeing nothing at exit. Tests of those use `support.python` and `support.cli`.
+A fork differs from a new interpreter in its modules, its hash seed, its start time and command
+line as `ps` shows them, and in freeing nothing at exit. Tests of those use `support.python` and
+`support.cli`.
 """
 
 import os

@@ -65,7 +65,8 @@ def test_two_nodes_are_one_run_and_a_second_run_on_the_same_port_is_another():
 def test_restarts_are_attempts_of_one_run_and_torchrun_is_told_no_secret():
     worker = write("worker.py", WORKER)
     command = torchrun_command("--max-restarts=1", *SUPERVISED, worker, "raise", 1, 0)
-    result = with_torch.python(*command, env={"HF_TOKEN": SECRET}, children=4)
+    # Attempts are ordered by when their processes began, so no worker is forked beforehand.
+    result = with_torch.python(*command, env={"HF_TOKEN": SECRET}, children=0)
 
     data = shown()
     assert [attempt["suspects"] for attempt in data["run"]["attempts"]] == [[1], [0]]

@@ -176,7 +176,8 @@ SCRIPTS = {
             def forward(self, x):
                 return twice(super().forward(x), 2).relu()
 
-        Net(4, 2)(torch.randn(3, 4)).sum().backward()
+        model = Net(4, 2)
+        model(torch.randn(3, 4)).sum().backward()
     """,
     "compiled": """
         model = torch.compile(nn.Sequential(nn.Linear(4, 3), nn.Linear(4, 2)), backend="eager")
@@ -288,7 +289,8 @@ def test_a_script_that_does_not_fail_is_removed(replay):
                 h.register_hook(lambda grad: grad @ grad)
                 return h
 
-        Net(4, 2)(torch.randn(3, 4)).sum().backward()
+        model = Net(4, 2)
+        model(torch.randn(3, 4)).sum().backward()
     """)
     assert found.record["verdict"] == "different", found.reason
     assert not found.path("repro.py").exists()

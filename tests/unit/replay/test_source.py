@@ -98,7 +98,8 @@ def test_a_secret_in_a_name_reaches_no_file(replay, monkeypatch):
         model(torch.randn(3, 5))
     """)
     assert found.record["verdict"] == "reproduced", found.reason
-    assert not any(b"zzk4" in path.read_bytes() for path in found.bundle.path.glob("*/*"))
+    files = [path for path in found.bundle.path.rglob("*") if path.is_file()]
+    assert [path.name for path in files if b"zzk4" in path.read_bytes()] == []
 
 
 def test_a_script_that_redaction_broke_is_not_called_reproduced(replay):

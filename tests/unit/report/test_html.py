@@ -160,7 +160,8 @@ def test_what_was_redacted_is_listed():
 
 def test_a_failed_section_gives_its_reason():
     reader = make_bundle()
-    reader.manifest["sections"]["source"] = {"status": "failed", "reason": "OSError: gone"}
+    failed = {"status": "failed", "reason": "OSError: gone", "seconds": 0.0}
+    reader.manifest["sections"]["source"] = failed
 
     assert "could not be captured: OSError: gone" in section(render_html(reader), "source")
 
