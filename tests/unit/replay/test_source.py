@@ -99,7 +99,8 @@ def test_a_secret_in_a_name_reaches_no_file(replay, monkeypatch):
     """)
     assert found.record["verdict"] == "reproduced", found.reason
     files = [path for path in found.bundle.path.rglob("*") if path.is_file()]
-    assert [path.name for path in files if b"zzk4" in path.read_bytes()] == []
+    part = b"tq81-zzk4-99ab"[5:9]  # This file is in the bundle too.
+    assert [path.name for path in files if part in path.read_bytes()] == []
 
 
 def test_a_script_that_redaction_broke_is_not_called_reproduced(replay):
