@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import redirect_stderr, suppress
 from dataclasses import dataclass
-from importlib.util import find_spec
+from importlib.machinery import PathFinder
 from io import StringIO
 from pathlib import Path
 from typing import Any
@@ -136,7 +136,8 @@ def _parse_location(text: str) -> tuple[str, SpecifierSet] | None:
 
 def _import_pip_api() -> Any:
     """None without pip, which importing pip-api starts."""
-    if find_spec("pip") is None:
+    # Not `find_spec`: once its hook has been asked for pip, setuptools no longer imports.
+    if PathFinder.find_spec("pip") is None:
         return None
     try:
         import pip_api

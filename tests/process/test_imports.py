@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import python, write
+from support import needs_pip, python, write
 from support.projects import make_repository
 from support.report_bundles import full_bundle
 from support.stored_bundles import make_bundle
@@ -173,3 +173,16 @@ def test_a_fresh_process_does_not_fail_on_the_runs_seed_nor_import_torch():
     assert finished.returncode == 0, finished.stdout
     assert "unchecked  seed (11)" in finished.stdout
     assert not {"torch", "numpy"} & set(finished.stderr.split())
+
+
+@needs_pip
+def test_setuptools_still_imports_after_a_requirements_file_was_read():
+    write("requirements.txt", "wheels/torch-2.7.0-cp311-cp311-linux_x86_64.whl\n")
+    script = """
+from pathlib import Path
+from artifacts._lock.requirements import requirement_problems
+assert requirement_problems([Path.cwd()], {"torch": "2.6.0"})
+import setuptools
+"""
+    result = python("-c", script)
+    assert result.returncode == 0, result.stderr

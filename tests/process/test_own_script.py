@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import python, write
+from support import needs_pip, python, write
 from support.scenes import scene_of
 
 from artifacts._launcher.supervisor.stacks import parse_stacks
@@ -40,8 +40,8 @@ def test_real_crash_gives_each_thread_with_source():
     assert not any(frame.user for frame in other.frames)
 
 
+@needs_pip
 def test_the_pins_are_those_of_pip_freeze():
-    pytest.importorskip("pip")
     by_pip = python("-m", "pip", "freeze", "--exclude-editable").stdout.splitlines()
     pins = {line for line in by_pip if "==" in line and not line.startswith("#")}
     ours = packages.capture(scene_of()).files["requirements.txt"]

@@ -4,7 +4,10 @@ import os
 import subprocess
 import sys
 import textwrap
+from importlib.machinery import PathFinder
 from pathlib import Path
+
+import pytest
 
 # Inherited by every process that a test starts.
 os.environ["ARTIFACTS_STRICT"] = "1"
@@ -17,6 +20,9 @@ FIXTURES = PROJECT / "fixtures"
 # Seconds. No test comes near either unless it is broken, however busy the machine is.
 PATIENCE = 900
 TIME_BUDGET = 600
+
+# Importing pip would keep later tests from importing setuptools.
+needs_pip = pytest.mark.skipif(PathFinder.find_spec("pip") is None, reason="needs pip")
 
 
 def write(path, text):

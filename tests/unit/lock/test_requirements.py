@@ -1,7 +1,8 @@
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
-from support import write
+from support import needs_pip, write
 
 from artifacts._lock import requirements
 
@@ -12,7 +13,7 @@ TOO_OLD = "requires torch>=3, and 2.6.0+cpu is installed"
 @pytest.fixture(params=["with pip", "without pip"])
 def problems(request, monkeypatch):
     if request.param == "without pip":
-        monkeypatch.setattr(requirements, "find_spec", lambda name: None)
+        monkeypatch.setattr(requirements, "PathFinder", Mock(find_spec=lambda name: None))
     return lambda: requirements.requirement_problems([Path.cwd()], INSTALLED)
 
 
@@ -76,8 +77,8 @@ def test_named_requirements_do_not_start_pip(monkeypatch):
     ]
 
 
+@needs_pip
 def test_pip_api_finds_the_version_in_a_wheels_name():
-    pytest.importorskip("pip")
     write("requirements.txt", "wheels/torch-2.7.0-cp311-cp311-linux_x86_64.whl\n")
     assert requirements.requirement_problems([Path.cwd()], INSTALLED) == [
         "requirements.txt, line 1: requires torch==2.7.0, and 2.6.0+cpu is installed"
