@@ -47,22 +47,29 @@ def first_line_of(error: BaseException) -> str:
         return ""
 
 
-@contextmanager
-def contained(
-    on_error: Callable[[str], object] | None = None, *, where: str | None = None
-) -> Iterator[None]:
+class contained:
     """Keep a fault of ours for the bundle and go on; under ARTIFACTS_STRICT=1, raise it.
 
     `on_error` gets its description. `where` is by default the function with the `with`.
+    Not a generator: from Python 3.12, one that swallows an error keeps its frames in a cycle.
     """
-    try:
-        yield
-    except Exception as error:
-        if is_strict():
-            raise
-        note_fault(error, where)
-        if on_error is not None:
-            on_error(describe(error))
+
+    def __init__(
+        self, on_error: Callable[[str], object] | None = None, *, where: str | None = None
+    ) -> None:
+        self._on_error = on_error
+        self._where = where
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _type: object, error: BaseException | None, _frames: object) -> bool:
+        if not isinstance(error, Exception) or is_strict():
+            return False
+        note_fault(error, self._where)
+        if self._on_error is not None:
+            self._on_error(describe(error))
+        return True
 
 
 def note_fault(error: BaseException, where: str | None = None) -> None:
@@ -70,7 +77,6 @@ def note_fault(error: BaseException, where: str | None = None) -> None:
     with suppress(Exception):  # The stack or the memory may be what ran out.
         # Not its chain: an export runs while the user's error is being handled.
         report = traceback.TracebackException.from_exception(error, limit=-_MAX_FRAMES)
-        report.stack[:] = [frame for frame in report.stack if frame.filename != __file__]
         text = "".join(report.format(chain=False))
         where = where or _first_function(error)
         keep_fault(Fault(where=where, error=describe(error), traceback=text, count=1))
@@ -102,8 +108,7 @@ def take_faults() -> list[Fault]:
 
 
 def _first_function(error: BaseException) -> str:
-    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    frame = next(frame for frame in frames if frame.f_globals is not globals())
+    frame, _ = next(traceback.walk_tb(error.__traceback__))
     return f"{frame.f_globals['__name__'].partition('.')[2]}.{frame.f_code.co_name}"
 
 
