@@ -16,6 +16,10 @@ class Unavailable(Exception):
     """Work that cannot be done for an expected reason; the message is that reason."""
 
 
+class RaisedElsewhere(Exception):
+    """The cause of an error that came from another process. Its text is the traceback there."""
+
+
 class Fault(TypedDict):
     """An error of our own that the user was spared: an entry of the manifest's `faults`."""
 
@@ -78,6 +82,8 @@ def note_fault(error: BaseException, where: str | None = None) -> None:
         # Not its chain: an export runs while the user's error is being handled.
         report = traceback.TracebackException.from_exception(error, limit=-_MAX_FRAMES)
         text = "".join(report.format(chain=False))
+        if isinstance(error.__cause__, RaisedElsewhere):
+            text = str(error.__cause__)
         where = where or _first_function(error)
         keep_fault(Fault(where=where, error=describe(error), traceback=text, count=1))
 

@@ -6,6 +6,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from .threads import imports_under_way
+
 # Code that swallows the first interruption gets another after this long.
 _REPEAT_SECONDS = 1.0
 
@@ -16,11 +18,7 @@ class OutOfTime(BaseException):
 
 def _imports_under_way(thread: int) -> int:
     """An interrupted import of torch's cannot be repeated, so it has to finish."""
-    frame, count = sys._current_frames().get(thread), 0
-    while frame is not None:
-        count += frame.f_code.co_name == "_find_and_load"
-        frame = frame.f_back
-    return count
+    return imports_under_way(sys._current_frames().get(thread))
 
 
 @contextmanager

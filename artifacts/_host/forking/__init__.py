@@ -1,0 +1,1 @@
+"""Work in a forked child, whose changes die with it. Linux only."""
