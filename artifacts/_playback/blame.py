@@ -52,6 +52,10 @@ class Blame:
         error.__context__ = None
         tape.error = error.with_traceback(None)
 
+    def is_spoiled(self, tensor: Tensor) -> bool:
+        origin = self._watcher.origin_of(tensor)
+        return origin is not None and not is_mask(origin)
+
     def non_finite(self, tensors: list[Tensor], reached: Reached) -> bool:
         """Whether one of these holds a NaN or Inf that nobody meant."""
         for tensor in tensors:

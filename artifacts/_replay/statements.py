@@ -17,10 +17,12 @@ from .excerpts import Excerpt
 from .expressions import DEVICE, Expressions, is_accelerator, number, text
 from .goals import COMPILE, SCRIPT
 from .instructions import Instruction
+from .saved_tensors import size_of
 from .variables import Variables, result_name
 
 _INDENT = "    "
 _MAX_COMMENT = 150
+_LARGE_BYTES = 2**18
 _DECORATORS = {
     COMPILE: '@torch.compile(fullgraph=True, backend="eager")',
     SCRIPT: "@torch.jit.script",
@@ -64,8 +66,9 @@ class Statements:
             self._lines += ["", *self._looks()]
         before, after = self._update()
         self._lines += before
+        unneeded = _unneeded_after(excerpt)
         for instruction in excerpt.instructions:
-            self._write(instruction)
+            self._write(instruction, unneeded.get(instruction, []))
         self._lines += after
         for root in excerpt.roots[:1]:
             name, size = self._variables[root], self._style.gradient
@@ -94,7 +97,7 @@ class Statements:
             *_indented(writes),
         ]
 
-    def _write(self, instruction: Instruction) -> None:
+    def _write(self, instruction: Instruction, unneeded: list[Value]) -> None:
         call, birth = instruction.call, self._birth
         is_birth = birth is not None and instruction is birth.instruction
         lines = self._restore_generator(call)
@@ -113,6 +116,8 @@ class Statements:
             lines.append(self._statement(instruction, may_rebind=True))
         if is_birth and birth is not None and not birth.in_backward:
             lines += self._looks()
+        if unneeded:
+            lines.append("del " + ", ".join(self._variables[value] for value in unneeded))
         self._append(call, lines)
 
     def _append(self, call: Call, lines: list[str]) -> None:
@@ -238,6 +243,26 @@ class Statements:
             parts.append(f"{where}:{site.line}" + (f": {code}" if code and is_new else ""))
         safe = [one_line(self._scene.redactor.text(part, python=True)) for part in parts]
         return f"# {', '.join(part[:_MAX_COMMENT] for part in safe)}" if safe else None
+
+
+def _unneeded_after(excerpt: Excerpt) -> dict[Instruction, list[Value]]:
+    """Large results by their last reader. Without `del`, a script keeps more than the run did."""
+    goal, instructions = excerpt.goal, excerpt.instructions
+    kept = {*excerpt.roots, excerpt.reached, *(goal.birth.values if goal.birth else ())}
+    # A custom Function's methods read the script's variables when backward runs.
+    kept.update(value for step in instructions if step.function for value in step.reads)
+    made = {value for instruction in instructions for value in instruction.makes}
+    last_use = {
+        value: instruction
+        for instruction in instructions
+        for value in (*instruction.reads, *instruction.makes)
+        if value in made and value not in kept and size_of(value) >= _LARGE_BYTES
+    }
+    unneeded: dict[Instruction, list[Value]] = {}
+    for value, instruction in last_use.items():
+        if instruction is not instructions[-1]:
+            unneeded.setdefault(instruction, []).append(value)
+    return unneeded
 
 
 def _modes(call: Call) -> str | None:
