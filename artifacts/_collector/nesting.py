@@ -14,6 +14,7 @@ from pathlib import Path
 from .._containment import contained, describe, is_strict, note_fault, say
 from .._export import isolation
 from .._export.plan import Plan
+from .._host.forking import own_fork
 from .._process import output
 from .._recorder import recorder
 
@@ -77,7 +78,7 @@ def times_open(plan: Plan) -> int:
 
 def is_exporting() -> bool:
     """True inside an export, which may run the user's decorated functions again."""
-    return _state.exporting_thread == threading.get_ident()
+    return _state.exporting_thread == threading.get_ident() or own_fork.is_this_process()
 
 
 def open_plans(*innermost: Plan) -> list[Plan]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import mmap
 import signal
 import sys
@@ -12,16 +13,16 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from .._containment import environment_preserved
+from .._host.threads import others_are_at_work
 from .._torch import generators
 from .shown_warnings import warnings_muted
 
+_NEVER = 2**30
 _STACK_ROOM = 1000
 _FRAMES_TO_LEAVE = 30
 _RESERVE_BYTES = 64 * 2**20
 _SIGACTION_BYTES = 512  # More than any platform's `struct sigaction`.
 _LAST_ERROR_NAMES = ("last_type", "last_value", "last_traceback", "last_exc")
-# Not `wait`: a training loop passes through that for every batch from a worker.
-_WAITING_FUNCTIONS = {"join", "_wait_for_tstate_lock", "_shutdown"}
 
 _reserve: mmap.mmap | None = None
 # When each SIGTERM came that has not been delivered yet.
@@ -46,15 +47,6 @@ def in_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
-def main_thread_is_busy() -> bool:
-    """Whether the main thread goes on, maybe training, while this one exports."""
-    frame = sys._current_frames().get(threading.main_thread().ident or 0)
-    if in_main_thread() or frame is None:
-        return False
-    in_threading = frame.f_globals is vars(threading)
-    return not (in_threading and frame.f_code.co_name in _WAITING_FUNCTIONS)
-
-
 @contextmanager
 def room_to_work() -> Iterator[None]:
     global _reserve
@@ -70,15 +62,36 @@ def room_to_work() -> Iterator[None]:
 @contextmanager
 def process_preserved(exception: BaseException | None) -> Iterator[None]:
     with ExitStack() as stack:
+        stack.enter_context(_own_cycles_collected())
         if exception is not None:
             stack.callback(_exception_restorer(exception))
-        # Putting shared state back would undo what a running main thread did meanwhile.
-        if not main_thread_is_busy():
+        # Putting shared state back would undo what another thread did meanwhile.
+        is_alone = not others_are_at_work()
+        stack.enter_context(warnings_muted(is_alone=is_alone))
+        if is_alone:
             stack.enter_context(environment_preserved())
             stack.callback(last_error_restorer())
-            stack.enter_context(warnings_muted())
             stack.enter_context(_rng_preserved())
         yield
+
+
+@contextmanager
+def _own_cycles_collected() -> Iterator[None]:
+    """Or one that holds a frame would keep the tensors that a retry needs freed.
+
+    What the export makes is kept young, so that the script's older objects need no scan.
+    """
+    thresholds, promotions = gc.get_threshold(), _promotions()
+    gc.set_threshold(thresholds[0], _NEVER, _NEVER)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.collect(1 if _promotions() == promotions else 2)
+
+
+def _promotions() -> int:
+    return sum(int(generation["collections"]) for generation in gc.get_stats()[1:])
 
 
 @contextmanager

@@ -23,7 +23,7 @@ from .._storage.writer import BundleWriter
 from .._torch.process_group import seat_in_process_group
 from .._values.redaction.redactor import Redactor
 from .._values.text import printable
-from . import exported_failures, isolation, stages
+from . import exported_failures, stages
 from .plan import Plan, choose_directory, fill_scene, merge_options
 from .ranks import peers
 from .ranks.symptoms import symptom_of_error
@@ -100,8 +100,8 @@ def _amend(
 
 def _build_scene(plans: list[Plan], exception: BaseException | None) -> Scene:
     options = merge_options(plans)
-    # After Ctrl-C the user wants the prompt back, and a model in use cannot be borrowed.
-    if isinstance(exception, KeyboardInterrupt) or isolation.main_thread_is_busy():
+    # After Ctrl-C the user wants the prompt back.
+    if isinstance(exception, KeyboardInterrupt):
         options = replace(options, graphs=False, replay=False)
     scene = Scene(
         options=options,

@@ -13,7 +13,7 @@ from .._storage.writer import BundleWriter
 
 def write_section(section: Section, scene: Scene, writer: BundleWriter) -> None:
     """Capture and write one section. If it fails, that is recorded and the export goes on."""
-    store_section(section, lambda: _capture(section, scene), scene, writer)
+    store_section(section, lambda: capture_section(scene, section), scene, writer)
 
 
 def store_section(
@@ -56,7 +56,7 @@ def record_outcome(name: str, work: Callable[[], str | None], writer: BundleWrit
             record("failed" if trouble else "ok", trouble)
 
 
-def _capture(section: Section, scene: Scene) -> Captured:
+def capture_section(scene: Scene, section: Section) -> Captured:
     if section.needs_torch and sys.modules.get("torch") is None:
         raise Unavailable("the run did not import torch")
     return section.capture(scene)

@@ -9,25 +9,26 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import ModuleType
 from typing import Any
 
-_IGNORE_ALL = ("ignore", None, Warning, None, 0)
+from .._host.muting import warnings_ignored
 
 
 @contextmanager
-def warnings_muted() -> Iterator[None]:
+def warnings_muted(*, is_alone: bool = True) -> Iterator[None]:
+    """Unless `is_alone`, the filters that anyone adds meanwhile stay."""
     version = _filters_version()
     current = [(shown, dict(shown)) for shown in _registries() if shown.get("version") == version]
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings() if is_alone else nullcontext(), warnings_ignored():
             yield
     finally:
         version = _filters_version()
         for registry, shown in current:
-            registry.clear()
+            if is_alone:
+                registry.clear()
             registry.update(shown, version=version)
 
 
@@ -43,10 +44,6 @@ def _registries() -> Iterator[dict[Any, Any]]:
 def _filters_version() -> object:
     """Python tells it only by stamping the registry of a warning."""
     registry: dict[Any, Any] = {}
-    filters: Any = warnings.filters
-    filters.insert(0, _IGNORE_ALL)
-    try:
+    with warnings_ignored():
         warnings.warn_explicit("", Warning, __file__, 0, registry=registry)
-    finally:
-        filters.remove(_IGNORE_ALL)
     return registry.get("version")

@@ -6,11 +6,13 @@ import sys
 from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from .._containment import contained, say
 from .._diagnosis.engine import diagnose
+from .._host.forking.line import InParent
 from .._process.rerun_watch import redirected_output
 from .._records.lock import Lock
 from .._records.manifest import Status
@@ -32,7 +34,8 @@ from . import isolation
 from .progress import Progress
 from .ranks import peers
 from .ranks.error_file import write_error_file
-from .section_writing import record_outcome, write_section
+from .section_writing import capture_section, record_outcome, store_section, write_section
+from .venue import Venue
 
 REPLAY_IS_OFF: tuple[Status, str] = ("skipped", "replay is turned off")
 _IDS = ("attempt", "signature", "config_hash")
@@ -68,8 +71,9 @@ def write_bundle(scene: Scene, writer: BundleWriter) -> None:
         if not held_back and scene.options.may_run_user_code and "torch" in sys.modules:
             # The user's code may take the process down with it.
             write_views(writer)
-        _write_running_sections(scene, writer, progress, held_back)
-        _write_replay(scene, writer, progress, held_back)
+        with Venue(scene) as venue:
+            _write_running_sections(sections_of("running"), venue, writer, progress, held_back)
+            _write_replay(venue, writer, progress, held_back)
         progress.now("writing the report")
         finish_bundle(writer)
 
@@ -108,12 +112,19 @@ def _fit_before_sigkill(scene: Scene) -> str | None:
 
 
 def _write_running_sections(
-    scene: Scene, writer: BundleWriter, progress: Progress, held_back: str | None
+    sections: list[Section],
+    venue: Venue,
+    writer: BundleWriter,
+    progress: Progress,
+    held_back: str | None,
 ) -> None:
-    for section in sections_of("running"):
-        reason = held_back or _fit_before_sigkill(scene)
+    scene = venue.scene
+    for section in sections:
+        reason = held_back or _fit_before_sigkill(scene) or venue.refusal()
         if reason is None:
-            write_sections([section], scene, writer, progress)
+            progress.now((scene.options.may_run_user_code and section.activity) or "collecting")
+            store_section(section, partial(venue.call, capture_section, section), scene, writer)
+            commit_sections(scene, writer)
         elif section.also_observes:
             looking = replace(scene, options=replace(scene.options, graphs=False, replay=False))
             write_sections([section], looking, writer, progress)
@@ -129,9 +140,11 @@ def amend_bundle(scene: Scene, writer: BundleWriter, added: Collection[Addition]
         for section in chosen:
             if section.numbered_files:
                 writer.remove_matching(section.numbered_files)
-        if peers.why_not_run_again(peers.own_bundle(writer)):
-            scene.options = replace(scene.options, graphs=False)
-        write_sections(chosen, scene, writer, progress)
+        write_sections([s for s in chosen if s.stage == "observing"], scene, writer, progress)
+        held_back = peers.why_not_run_again(peers.own_bundle(writer))
+        with Venue(scene) as venue:
+            running = [section for section in chosen if section.stage == "running"]
+            _write_running_sections(running, venue, writer, progress, held_back)
         finish_bundle(writer)
 
 
@@ -156,7 +169,7 @@ def write_sections(
     sections: Iterable[Section], scene: Scene, writer: BundleWriter, progress: Progress
 ) -> None:
     for section in sections:
-        progress.now((scene.options.may_run_user_code and section.activity) or "collecting")
+        progress.now("collecting")
         write_section(section, scene, writer)
         commit_sections(scene, writer)
 
@@ -169,18 +182,26 @@ def commit_sections(scene: Scene, writer: BundleWriter) -> None:
 
 
 def _write_replay(
-    scene: Scene, writer: BundleWriter, progress: Progress, held_back: str | None
+    venue: Venue, writer: BundleWriter, progress: Progress, held_back: str | None
 ) -> None:
+    scene = venue.scene
     if not scene.options.replay:
         writer.record_section("replay", *REPLAY_IS_OFF)
         return
-    if reason := held_back or _fit_before_sigkill(scene):
+    if reason := held_back or _fit_before_sigkill(scene) or venue.refusal():
         writer.record_section("replay", "skipped", reason)
         return
     if scene.exception is not None:
         write_views(writer)
     progress.now("writing and checking the replay")
-    _write_stage("replay", writer, lambda: replay.write_replay(scene, writer))
+    _write_stage("replay", writer, partial(_build_replay, venue, writer))
+
+
+def _build_replay(venue: Venue, writer: BundleWriter) -> None:
+    venue.call(replay.require_a_failed_step, InParent(writer))
+    with checker.take() as fresh_process:
+        record = venue.call(replay.build, InParent(writer), InParent(fresh_process))
+    writer.write_json("data/replay.json", record)
 
 
 def write_views(writer: BundleWriter) -> None:

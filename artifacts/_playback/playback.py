@@ -25,6 +25,7 @@ from .custom_functions import following_functions
 from .origins import OriginWatcher
 from .tape import Tape
 from .taping import Label, Taper
+from .weight_guard import protect_weights
 
 _GRACE_SECONDS = 1.0
 
@@ -50,10 +51,10 @@ class Playback:
         tape = Tape(self.pass_.step, self.on_cpu, keep)
         weights = self.bad.weights if self.bad is not None and self.bad.weights else {}
         stand_ins = sandbox.StandIns(on_cpu=self.on_cpu, weights=weights)
-        with sandbox.borrowed(modules, stand_ins), sandbox.protect_weights():
+        with sandbox.borrowed(modules, stand_ins), protect_weights():
             try:
                 # The run stops itself at an op. The limit strikes anywhere, so it comes second.
-                with time_limit(max(seconds, 0) + _GRACE_SECONDS):
+                with sandbox.calling_user_code(), time_limit(max(seconds, 0) + _GRACE_SECONDS):
                     _Run(self, tape, stand_ins, time.monotonic() + seconds).play(events)
             except OutOfTime:
                 tape.out_of_time = True
@@ -108,6 +109,7 @@ class _Run:
         self._watcher = OriginWatcher(self._taper, deadline)
         self._blame = Blame(self._taper, self._watcher)
         self._results: dict[int, list[Tensor]] = {}
+        self._latest_spoiled = -1
         self._inputs: dict[int, Tensor] = {}
         self._prepared: set[int] = set()
         self._labelled: set[int] = set()
@@ -122,13 +124,25 @@ class _Run:
             if self._stand_ins.is_borrowed(module):
                 module.training = training
         with self._taper.following_modules(), following_functions(self._taper):
+            last_use = {link.event: index for index in events for link in events[index].links()}
             for index, event in events.items():
                 self._play(index, event)
                 if tape.error is not None:
                     break
+                for source in {link.event for link in event.links()}:
+                    if last_use[source] == index:
+                        self._let_go(source)
         if tape.origin is None:
             latest_first = reversed(self._results.values())
             self._blame.what_is_left([result for found in latest_first for result in found])
+
+    def _let_go(self, index: int) -> None:
+        """Free used results, as the run did. Blame still needs losses, and the latest bad one."""
+        results = self._results.get(index, [])
+        if any(map(self._blame.is_spoiled, results)):
+            index, self._latest_spoiled = sorted((index, self._latest_spoiled))
+        if index in self._results:
+            self._results[index] = [found for found in self._results[index] if found.numel() == 1]
 
     def _play(self, index: int, event: Event) -> None:
         target = _target(event)

@@ -13,6 +13,7 @@ from .._host.tracebacks import error_chain
 from .._recorder.inventory import Inventory
 from .._recorder.observer import Observer
 from .._recorder.passes import Event, Pass
+from . import conditions
 from .listing import listing
 from .playback import Playback
 from .tape import Tape
@@ -62,7 +63,8 @@ def play_back_passes(
         tapes.birth = play(bad.pass_, bad=bad)
         if bad.weights is None:
             tapes.birth.notes.append(f"the weights from before the update are gone: {bad.reason}")
-    if pass_ is not None and (failed is not None or tapes.birth is None):
+    may_run = tapes.birth is None or (failed is not None and not conditions.current().refusal)
+    if pass_ is not None and may_run:
         tapes.last = play(pass_, failed=failed)
         if observer is not None and pass_.step != observer.state.step and pass_ in passes:
             tapes.last.notes.append("the step had finished, so it ran with the updated weights")
@@ -89,7 +91,7 @@ def _on_the_cpu(passes: list[Pass], play: Callable[..., Tape]) -> Tape:
             event.raised = None
         tapes.append(play(pass_, on_cpu=True))
         tapes[-1].notes.append("run on the CPU, with zeros for what only the GPU held")
-        if tapes[-1].error is not None:
+        if tapes[-1].error is not None or conditions.current().refusal:
             return tapes[-1]
     return tapes[0]
 
@@ -132,7 +134,10 @@ def list_ops(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     names: dict[int, str],
+    with_gradients: bool,
     seconds: float,
 ) -> str:
     """The ops of one forward call, with their shapes."""
-    return listing(Playback(pass_of_call(model, args, kwargs), names).run(seconds))
+    pass_ = pass_of_call(model, args, kwargs)
+    pass_.events[0].grad_enabled = with_gradients
+    return listing(Playback(pass_, names).run(seconds))

@@ -1,16 +1,15 @@
-"""Lets the user's modules run again and change nothing.
+"""Lets the user's modules run again, each time from the same state.
 
 The module objects stay, so hooks, closures and bound methods work as they did; only each module's
 `__dict__` is swapped for a stand-in, and swapped back. No weights are copied unless written.
+In a forked child that is all. In the user's own process, an undo log takes back the rest.
 """
 
 import copy
-import io
-import logging
-import warnings
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -20,12 +19,17 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from .. import rng
 from .._containment import Unavailable, environment_preserved
+from .._host.forking import own_fork
+from .._host.muting import output_muted
 from .._host.sites import is_user_file
+from .._host.threads import replaced_in_this_thread
 from .._torch import internals, trees
 from .._torch.modules import all_modules
+from . import conditions
+from .outside_acts import watching_for_acts
+from .undo_log import UndoLog
 
 MAX_CLONED_BYTES = 4 * 2**20
-_COLLECTIVE_NAMESPACES = ("c10d", "_c10d_functional", "c10d_functional", "_dtensor")
 
 
 class StandIns:
@@ -34,6 +38,7 @@ class StandIns:
     def __init__(self, *, on_cpu: bool = False, weights: Mapping[int, Tensor] = {}) -> None:
         self.on_cpu = on_cpu
         self.undo = ExitStack()
+        self.log = None if own_fork.is_this_process() else UndoLog(conditions.current())
         self._borrowed: set[int] = set()
         self._tensors: set[int] = set()
         self._weights = weights
@@ -42,7 +47,12 @@ class StandIns:
     def __call__(self, value: Any, depth: int = trees.MAX_DEPTH) -> Any:
         if id(value) not in self._made:
             self._made[id(value)] = (value, self._make(value, depth))
+            self.note_old(self._made[id(value)][1])
         return self._made[id(value)][1]
+
+    def note_old(self, value: Any) -> None:
+        if self.log is not None:
+            self.log.note_old(value)
 
     def made(self, tensor: Tensor) -> bool:
         return id(tensor) in self._tensors
@@ -55,6 +65,7 @@ class StandIns:
         for _, module in all_modules(root):
             if not self.is_borrowed(module):
                 self._borrowed.add(id(module))
+                self.note_old(module)
                 _swap(module, self, self.undo.callback)
 
     def _make(self, value: Any, depth: int) -> Any:
@@ -121,8 +132,9 @@ def _keep_gradients(*_: Any, **__: Any) -> None:
     pass
 
 
-def _refuse_update(*_: Any) -> None:
-    raise Unavailable("running the step again would change the optimizer's state")
+def _refuse_update(thread: int) -> None:
+    if threading.get_ident() == thread:
+        raise Unavailable("running the step again would change the optimizer's state")
 
 
 def _is_plain_holder(value: Any) -> bool:
@@ -151,25 +163,38 @@ def borrowed(
     models: Iterable[nn.Module] | Mapping[str, nn.Module], stand_ins: StandIns | None = None
 ) -> Iterator[StandIns]:
     """Inside, the models hold stand-ins and nothing prints. After, all is as it was."""
+    if exclusion := conditions.current().exclusion:
+        raise Unavailable(exclusion)
     stand_ins = stand_ins or StandIns()
     roots = models.values() if isinstance(models, Mapping) else models
+    thread = threading.get_ident()
     with stand_ins.undo as undo:
         undo.enter_context(rng.preserve_state())
-        undo.enter_context(_muted())
-        undo.enter_context(register_optimizer_step_pre_hook(_refuse_update))
+        undo.enter_context(output_muted())
+        undo.enter_context(register_optimizer_step_pre_hook(lambda *_: _refuse_update(thread)))
         undo.enter_context(torch.inference_mode(False))
         undo.enter_context(torch.enable_grad())
         undo.enter_context(internals.eager_only())
+        # A device's own thread would run hooks and custom Functions past all of this.
+        undo.enter_context(torch.autograd.set_multithreading_enabled(False))
         for owner in (nn.Module, torch.optim.Optimizer):
             # A whole training step may be what runs again, and these reach the live gradients.
-            undo.callback(setattr, owner, "zero_grad", owner.zero_grad)
-            owner.zero_grad = _keep_gradients  # type: ignore[method-assign]
+            undo.enter_context(replaced_in_this_thread(owner, "zero_grad", _keep_gradients))
         undo.enter_context(environment_preserved())
         for root in roots:
             stand_ins.borrow(root)
         _active.append(stand_ins)
         undo.callback(_active.pop)
         yield stand_ins
+
+
+@contextmanager
+def calling_user_code() -> Iterator[None]:
+    """Inside `borrowed`, around what calls a forward. Raises Unavailable if none may run."""
+    terms, log = conditions.current(), _active[-1].log
+    terms.require_leave()
+    with watching_for_acts(terms.note_outside_act), log.following() if log else nullcontext():
+        yield
 
 
 def _swap(module: nn.Module, stand_ins: StandIns, later: Callable[..., object]) -> None:
@@ -189,6 +214,8 @@ def _swap(module: nn.Module, stand_ins: StandIns, later: Callable[..., object]) 
             # Handles point at these very dicts, so they stay and get their contents back.
             later(_refill, value, dict(value))
             swapped[name] = value
+            for hook in value.values():
+                stand_ins.note_old(hook)
         else:
             swapped[name] = stand_ins(value)
     # A lazy module changes class on its first call.
@@ -200,61 +227,3 @@ def _swap(module: nn.Module, stand_ins: StandIns, later: Callable[..., object]) 
 def _refill(hooks: dict[Any, Any], contents: dict[Any, Any]) -> None:
     hooks.clear()
     hooks.update(contents)
-
-
-@contextmanager
-def _muted() -> Iterator[None]:
-    level = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):  # noqa: SIM117
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                yield
-    finally:
-        logging.disable(level)
-
-
-class _WeightGuard(internals.DispatchMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self._new_storages: set[int | None] = {None}
-        self.backups: list[tuple[Tensor, Tensor]] = []
-        self.refused: str | None = None
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if getattr(func, "namespace", None) in _COLLECTIVE_NAMESPACES:
-            self.refused = f"the step communicates with other ranks ({internals.op_name(func)})"
-            raise Unavailable(self.refused)
-        with internals.without_function_modes():
-            written = internals.written_arguments(func, args, kwargs)
-            for tensor in written if not _only_reshapes(func) else ():
-                if internals.storage_key(tensor) not in self._new_storages and not tensor.is_meta:
-                    self.backups.append((tensor.detach(), tensor.clone()))
-        result = func(*args, **kwargs)
-        if not written and not getattr(func, "is_view", False):
-            with internals.without_function_modes():
-                old = set(map(internals.storage_key, trees.flatten(args, Tensor)))
-                made = set(map(internals.storage_key, trees.flatten(result, Tensor)))
-            self._new_storages |= made - old
-        return result
-
-
-def _only_reshapes(op: Any) -> bool:
-    return torch.Tag.inplace_view in getattr(op, "tags", ())
-
-
-@contextmanager
-def protect_weights() -> Iterator[None]:
-    """Inside `borrowed`: undo writes to memory that was there before, and refuse collectives."""
-    guard = _WeightGuard()
-    try:
-        with guard:
-            yield
-    finally:
-        with torch.inference_mode(), internals.without_function_modes():
-            for tensor, before in reversed(guard.backups):
-                tensor.data.copy_(before)
-    if guard.refused is not None:
-        raise Unavailable(guard.refused)

@@ -10,6 +10,8 @@ import os
 import sys
 from collections.abc import Callable
 
+from .._host.forking import own_fork
+
 _MODULE = "numpy.random.bit_generator"
 # A private name, hence looked for before it is replaced.
 _SOURCE = "randbits"
@@ -54,7 +56,8 @@ def _source() -> object:
 
 
 def _before_fork() -> None:
-    if isinstance(source := _source(), Entropy):
+    # An export's fork is not the run's, and a rerun may not make it.
+    if isinstance(source := _source(), Entropy) and not own_fork.is_being_made():
         source.count_fork()
 
 

@@ -45,7 +45,6 @@ class ReplayBuilder:
         goal = repro = None
         try:
             goal = goal_of(tape, self._scene)
-            self._checker.start()
             repro = write_repro(goal, playback, self._scene, self._seconds_left)
         except Unavailable as reason:
             self._record.reason = str(reason)

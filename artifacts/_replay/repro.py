@@ -60,9 +60,9 @@ def write_repro(
     for scope, calls in excerpts.narrower_ranges(goal):
         if scope != "op" and _size(excerpts.within(goal, scope, calls)) > cap:
             continue
-        again = _keeping(calls, goal, playback, scene, seconds_left())
-        excerpt = excerpts.within(again, scope, calls)
         try:
+            again = _keeping(calls, goal, playback, scene, seconds_left())
+            excerpt = excerpts.within(again, scope, calls)
             repro = _written(excerpt, scene, _past_the_cap(excerpt, cap))
         except Unavailable:
             if scope == "op":

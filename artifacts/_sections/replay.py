@@ -3,6 +3,7 @@
 import sys
 
 from .._containment import Unavailable
+from .._records.replay import Replay
 from .._records.tape import Tapes
 from .._replay import checker
 from .._replay.outcomes import is_from_dynamo
@@ -19,19 +20,13 @@ def prefetch(scene: Scene) -> None:
         checker.prefetch()
 
 
-def write_replay(scene: Scene, writer: BundleWriter) -> None:
-    try:
-        _require_a_failed_step(scene, writer)
-        from .._replay.builder import ReplayBuilder
+def build(scene: Scene, writer: BundleWriter, fresh_process: checker.Checker) -> Replay:
+    from .._replay.builder import ReplayBuilder
 
-        with checker.take() as child:
-            record = ReplayBuilder(scene, writer, child).build()
-    finally:
-        checker.discard()
-    writer.write_json("data/replay.json", record)
+    return ReplayBuilder(scene, writer, fresh_process).build()
 
 
-def _require_a_failed_step(scene: Scene, writer: BundleWriter) -> None:
+def require_a_failed_step(scene: Scene, writer: BundleWriter) -> None:
     if scene.exception is None and (scene.playbacks is None or scene.playbacks.birth is None):
         raise Unavailable("nothing failed")
     if scene.playbacks is None and not is_from_dynamo(scene.exception):

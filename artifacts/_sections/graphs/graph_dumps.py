@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ..._containment import Unavailable, describe
+from ..._playback import conditions
 from ..._scene.additions import Inputs
 from ..._torch import internals, trees
 from ..._torch.modules import class_names
@@ -113,6 +114,7 @@ def _initialize_lazy_layers(model: nn.Module, inputs: Inputs | None) -> None:
         return
     if inputs is None:
         raise Unavailable("the model has lazy layers, and there are no inputs to initialize them")
+    conditions.current().require_leave()
     forward(model, inputs)
 
 

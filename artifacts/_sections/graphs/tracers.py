@@ -14,9 +14,11 @@ from torch.overrides import TorchFunctionMode
 
 from ..._containment import Unavailable, describe
 from ..._host.budget import OutOfTime, time_limit
+from ..._host.forking import own_fork
 from ..._host.tracebacks import ran_out_of_memory
-from ..._playback import sandbox
+from ..._playback import conditions, sandbox
 from ..._playback.playbacks import list_ops
+from ..._playback.weight_guard import protect_weights
 from ..._records.graphs import GraphKind
 from ..._scene.additions import Inputs
 from ..._scene.scene import Scene
@@ -28,6 +30,8 @@ from .graph_formats import graph_text
 # No tracer may take all that is left, or one that hangs would cost the later ones too.
 _LARGEST_SHARE = 0.6
 _GRACE = 1.3
+# After its share and the grace, until a tracer in a child of its own is killed.
+_SECONDS_TO_KILL = 2.0
 _SHORTEST_TRY = 0.05
 _SECONDS_TO_LOAD_EXPORT = 2.0
 _STOPPED = "stopped at the end of its share of the time budget"
@@ -92,8 +96,8 @@ class Tracers:
         if (obstacle := self._out_of_memory() or self._out_of_time()) is not None:
             return Result(reason=obstacle)
 
-        names = module_names(scene.models)
-        return _outcome(lambda: list_ops(model, inputs.args, inputs.kwargs, names, self._share()))
+        call = (model, inputs.args, inputs.kwargs, module_names(scene.models))
+        return _outcome(lambda: list_ops(*call, self._wants_gradients(model), self._share()))
 
     def _try_forward(self, model: nn.Module, inputs: Inputs | None) -> str | None:
         """Why tracing on these inputs is futile. A plain call is the cheapest way to find out."""
@@ -106,8 +110,7 @@ class Tracers:
         obstacle = obstacle or self._load_export()
         if obstacle is not None:
             return Result(reason=obstacle)
-        # It runs on fake tensors, which cannot write to the weights.
-        return self._run_tracer(model, inputs, graph_dumps.export, protect=False)
+        return self._run_tracer(model, inputs, graph_dumps.export)
 
     def _load_export(self) -> str | None:
         """Do the first export's many imports without a time limit: half an import is for good."""
@@ -139,12 +142,13 @@ class Tracers:
         model: nn.Module,
         inputs: Inputs | None,
         dump: Callable[[nn.Module, Inputs | None], str],
-        *,
-        protect: bool = True,
     ) -> Result:
         if (late := self._out_of_time()) is not None:
             return Result(reason=late)
         seconds = self._share()
+        calls_forward = dump is not graph_dumps.script
+        if calls_forward and (refusal := conditions.current().refusal):
+            return Result(reason=refusal)
 
         def trace() -> str:
             # The limit is innermost, so that it never interrupts the clean-up around it.
@@ -152,21 +156,29 @@ class Tracers:
                 compile_internals.shed_compile_wrappers(model)
                 copies = sandbox.stand_in(inputs)
                 with (
-                    sandbox.protect_weights() if protect else nullcontext(),
-                    torch.set_grad_enabled(model.training),
+                    protect_weights(),
+                    torch.set_grad_enabled(self._wants_gradients(model)),
                     compile_internals.logging_preserved(),
                     compile_internals.tracer_state_preserved(),
+                    sandbox.calling_user_code() if calls_forward else nullcontext(),
                     _Deadline(seconds),
                     time_limit(seconds * _GRACE),
                 ):
                     return dump(model, copies)
 
         started = time.monotonic()
-        result = _outcome(trace)
+        result = _apart(trace, seconds * _GRACE + _SECONDS_TO_KILL)
         # Native code turns the interruption into errors of its own.
         if result.text is None and time.monotonic() - started >= seconds:
             return Result(reason=_STOPPED)
         return result
+
+    def _wants_gradients(self, model: nn.Module) -> bool:
+        """Not if the run's last pass went without: a graph would keep every activation."""
+        observer = self._scene.observer
+        passes = [] if observer is None else [observer.current, observer.previous]
+        calls = next((found.module_calls for found in passes if found and found.module_calls), [])
+        return model.training and (not calls or any(call.grad_enabled for call in calls))
 
     def _share(self) -> float:
         return _LARGEST_SHARE * (self._deadline - time.monotonic())
@@ -180,6 +192,25 @@ class Tracers:
         if ran_out_of_memory(self._scene.exception):
             return "the run was out of memory, so the model was not called again"
         return None
+
+
+def _apart(trace: Callable[[], str], seconds: float) -> Result:
+    """Where we can fork, each tracer starts from the same state, and takes no other down."""
+    if not own_fork.is_this_process():
+        return _outcome(trace)
+    from ..._playback.forked import fork_for_torch
+
+    terms = conditions.current()
+    try:
+        with fork_for_torch(trace) as child:
+            result, terms.refusal = child.call(_outcome_and_refusal, seconds=seconds)
+    except Unavailable as reason:
+        return Result(reason=str(reason))
+    return result
+
+
+def _outcome_and_refusal(trace: Callable[[], str]) -> tuple[Result, str | None]:
+    return _outcome(trace), conditions.current().refusal
 
 
 def _outcome(work: Callable[[], str]) -> Result:

@@ -317,11 +317,14 @@ def test_the_process_is_left_as_found(during, monkeypatch):
 
 
 def test_the_report_is_on_disk_before_user_code_runs_again(during):
-    seen = []
-    during(graphs_section, lambda: seen.append(bundles()[-1].has("index.html")))
+    def look():
+        with open("seen", "a") as seen:  # A list would stay in the forked child.
+            print(bundles()[-1].has("index.html"), file=seen)
+
+    during(graphs_section, look)
     for may_run in (True, False):
         artifacts.export(model=torch.nn.ReLU(), graphs=may_run, replay=False)
-    assert seen == [True, False]
+    assert Path("seen").read_text().split() == ["True", "False"]
 
 
 def test_sigterm_is_delivered_after_the_export(during):

@@ -1,7 +1,7 @@
 import pytest
 from support.replays import replay_of
 
-from artifacts._sections import replay as section
+from artifacts._replay.builder import ReplayBuilder
 
 
 @pytest.fixture
@@ -12,13 +12,13 @@ def replay():
 @pytest.fixture
 def edit_scene(monkeypatch):
     """Takes a function that changes the scene after the playback and before the replay."""
-    write_replay = section.write_replay
+    builder = ReplayBuilder.__init__
 
     def before_the_replay(edit):
-        def edit_and_write(scene, writer):
+        def edit_and_build(self, scene, *others):
             edit(scene)
-            write_replay(scene, writer)
+            builder(self, scene, *others)
 
-        monkeypatch.setattr(section, "write_replay", edit_and_write)
+        monkeypatch.setattr(ReplayBuilder, "__init__", edit_and_build)
 
     return before_the_replay

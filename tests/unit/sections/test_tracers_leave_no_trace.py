@@ -125,7 +125,7 @@ def test_a_tracer_that_overruns_is_stopped_and_changes_nothing(tracer, spin, cap
     before = state_of(model, x)
     runner = tracers.Tracers(scene_of(model, options=Options(time_budget=0.6)))
     dump = getattr(graph_dumps, tracer)
-    result = runner._run_tracer(model, Inputs((x,)), dump, protect=tracer != "export")
+    result = runner._run_tracer(model, Inputs((x,)), dump)
     assert "time budget" in result.reason
     assert state_of(model, x) == before
     assert capfd.readouterr() == ("", "")
