@@ -14,10 +14,13 @@ from .._storage.writer import BundleWriter
 
 def prefetch(scene: Scene) -> None:
     """For the start of an export: the check's `import torch` is most of its time."""
-    turned_non_finite = scene.observer is not None and scene.observer.health.bad is not None
-    has_failed = scene.exception is not None or turned_non_finite
-    if scene.options.replay and has_failed and sys.modules.get("torch"):
+    if scene.options.replay and _has_failed(scene) and sys.modules.get("torch"):
         checker.prefetch()
+
+
+def _has_failed(scene: Scene) -> bool:
+    turned_non_finite = scene.observer is not None and scene.observer.health.bad is not None
+    return scene.exception is not None or turned_non_finite
 
 
 def build(scene: Scene, writer: BundleWriter, fresh_process: checker.Checker) -> Replay:
@@ -27,7 +30,8 @@ def build(scene: Scene, writer: BundleWriter, fresh_process: checker.Checker) ->
 
 
 def require_a_failed_step(scene: Scene, writer: BundleWriter) -> None:
-    if scene.exception is None and (scene.playbacks is None or scene.playbacks.birth is None):
+    has_no_birth = scene.playbacks is not None and scene.playbacks.birth is None
+    if not _has_failed(scene) or (scene.exception is None and has_no_birth):
         raise Unavailable("nothing failed")
     if scene.playbacks is None and not is_from_dynamo(scene.exception):
         reason = BundleReader.open(writer.path).reason_of(Tapes.section)

@@ -192,6 +192,15 @@ def test_a_step_is_stopped_before_it_touches_what_cannot_be_put_back(without_for
         assert pipe.read(10) == b"x"
 
 
+def test_a_nan_whose_step_was_skipped_is_not_said_to_be_no_failure(without_fork):
+    model = Net(itertools.count().__next__)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    with artifacts.DebugArtifacts(graphs=False):
+        model(torch.full((4, 3), torch.nan)).sum().backward()
+        optimizer.step()
+    assert "holds an iterator" in only_bundle().reason_of("replay")
+
+
 def test_state_that_the_step_does_not_name_is_no_obstacle(without_fork):
     model = Net(lambda: [sum(n for n in zip(range(3), "abc", strict=True) if not n)])
     model.batches = iter(range(9))
