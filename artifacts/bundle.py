@@ -80,8 +80,9 @@ class Bundle:
         return encoded
 
     def zip(self, path: str | os.PathLike[str] | None = None, *, with_data: bool = False) -> Path:
-        """Pack the bundle for sharing, by default beside it. Tensor values need `with_data`.
+        """Pack the bundle for sharing, by default beside it.
 
+        Tensor values, and changes to data files and notebooks' outputs, need `with_data`.
         Warns if the zip is over GitHub's 25 MB, or if files were dropped to keep it under.
         """
         from ._report.packing import pack_bundle

@@ -6,6 +6,7 @@ from collections import Counter
 from .._containment import say
 from .._report.packing import pack_bundle, pack_run
 from .._storage.archive import GITHUB_LIMIT_BYTES, TENSOR_DATA, TOO_LARGE, Packed
+from .._storage.layout import PATCH
 from .._storage.locate import BUNDLE_HELP, locate_with_run
 from .._storage.ranks.run_archive import SIMILAR
 from .._storage.reader import BundleReader
@@ -30,7 +31,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--with-data",
         action="store_true",
-        help="include tensor values (weights, the batch), which a full replay needs",
+        help="include tensor values (weights, the batch), which a full replay needs, "
+        "and uncommitted changes to data files and notebooks' outputs",
     )
 
 
@@ -66,7 +68,10 @@ def _account(packed: Packed, readers: dict[str, BundleReader]) -> list[str]:
     for reason in dict.fromkeys(packed.left_out.values()):
         names = [name for name, why in packed.left_out.items() if why == reason]
         lines.append(f"Left out ({_EXPLANATIONS.get(reason, reason)}): {some_of(names)}")
-    if not packed.left_out:
+    if packed.withheld:
+        why = "changes to data and notebooks' outputs; --with-data includes them"
+        lines.append(f"Left out of {PATCH} ({why}): {some_of(packed.withheld)}")
+    elif not packed.left_out:
         lines.append("Left out: nothing")
     if packed.edited:
         lines.append(f"Changed since the export, and packed as they are: {some_of(packed.edited)}")

@@ -5,9 +5,7 @@ import os
 import stat
 from pathlib import Path
 
-from .._values.redaction.assignments import find_assigned_secrets
-from .._values.redaction.patterns import SHAPES, find_private_keys
-from .._values.redaction.yaml_values import find_indented_secrets
+from .._values.redaction.finders import find_all
 
 LOCK_HEADER = "# Experiment lock. Check a machine against it with `artifacts verify`.\n"
 _WHOLE_FILE_BYTES = 16 * 2**20
@@ -66,17 +64,13 @@ class Fingerprinter:
         self._text_left -= len(content)
         # A bundle shows the rest of this text, so its hash would confirm a guess at a secret.
         text = content.decode(errors="backslashreplace").replace("\r\n", "\n")
-        return _without_secrets(text, python=path.suffix == ".py").encode()
+        return _without_secrets(path, text).encode()
 
 
-def _without_secrets(text: str, *, python: bool) -> str:
+def _without_secrets(path: Path, text: str) -> str:
     """Unlike a Redactor's, this result does not depend on the home folder or the environment."""
-    spans = [found[:2] for found in find_assigned_secrets(text, python=python)]
-    spans += (found[:2] for found in find_indented_secrets(text, python=python))
-    spans += find_private_keys(text)
-    spans += (found.span(shape.groups) for _, shape in SHAPES for found in shape.finditer(text))
     kept, position = [], 0
-    for start, end in sorted(spans):
+    for start, end in sorted(find_all(path.as_posix(), text)):
         if start >= position:
             kept.append(text[position:start])
         position = max(position, end)

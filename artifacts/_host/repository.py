@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -69,13 +70,17 @@ class Repository:
         )
         return [name for name in _entries(listing) if name.endswith(SOURCE_SUFFIXES)]
 
-    def patch(self, commit: str | None, max_bytes: int, *, context: int = 3) -> Output:
+    def patch(
+        self, commit: str | None, max_bytes: int, *, context: int = 3, paths: Iterable[str] = ()
+    ) -> Output:
+        """Of all files, unless `paths` names some."""
         base = commit or self._line("hash-object", "-t", "tree", "--stdin") or "HEAD"
         # Unlike `git diff`, this neither refreshes the index nor heeds the user's diff settings.
         return self._required(
             *("-c", f"core.bigFileThreshold={max_bytes // 2}"),
             *("diff-index", f"--unified={context}", "--no-ext-diff", "--no-textconv"),
             *("--no-color", base, "--"),
+            *(f":(literal){path}" for path in paths),
             max_bytes=max_bytes,
         )
 

@@ -19,5 +19,7 @@ class Git(SectionRecord):
     changed: list[str] = field(default_factory=list)
     untracked: list[str] = field(default_factory=list)
     patch_truncated: bool = False
+    # As "name (reason)".
+    not_in_patch: list[str] = field(default_factory=list)
     # Why the changes are not known.
     note: str | None = None

@@ -20,11 +20,16 @@ class SectionEntry(_SectionOutcome, total=False):
     heading: str
 
 
-class FileEntry(TypedDict):
+class _StoredFile(TypedDict):
     sha256: str | None
     size: int
     tensor_data: bool
     omitted: bool
+
+
+class FileEntry(_StoredFile, total=False):
+    # Of a zip's patch: the files whose changes were taken out of it.
+    withheld: list[str]
 
 
 class Redaction(TypedDict):

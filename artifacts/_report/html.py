@@ -8,7 +8,7 @@ from .._records import walks
 from .._records.failure import Failure
 from .._records.source import SourceFile
 from .._storage.bundle_data import BundleData
-from .._storage.layout import MINIMAL
+from .._storage.layout import CELL_CHANGES, MINIMAL, PATCH
 from .._storage.reader import BundleReader
 from .._values.text import as_displayed, format_size, shorten
 from . import plots, wording
@@ -79,7 +79,8 @@ def render_html(reader: BundleReader) -> str:
         collect_env=wording.clip_keeping_end(bundle.text("environment.txt") or "", 30_000),
         packages=bundle.packages,
         git=bundle.git,
-        patch=wording.clip_keeping_end(bundle.text("git.patch") or "", 60_000),
+        patch=wording.clip_keeping_end(bundle.text(PATCH) or "", 60_000),
+        cell_changes=wording.clip_keeping_end(bundle.text(CELL_CHANGES) or "", 60_000),
         output=_output(bundle),
         attachments=bundle.attachments,
         listed_sections=_listed_sections(bundle),

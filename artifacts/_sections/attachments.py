@@ -1,5 +1,6 @@
 """The files that the user attached."""
 
+import io
 import os
 from pathlib import Path
 
@@ -7,9 +8,12 @@ from .._containment import Unavailable
 from .._records.attachments import Attachment, Attachments
 from .._scene.additions import AttachmentAddition
 from .._scene.scene import Captured, Scene
+from .._storage.content import CHUNK_BYTES, HEAD_BYTES, text_encoding
+from .._values.redaction.credential_files import is_credential_file, is_key_store
 from .._values.text import format_size, safe_file_name, unique_name
 
 MAX_ATTACHMENT_BYTES = 10**9
+_KEYS = "it is a file of credentials that cannot be redacted"
 
 
 def capture(scene: Scene) -> Captured:
@@ -21,7 +25,12 @@ def capture(scene: Scene) -> Captured:
     taken: set[str] = set()
     for attachment in attachments:
         name, content = attachment.name, attachment.content
-        reason = _why_not(content)
+        paths = [content.as_posix(), name] if isinstance(content, Path) else [name]
+        reason = _why_not(content) or (_KEYS if any(map(is_key_store, paths)) else None)
+        if reason is None and (path := next(filter(is_credential_file, paths), None)):
+            text = _text(content)
+            reason = _KEYS if text is None else None
+            content = scene.redactor.file(path, text or "")
         stored = None
         if reason is None:
             # Redacted first: a secret that was made safe for a file name is no longer recognised.
@@ -29,6 +38,16 @@ def capture(scene: Scene) -> Captured:
             captured.files[stored] = content
         record.files.append(Attachment(name, stored, reason))
     return captured
+
+
+def _text(content: bytes | str | Path) -> str | None:
+    """Of a credential file, which is redacted here: the writer does not know its true name."""
+    if isinstance(content, str):
+        return content
+    with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as stream:
+        raw = stream.read(CHUNK_BYTES)
+    encoding = text_encoding("", raw[:HEAD_BYTES])
+    return raw.decode(encoding, "replace") if encoding and len(raw) < CHUNK_BYTES else None
 
 
 def _why_not(content: bytes | str | Path) -> str | None:

@@ -13,8 +13,9 @@ from typing import TypeVar
 from .._values import jsonform
 from .._values.text import one_line, well_formed
 from ..errors import BundleError
-from .containers import FREE_EXPANSION_BYTES
-from .layout import INDEX, LOCK, REPORT
+from .containers import FREE_EXPANSION_BYTES, MAX_TEXT_BYTES
+from .data_changes import without_data
+from .layout import INDEX, LOCK, PATCH, REPORT
 from .manifest import MANIFEST, PRODUCER, file_entry
 from .numbering import hide_zips_from_git
 from .reader import BundleReader
@@ -24,6 +25,7 @@ _Key = TypeVar("_Key")
 
 GITHUB_LIMIT_BYTES = 25 * 10**6
 TENSOR_DATA = "tensor data"
+ONLY_DATA = "it changes only data"
 TOO_LARGE = "too large"
 MISSING = "missing"
 NOT_OURS = "not part of the export"
@@ -47,6 +49,8 @@ class Packed:
     # Name -> reason.
     left_out: dict[str, str]
     edited: list[str]
+    # The files whose changes were taken out of a patch.
+    withheld: list[str]
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,7 @@ def pack(
     limit: int = GITHUB_LIMIT_BYTES,
 ) -> Packed:
     """Over `limit`, bulky optional files are dropped, but only if that is enough to fit."""
+    reader, withheld = as_shared(reader, with_data)
     left_out = left_out_of(reader, with_data)
     stamp = _stamp(reader)
 
@@ -89,7 +94,7 @@ def pack(
     destination = Destination(reader.path, beside, stem, stamp)
     target, included = write_zip(destination, path, write, shrink, limit)
     edited = [name for name in reader.damaged_files() if name in included]
-    return Packed(target, target.stat().st_size, included, left_out, edited)
+    return Packed(target, target.stat().st_size, included, left_out, edited, withheld)
 
 
 def write_zip(
@@ -117,12 +122,31 @@ def write_zip(
     return target, included
 
 
+def as_shared(reader: BundleReader, with_data: bool) -> tuple[BundleReader, list[str]]:
+    """The bundle without the data in its patch, and the files that this concerns."""
+    if with_data or PATCH not in reader.manifest["files"] or not reader.has(PATCH):
+        return reader, []
+    if (reader.size(PATCH) or 0) > MAX_TEXT_BYTES:
+        raise BundleError(f"{PATCH} is too large to be searched for data, so it is not ours")
+    rest, names = without_data(reader.read_bytes(PATCH).decode(errors="surrogateescape"))
+    if not names:
+        return reader, []
+    content = rest.encode(errors="surrogateescape")
+    manifest = copy.deepcopy(reader.manifest)
+    entry = manifest["files"][PATCH]
+    # An edited patch keeps its hash, so that readers still report it.
+    if content and not reader.is_damaged(PATCH):
+        entry["sha256"], entry["size"] = hashlib.sha256(content).hexdigest(), len(content)
+    entry["omitted"], entry["withheld"] = not content, names
+    return reader.with_manifest(manifest, {PATCH: content}), names
+
+
 def left_out_of(reader: BundleReader, with_data: bool) -> dict[str, str]:
     # Unlisted files never passed redaction.
     reasons = dict.fromkeys(reader.unlisted_files(), NOT_OURS)
     for name, entry in reader.manifest["files"].items():
         if entry["omitted"]:
-            reasons[name] = LEFT_OUT_EARLIER
+            reasons[name] = ONLY_DATA if "withheld" in entry else LEFT_OUT_EARLIER
         elif not reader.has(name) and name not in _VIEWS:
             reasons[name] = MISSING
         elif reader.is_tensor_data(name) and not with_data:

@@ -2,4 +2,5 @@
 
 DEFAULT_DIRECTORY = ".artifacts"
 INDEX, REPORT, LOCK = "index.html", "report.md", "lock.yaml"
+PATCH, CELL_CHANGES = "git.patch", "git.cells.diff"
 REPRO, MINIMAL, TENSORS = "replay/repro.py", "replay/minimal.py", "replay/tensors.safetensors"

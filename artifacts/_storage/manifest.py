@@ -91,6 +91,10 @@ def checked_file_entry(entry: Any) -> FileEntry:
     size = _typed(entry, "size", int, 0)
     fields["size"] = size if 0 <= size < 2**63 else 0
     fields |= {key: bool(fields.get(key)) for key in ("tensor_data", "omitted")}
+    if names := [name for name in _typed(entry, "withheld", list, []) if type(name) is str]:
+        fields["withheld"] = names
+    else:
+        fields.pop("withheld", None)
     return cast(FileEntry, fields)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,7 @@ class BundleReader:
         self.warnings: list[str] = []
         self._files = files
         self._data: dict[str, Any] = {}
+        self._replaced: Mapping[str, bytes] = {}
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> BundleReader:
@@ -95,12 +96,15 @@ class BundleReader:
     def size(self, name: str) -> int | None:
         if not is_inside(name) or self.is_omitted(name):
             return None
-        return self._files.size(name)
+        return len(self._replaced[name]) if name in self._replaced else self._files.size(name)
 
     def chunks(self, name: str) -> Iterator[bytes]:
         """A file of any size, in bounded memory."""
         if not self.has(name):
             raise BundleError(f"{one_line(self.path)} has no file {one_line(name)}")
+        if name in self._replaced:
+            yield self._replaced[name]
+            return
         try:
             with self._files.open(name) as stream:
                 yield from chunks_of(stream)
@@ -158,9 +162,12 @@ class BundleReader:
         except (OSError, ValueError) as error:
             raise BundleError(f"cannot unpack {one_line(self.path)}: {_reason(error)}") from None
 
-    def with_manifest(self, manifest: Manifest) -> BundleReader:
-        """The same files as another manifest presents them."""
+    def with_manifest(
+        self, manifest: Manifest, replaced: Mapping[str, bytes] | None = None
+    ) -> BundleReader:
+        """The same files as another manifest presents them, some with other content."""
         view = copy.copy(self)
+        view._replaced = {**self._replaced, **(replaced or {})}
         view.manifest, view.warnings, view._data = manifest, list(self.warnings), {}
         return view
 

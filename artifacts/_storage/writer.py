@@ -104,7 +104,7 @@ class BundleWriter:
         self, name: str, content: str | bytes | Path, *, tensor_data: bool = False
     ) -> str:
         """Returns the name in the bundle, which differs from `name` if that holds a secret."""
-        redact = partial(self._redactor.text, python=name.endswith((".py", "function.txt")))
+        redact = partial(self._redactor.file, name)
         known_before = len(self._redactor.known)
         if isinstance(content, str):
             encoded = well_formed(redact(content)).encode()

@@ -25,6 +25,8 @@ from ..._scene.additions import SourceAddition
 from ..._scene.live_frames import callers, chain_positions
 from ..._scene.scene import Captured, Scene
 from ..._values import peek
+from ..._values.redaction.credential_files import is_credential_file
+from ..._values.redaction.redactor import Redactor
 from ..._values.text import safe_file_name
 from ..failure.edits import changed_since_import
 from ..failure.error_tree import syntax_error_site
@@ -41,11 +43,12 @@ _Contents = dict[str, str | bytes | Path]
 
 def capture(scene: Scene) -> Captured:
     listed, stored = _store(_user_files(scene), scene.project_root)
+    _learn_secrets(stored, scene.redactor)
     sources = scene.added(SourceAddition)
     if not sources and scene.root_model is not None:
         sources = [snapshot_source(scene.root_model)]
     if sources:
-        stored["function.txt"] = _function_text(sources)
+        stored["function.txt"] = _function_text(sources, scene.redactor)
     added = [AddedSource(source.name, source.text is not None, source.reason) for source in sources]
     return Captured(Source(listed, added), stored)
 
@@ -56,6 +59,12 @@ def source_of_files(paths: Iterable[str | Path], project_root: Path) -> Captured
     located = (name if is_pseudo_file(name) else os.path.join(project_root, name) for name in names)
     listed, stored = _store(dict.fromkeys(filter(_is_source, located)), project_root)
     return Captured(Source(listed), stored)
+
+
+def _learn_secrets(stored: _Contents, redactor: Redactor) -> None:
+    """The writer redacts each file by itself."""
+    if len(stored) > 1:
+        redactor.learn_across({name: str(text) for name, text in stored.items()})
 
 
 def _imported_files() -> Iterator[tuple[str, dict[str, Any]]]:
@@ -159,10 +168,12 @@ def _unique(name: str, path: str, taken: set[str]) -> str:
     return name
 
 
-def _function_text(sources: list[SourceAddition]) -> str:
+def _function_text(sources: list[SourceAddition], redactor: Redactor) -> str:
     texts = [
         f"# {source.name}: source unavailable ({source.reason})\n"
         if source.text is None
+        else redactor.file(source.name, source.text)
+        if is_credential_file(source.name)
         else source.text
         for source in sources
     ]

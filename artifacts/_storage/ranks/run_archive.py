@@ -13,6 +13,7 @@ from .. import archive
 from ..archive import GITHUB_LIMIT_BYTES, TOO_LARGE, Packed, Render
 from ..layout import INDEX
 from ..manifest import PRODUCER
+from ..reader import BundleReader
 from .first_failure import grouped
 from .rank_bundles import RankBundle
 from .runs import Run
@@ -39,7 +40,9 @@ def pack_run(
 ) -> Packed:
     """`beside` is the output directory or the zip that the run was read from."""
     in_full = shown_in_full(run)
-    left_out = _left_out(run, in_full, with_data)
+    shared = {bundle: archive.as_shared(bundle.reader, with_data) for bundle in in_full}
+    readers = {bundle: reader for bundle, (reader, _) in shared.items()}
+    left_out = _left_out(run, readers, with_data)
     stamp = _stamp(run)
 
     def write(partial: Path) -> dict[str, int]:
@@ -51,7 +54,8 @@ def pack_run(
             for bundle in run.bundles:
                 views = render if bundle in in_full else None
                 prefix = f"{bundle.name}/"
-                archive.add_bundle(packed, prefix, bundle.reader, left_out[bundle], views)
+                reader = readers.get(bundle, bundle.reader)
+                archive.add_bundle(packed, prefix, reader, left_out[bundle], views)
             return {entry.filename: entry.compress_size for entry in packed.infolist()}
 
     def shrink(included: dict[str, int], excess: int) -> bool:
@@ -78,7 +82,8 @@ def pack_run(
         f"{bundle.name}/{name}" for bundle in in_full for name in bundle.reader.damaged_files()
     )
     edited = [name for name in damaged if name in included]
-    return Packed(target, target.stat().st_size, included, reasons, edited)
+    withheld = list(dict.fromkeys(name for _, names in shared.values() for name in names))
+    return Packed(target, target.stat().st_size, included, reasons, edited, withheld)
 
 
 def shown_in_full(run: Run) -> list[RankBundle]:
@@ -97,7 +102,7 @@ def _was_cut_down(bundle: RankBundle) -> bool:
 
 
 def _left_out(
-    run: Run, in_full: list[RankBundle], with_data: bool
+    run: Run, in_full: dict[RankBundle, BundleReader], with_data: bool
 ) -> dict[RankBundle, dict[str, str]]:
     reasons: dict[RankBundle, dict[str, str]] = {}
     contents: set[str | None] = set()
@@ -107,7 +112,7 @@ def _left_out(
         new = [name for name in shared if files[name]["sha256"] not in contents]
         contents.update(files[name]["sha256"] for name in new)
         if bundle in in_full:
-            reasons[bundle] = archive.left_out_of(reader, with_data)
+            reasons[bundle] = archive.left_out_of(in_full[bundle], with_data)
         else:
             reasons[bundle] = dict.fromkeys(files.keys() - {*_ALWAYS, *new}, SIMILAR)
     return reasons

@@ -1,28 +1,16 @@
 """Finds `key = "value"`, `key: value` and `--key value` in text, and leaves code alone.
 
-The text is searched once for the stems of secret names. Every look around a stem is bounded or
-moves the search on, so the time is linear.
+Every look around a name is bounded or moves the search on, so the time is linear.
 """
 
 import keyword
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
 
 from .braces import nested_strings
-from .keys import (
-    MARKER,
-    MAX_KEY_LENGTH,
-    STEMS,
-    Suspicion,
-    holds_secret,
-    suspicion,
-    suspicion_of_pair,
-)
-
-_LOOK_BACK = 200
-_NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
-_STEM_TO_END_OF_NAME = re.compile(rf"(?:{'|'.join(STEMS)})[\w.-]*".encode())
+from .keys import MARKER, Suspicion, holds_secret, suspicion, suspicion_of_pair
+from .names import LOOK_BACK, Name
+from .spans import Found
 
 _ASSIGNMENT = re.compile(
     r"""(?P<closed>\\?["']\]?)?
@@ -31,9 +19,7 @@ _ASSIGNMENT = re.compile(
     re.VERBOSE,
 )
 _FLAG_GAP = re.compile(r"""[ \t]{1,8}(?!-)|["'],\s{0,40}(?=["'][^-])""")
-_FLAG_DEFAULT = re.compile(r"""["'],[^()]{0,160}?\bdefault ?= ?""")
-_LOOKUP = re.compile(r"""(?:getenv|get|setdefault|putenv|setenv|add_header|putheader)\(\s*["']\Z""")
-_SECOND_ARGUMENT = re.compile(r"""["'],\s{0,40}(?:default ?= ?)?""")
+_SECOND_ARGUMENT = re.compile(r"""["'],\s{0,40}""")
 _PAIR_START = re.compile(
     r"""(?:(?P<listed>[(\[{,]|\A[+-]?(?=\s))\s*|(?<![\w)\]])(?<!\bin ))[(\[]b?["']\Z"""
 )
@@ -54,7 +40,6 @@ _STRING_BODY = {
 }
 _SEQUENCE = re.compile(r"""[(\[](?:\r?\n[+-])?\s*["']\Z""")
 _NEXT_ITEM = re.compile(r"""["'],(?:\r?\n[+-])?\s{0,80}(["'])""")
-_LOGIN_PAIR = re.compile(r"""\(\s{0,80}["'][^"'\n]{0,80}["'],\s{0,80}(?=["'])""")
 _AFTER_A_STRING = re.compile(r"[\s,)\]};]|\.\w+\(|\Z")
 _BARE = re.compile(r"""(?:(?:Bearer|Basic|Token|Digest) )?[^\s"'`,;&(){}\[\]\\\x1b]+""")
 _REST_OF_WORD = re.compile(r"""[^\s"'`\x1b]*""")
@@ -62,6 +47,8 @@ _REST_OF_LINE = re.compile(r"[^\s#]*(?:(?:[ \t]+(?=[^\s#])|#)[^\s#]*)*")
 _BLOCK_SCALAR = re.compile(r"[|>][+-]?\r?\n[+-]?([ \t]{1,80})(?=\S)")
 _BLOCK_LIST = re.compile(r"\r?\n[+-]?([ \t]{0,80}- )(?=\S)")
 _LINE_START = re.compile(r"[+\-\s]*(?:(?:export|ENV|set) )?")
+_EARLIER_TARGETS = re.compile(r"[+-]?\s*(?:[\w.]+, )+")
+_OPERATION_WITH_A_STRING = re.compile(r""" (?:or|and|if|\+) [^\n"']{0,80}["']""")
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _ATTRIBUTE = re.compile(r"[A-Za-z_]+\d?(?:\.[A-Za-z_]+\d{0,2})+:?")
 _NOT_A_VALUE = re.compile(
@@ -75,38 +62,15 @@ _AFTER_A_FLAG_IN_PROSE = frozenset({"/", "argument", "flag", "must", "option", "
 _USUAL_VARIABLES = frozenset({"arg", "data", "k", "p", "pw", "s", "text", "v", "val", "value", "x"})
 
 
-class Found(NamedTuple):
-    start: int
-    end: int
-    quoted: bool
-
-
-class _Key(NamedTuple):
-    name: str
-    level: Suspicion
-    # The line up to the name.
-    before: str
-    end: int
-
-
-def find_assigned_secrets(text: str, *, python: bool = False) -> Iterator[Found]:
-    """In order and without overlap. In `python` source, a bare word is taken for a variable."""
-    end = 0
-    for found in sorted(_values_of_keys(text, python)):
-        if found.start >= end:
-            yield found
-            end = found.end
-
-
-def _values_of_keys(text: str, python: bool) -> Iterator[Found]:
-    # One byte for each character, so that positions carry over.
-    lowered = text.encode("ascii", errors="replace").lower()
+def find_assigned_secrets(text: str, names: Iterable[Name], *, python: bool) -> Iterator[Found]:
+    """In `python` source, a bare word is taken for a variable."""
     position = nested_until = 0
     cleared_until = dict.fromkeys(Suspicion, 0)
-    while stem := _STEM_TO_END_OF_NAME.search(lowered, position):
-        position = stem.end()
-        key = _key_ending_at(text, position)
-        if key is None or position < cleared_until[key.level]:
+    for key in names:
+        if key.end <= position or text[key.end : key.end + 1] not in " \t=:!\"'\\":
+            continue
+        position = key.end
+        if position < cleared_until[key.level]:
             continue
         if position >= nested_until and (brace := _opening_brace(key, text)) is not None:
             spans, nested_until = nested_strings(text, brace)
@@ -122,11 +86,11 @@ def _values_of_keys(text: str, python: bool) -> Iterator[Found]:
                 for item in _later_items(text, position):
                     yield item
                     position = item.end
-        elif found.end - found.start > _LOOK_BACK:
+        elif found.end - found.start > LOOK_BACK:
             cleared_until[key.level] = found.end
 
 
-def _opening_brace(key: _Key, text: str) -> int | None:
+def _opening_brace(key: Name, text: str) -> int | None:
     assignment = _ASSIGNMENT.match(text, key.end) if key.level is Suspicion.CERTAIN else None
     return assignment.end() if assignment and text.startswith("{", assignment.end()) else None
 
@@ -139,26 +103,11 @@ def _later_items(text: str, position: int) -> Iterator[Found]:
             yield Found(gap.end(), position, quoted=True)
 
 
-def _key_ending_at(text: str, end: int) -> _Key | None:
-    if text[end : end + 1] not in " \t=:!\"'\\":
-        return None
-    window = text[max(end - MAX_KEY_LENGTH - _LOOK_BACK, 0) : end]
-    before = window.rstrip(_NAME_CHARACTERS)
-    name = window[len(before) :]
-    # A name may follow an escaped newline or a terminal colour without a gap.
-    if before.endswith("\\") and name.startswith(("n", "t", "r")):
-        name = name[1:]
-    elif "\x1b[" in before[-12:]:
-        name = re.sub(r"^\d*m", "", name)
-    level = suspicion(name)
-    return _Key(name, level, before.rpartition("\n")[2], end) if level else None
-
-
-def _value_of(key: _Key, text: str, python: bool) -> tuple[Found | None, bool]:
+def _value_of(key: Name, text: str, python: bool) -> tuple[Found | None, bool]:
     """Where the key's value lies, and whether it is data rather than code."""
     if assignment := _ASSIGNMENT.match(text, key.end):
-        if key.name == "auth" and (user := _LOGIN_PAIR.match(text, assignment.end())):
-            return _quoted(key, text, user.end())
+        if assignment.group() == " = " and _EARLIER_TARGETS.fullmatch(key.before):
+            return None, False  # In `user, password = ...`, the first value is not the key's.
         if _OPENING.match(text, assignment.end()):
             return _quoted(key, text, assignment.end())
         gap = _NEXT_LINE.match(text, assignment.end())
@@ -168,18 +117,16 @@ def _value_of(key: _Key, text: str, python: bool) -> tuple[Found | None, bool]:
                 return _quoted(key, text, gap.end())
         return _bare(key, text, assignment, python)
     if key.name.startswith("--"):
-        if gap := _FLAG_GAP.match(text, key.end) or _FLAG_DEFAULT.match(text, key.end):
+        if gap := _FLAG_GAP.match(text, key.end):
             if _OPENING.match(text, gap.end()) or not gap.group().isspace():
                 return _quoted(key, text, gap.end())
             return _flag_value(key, text, gap.end())
-    elif _LOOKUP.search(key.before[-24:]) and (gap := _SECOND_ARGUMENT.match(text, key.end)):
-        return _quoted(key, text, gap.end())
     elif gap := _SECOND_ARGUMENT.match(text, key.end):
         return _second_of_pair(key, text, gap.end())
     return None, False
 
 
-def _second_of_pair(key: _Key, text: str, position: int) -> tuple[Found | None, bool]:
+def _second_of_pair(key: Name, text: str, position: int) -> tuple[Found | None, bool]:
     """("api_key", "value"), as in a list of headers."""
     if (start := _PAIR_START.search(key.before)) is None:
         return None, False
@@ -190,7 +137,7 @@ def _second_of_pair(key: _Key, text: str, position: int) -> tuple[Found | None, 
     return found, is_data and bool(suspicion_of_pair(key.name, value, is_listed=is_listed))
 
 
-def _quoted(key: _Key, text: str, position: int) -> tuple[Found | None, bool]:
+def _quoted(key: Name, text: str, position: int) -> tuple[Found | None, bool]:
     opening = _OPENING.match(text, position)
     if opening is None:
         return None, False
@@ -207,7 +154,7 @@ def _quoted(key: _Key, text: str, position: int) -> tuple[Found | None, bool]:
     return Found(start, end, quoted=True), not is_template
 
 
-def _flag_value(key: _Key, text: str, start: int) -> tuple[Found | None, bool]:
+def _flag_value(key: Name, text: str, start: int) -> tuple[Found | None, bool]:
     end = _end_of(_REST_OF_WORD, text, start)
     value = text[start:end]
     is_metavar = value.rstrip("]") == key.name.lstrip("-").replace("-", "_").upper()
@@ -217,7 +164,7 @@ def _flag_value(key: _Key, text: str, start: int) -> tuple[Found | None, bool]:
 
 
 def _bare(
-    key: _Key, text: str, assignment: re.Match[str], python: bool
+    key: Name, text: str, assignment: re.Match[str], python: bool
 ) -> tuple[Found | None, bool]:
     start, sign = assignment.end(), assignment["sign"]
     if sign not in ("=", ":"):
@@ -232,6 +179,8 @@ def _bare(
     if word is None:
         return None, False
     found = Found(start, word.end(), quoted=False)
+    if word.group().isidentifier() and _OPERATION_WITH_A_STRING.match(text, word.end()):
+        return found, False
     if _is_code(key, assignment, word.group(), text[word.end() : word.end() + 2], python):
         return found, False
     if assignment["closed"] or not _LINE_START.fullmatch(key.before):
@@ -248,7 +197,7 @@ def is_literal(word: str) -> bool:
     return word.lower().rstrip(":.") in _LITERALS_AND_TYPES or bool(_NOT_A_VALUE.fullmatch(word))
 
 
-def _is_code(key: _Key, assignment: re.Match[str], word: str, after: str, python: bool) -> bool:
+def _is_code(key: Name, assignment: re.Match[str], word: str, after: str, python: bool) -> bool:
     if is_literal(word):
         return True
     if word.isdigit():

@@ -8,7 +8,7 @@ from typing import Any
 MARKER = "[REDACTED]"
 # Every name that `suspicion` flags holds one of these, so text is searched for them alone.
 STEMS = (
-    *("auth", "bearer", "cookie", "cred", "key", "pass", "pwd"),
+    *("auth", "bearer", "cookie", "cred", "key", "pass", "pw"),
     *("secret", "token", "wandb", "webhook"),
 )
 MAX_KEY_LENGTH = 128
@@ -43,8 +43,10 @@ _QUALIFIERS = {
     "keys": _words("api access private"),
     "token": _SERVICES | _words("face csrf"),
     "tokens": _words("api access auth"),
-    "pass": _words("admin db database ftp mail mysql pg proxy redis root smtp ssh user"),
-    "pwd": _words("admin db database ftp mail mysql pg proxy redis root smtp ssh user"),
+    **dict.fromkeys(
+        ("pass", "pw", "pwd"),
+        _words("admin db database ftp mail mysql pg proxy redis root smtp ssh user"),
+    ),
 }
 _DOUBTFUL = {
     **dict.fromkeys(_words("token auth bearer cookie pass pwd webhook"), Suspicion.UNLESS_WORD),
@@ -60,6 +62,9 @@ _ABOUT = _words(
     "id ids idx index len length limit loss method mode name names path pattern policy prefix "
     "prompt provider regex required shape size source timeout type url var variable weight"
 )
+# Before or after a secret's name, these leave it the secret.
+_VARIANTS = _words("backup bytes default dev fallback list new old prod raw str string test value")
+_QUESTIONS = (["has"], ["is"], ["n"], ["no"], ["num"])
 _WORD = re.compile(r"[Ss]3|[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _PLACEHOLDER = re.compile(
     r"\$?\{[^{}]*\}|\{\{[^{}]*\}\}|\$[A-Z_]+|\$\([^()]*\)|<[^<>]*>|%(\(\w+\))?s|[*.?]+"
@@ -71,6 +76,10 @@ _FIELD_NAME = re.compile(r"[a-z]+(_[a-z]+)+|[A-Z]+(_[A-Z]+)+|user(name)?|login|e
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{16,}")
 
 
+def words_of(name: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(name[-MAX_KEY_LENGTH:])]
+
+
 def suspicion(name: str) -> Suspicion:
     """Judge a name by its whole words, in any case style. Of `a.b.c`, the end counts most."""
     return _suspicion(name[-MAX_KEY_LENGTH:])
@@ -78,7 +87,7 @@ def suspicion(name: str) -> Suspicion:
 
 @lru_cache(maxsize=4096)
 def _suspicion(name: str) -> Suspicion:
-    words = [word.lower() for word in _WORD.findall(name)]
+    words = words_of(name)
     if not words:
         return Suspicion.NONE
     if words[-3:] == ["access", "key", "id"]:
@@ -127,8 +136,19 @@ def suspicion_of_pair(name: object, value: object, *, is_listed: bool) -> Suspic
 
 def is_about_a_secret(name: str) -> bool:
     """Whether a field below a secret key only describes it, as `type` and `path` do."""
-    words = _WORD.findall(name[-MAX_KEY_LENGTH:])
-    return bool(words) and words[-1].lower() in _ABOUT and not suspicion(name)
+    return not _ABOUT.isdisjoint(words_of(name)[-1:]) and not suspicion(name)
+
+
+def ends_in_secret(name: str) -> bool:
+    """Whether the name is surely the secret's own: not so `password_help` or `has_api_key`."""
+    words = [word for word in words_of(name) if word not in _VARIANTS]
+    if not is_secret_key(name) or words_of(name.rpartition(".")[2])[:1] in _QUESTIONS:
+        return False
+    return words[-1] in _SECRET_WORDS or words[-1] in _QUALIFIERS or words[-2:] == ["key", "id"]
+
+
+def is_field_name(value: str) -> bool:
+    return value.lower() in _SECRET_WORDS or bool(_FIELD_NAME.fullmatch(value))
 
 
 def is_secret_key(name: str) -> bool:

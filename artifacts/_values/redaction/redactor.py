@@ -4,13 +4,18 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
 from ...errors import ArtifactsError
 from ..jsonform import TOO_DEEP, WRITTEN_DEPTH
-from .assignments import Found, find_assigned_secrets
+from ..patches import FileChange, parse_patch
+from .arguments import find_in_arguments, may_hold_secret
+from .credential_files import is_credential_file
+from .finders import find_by_format, find_by_name, is_python
 from .homes import ends_another_path, home_patterns
 from .keys import (
     MARKER,
@@ -19,12 +24,16 @@ from .keys import (
     holds_secret,
     is_secret,
     is_secret_key,
-    suspicion,
     suspicion_of_field,
     suspicion_of_pair,
 )
+from .likeness import is_harmless
+from .patch_lines import redact_change
 from .patterns import SHAPES, SHORTEST_SHAPE, find_private_keys
-from .yaml_values import find_indented_secrets
+from .python.literals import values_in_project
+from .python.syntax import parsing_again
+from .spans import Found, blank, in_order, is_blank
+from .urls import find_in_urls
 
 __all__ = ["MARKER", "Redactor", "is_secret", "is_secret_key"]
 
@@ -34,14 +43,17 @@ MIN_KNOWN_LENGTH = 8
 _MAX_KNOWN_FROM_TEXT = 256
 _BY_KEY = "value of a secret key"
 _FROM_ENVIRONMENT = "secret environment variable"
+_FROM_CREDENTIALS = "value in a credential file"
+_IN_PATCH = "secret in a patch"
+_IN_URL = "URL token"
+# Such a value is removed too, where it is a whole word.
+_SHORT_BUT_DISTINCT = re.compile(r"(?=.*[A-Za-z])(?=.*\d)\S{6,7}")
 _COMMON_WORDS = frozenset(
     {*STEMS, "password", "passphrase", "credentials", "disabled", "required", "optional"}
 )
 _FIELD_NAME = re.compile(r"[a-z_]{1,16}")
 # Stands for the key above an item of a list.
 _IN_LIST = "[]"
-_LINE_EDGE = " \t\r\"',"
-_MARGIN = re.compile(r"""\A(?:\+|-(?!----[A-Z]))?\s*(?:- )?["']*""")
 
 
 class Redactor:
@@ -59,22 +71,46 @@ class Redactor:
                 self._remember(value, _FROM_ENVIRONMENT)
 
     def text(self, text: str, *, python: bool = False) -> str:
-        """`python` says that the text is Python source, where a bare word is a variable."""
-        text = self.known_values(text)
-        known_before = len(self._known)
+        """`python` says that the text is Python source. If it parses, so does the result."""
+        original, known_before = text, len(self._known)
+        if not python:
+            text = self.known_values(text)
         if len(text) >= SHORTEST_SHAPE:
-            by_key = self._assignments(self._private_keys(text), python)
+            by_key = self._by_name(self._private_keys(text), python)
             text = self._shapes(by_key)
             if text != by_key:  # A token may have run into the key after it.
-                text = self._assignments(text, python)
-        if len(self._known) > known_before:
+                text = self._by_name(text, python)
+        if python or len(self._known) > known_before:
             text = self.known_values(text)
         for pattern in self._extra:
             text = MARKER.join(pattern.sub(self._custom, piece) for piece in text.split(MARKER))
         for home, pattern in self._homes:
             if home in text:
                 text = pattern.sub(self._home, text)
-        return text
+        return parsing_again(original, text) if python and text != original else text
+
+    def file(self, path: str, text: str) -> str:
+        """Text whose file name tells what it is, such as Python source or a `.netrc`."""
+        if path.endswith((".patch", ".diff")):
+            return self.patch(text)
+        found = find_by_format(path, text)
+        kind = _FROM_CREDENTIALS if is_credential_file(path) else _BY_KEY
+        return self.text(self._without(text, found, kind), python=is_python(path))
+
+    def patch(self, text: str, whole_files: Mapping[str, FileChange] | None = None) -> str:
+        """Each version of each file is redacted as that file. `whole_files` show all its lines."""
+        preamble, changes = parse_patch(text)
+        redacted = [self.text(preamble)]
+        for change in changes:
+            # A patch inside a patch is plain text here.
+            path = change.path.removesuffix(".patch").removesuffix(".diff")
+            with self._uncounted():
+                whole = (whole_files or {}).get(change.path, change)
+                shown = redact_change(change, whole, partial(self.file, path), self.text)
+            if added := shown.count(MARKER) - change.text.count(MARKER):
+                self._counts[_IN_PATCH] += max(added, 1)
+            redacted.append(shown)
+        return self.known_values("".join(redacted))
 
     def data(self, data: Any) -> Any:
         """A copy of plain data, redacted by key and as text."""
@@ -86,25 +122,21 @@ class Redactor:
         return data
 
     def argv(self, arguments: Sequence[str]) -> list[str]:
-        """Handles `--key value`, `--key=value` and Hydra's `key=value`."""
-        hidden = []
-        for previous, argument in zip(["", *arguments], arguments, strict=False):
-            name, equals, value = argument.partition("=")
-            follows_flag = previous.startswith("-") and "=" not in previous
-            if follows_flag and not argument.startswith("--") and is_secret(previous, argument):
-                hidden.append(self.hide(argument))
-            elif equals and re.fullmatch(r"[\w.+~/@-]+", name) and is_secret(name, value):
-                is_switch = value.lower() in ("true", "false", "null", "none")
-                hidden.append(argument if is_switch else f"{name}={self.hide(value)}")
-            else:
-                hidden.append(argument)
-        return [self.text(argument) for argument in hidden]
+        return [self.text(word) for word in self._arguments(arguments, is_command=True)]
 
     def learn(self, data: Any) -> None:
         """Remember the secrets in plain data or text, to remove them wherever they turn up."""
-        counts = self._counts.copy()
-        self._walk(data, Suspicion.NONE, 0, set())
-        self._counts = counts
+        with self._uncounted():
+            self._walk(data, Suspicion.NONE, 0, set())
+
+    def learn_file(self, path: str, text: str) -> None:
+        with self._uncounted():
+            self.file(path, text)
+
+    def learn_across(self, sources: Mapping[str, str]) -> None:
+        """Of Python files by their paths: a constant of one may be a secret in another."""
+        for value in values_in_project(sources):
+            self._remember_from_text(value, _BY_KEY)
 
     def hide(self, value: str) -> str:
         if value != MARKER:
@@ -123,14 +155,22 @@ class Redactor:
     def known_values(self, text: str) -> str:
         """Remove only the secrets that were met before."""
         for value in self._longest_first:
-            if value in text:
+            if value not in text:
+                continue
+            if len(value) < MIN_KNOWN_LENGTH:
+                text, count = re.subn(_as_whole_word(value), MARKER, text)
+                self._counts += Counter({self._known[value]: count})
+            else:
                 self._counts[self._known[value]] += text.count(value)
                 text = text.replace(value, MARKER + "\n" * value.count("\n"))
         return text
 
     def _remember(self, value: str, kind: str) -> None:
         value = value.strip()
-        if len(value) < MIN_KNOWN_LENGTH or value in self._known or value.lower() in _COMMON_WORDS:
+        is_distinct = len(value) >= MIN_KNOWN_LENGTH or (
+            kind != _FROM_ENVIRONMENT and _SHORT_BUT_DISTINCT.fullmatch(value)
+        )
+        if not is_distinct or value in self._known or value.lower() in _COMMON_WORDS:
             return
         names_a_variable = re.fullmatch(r"[A-Z]+(_[A-Z]+)+", value) and is_secret_key(value)
         if value in MARKER or MARKER in value or (names_a_variable and kind == _BY_KEY):
@@ -155,24 +195,43 @@ class Redactor:
         spans = list(find_private_keys(text))
         if spans:
             self._counts["private key"] += len(spans)
-        return _blank(text, spans)
+        return blank(text, spans)
 
-    def _assignments(self, text: str, python: bool) -> str:
-        text = self._without(text, find_assigned_secrets(text, python=python))
-        return self._without(text, find_indented_secrets(text, python=python))
+    @contextmanager
+    def _uncounted(self) -> Iterator[None]:
+        counts = self._counts.copy()
+        try:
+            yield
+        finally:
+            self._counts = counts
 
-    def _without(self, text: str, secrets: Iterable[Found]) -> str:
+    def _arguments(self, arguments: Sequence[str], *, is_command: bool) -> list[str]:
+        words = list(arguments)
+        found = sorted(find_in_arguments(arguments, is_command=is_command), reverse=True)
+        # Of each word, the secret that starts first.
+        for index, (start, end) in {index: span for index, *span in found}.items():
+            word = words[index]
+            words[index] = word[:start] + self.hide(word[start:end]) + word[end:]
+        return words
+
+    def _by_name(self, text: str, python: bool) -> str:
+        found, joined = find_by_name(text, python=python)
+        for value in joined:
+            self._remember_from_text(value, _BY_KEY)
+        return self._without(text, found, _BY_KEY)
+
+    def _without(self, text: str, secrets: Iterable[Found], kind: str) -> str:
         spans = []
-        for start, end, quoted in secrets:
+        for start, end, quoted in in_order(secrets):
             value = text[start:end]
-            if MARKER in value and not value.replace(MARKER, "").strip(_LINE_EDGE + "\n+-"):
+            if is_blank(value) or is_harmless(value):
                 continue
             spans.append((start, end))
-            self._counts[_BY_KEY] += 1
+            self._counts[kind] += 1
             # A bare word may be a misread variable, which must not vanish everywhere.
-            if quoted or not value.replace("_", "").isalpha():
-                self._remember_from_text(value, _BY_KEY)
-        return _blank(text, spans)
+            if quoted or not (kind == _FROM_CREDENTIALS or value.replace("_", "").isalpha()):
+                self._remember_from_text(value, kind)
+        return blank(text, spans)
 
     def _shapes(self, text: str) -> str:
         for kind, pattern in SHAPES:
@@ -186,8 +245,8 @@ class Redactor:
                     self._counts[kind] += 1
                     if pattern.groups and not value.isalpha():
                         self._remember_from_text(value, kind)
-            text = _blank(text, spans)
-        return text
+            text = blank(text, spans)
+        return self._without(text, find_in_urls(text), _IN_URL) if "://" in text else text
 
     def _custom(self, match: re.Match[str]) -> str:
         if not match.group():
@@ -219,8 +278,8 @@ class Redactor:
         if isinstance(data, dict):
             return self._mapping(data, level, depth + 1, clean, above)
         if isinstance(data, list | tuple):
-            if _is_command(data):
-                data = self.argv(data)
+            if len(data) > 1 and all(isinstance(item, str) for item in data):
+                data = self._arguments(data, is_command=False) if may_hold_secret(data) else data
             levels = [level] * len(data)
             if len(data) == 2:
                 levels[1] = max(level, suspicion_of_pair(*data, is_listed=above == _IN_LIST))
@@ -275,29 +334,5 @@ def compile_patterns(patterns: Iterable[str | re.Pattern[str]]) -> list[re.Patte
     return compiled
 
 
-def _is_command(items: Sequence[Any]) -> bool:
-    return all(isinstance(item, str) for item in items) and any(
-        item.startswith("--") and " " not in item and suspicion(item) for item in items
-    )
-
-
-def _blank(text: str, spans: Iterable[tuple[int, int]]) -> str:
-    pieces, position = [], 0
-    for start, end in spans:
-        secret = text[start:end]
-        if "\n" in secret:
-            blanked = "\n".join(map(_blank_line, secret.split("\n")))
-        elif secret.isdigit() and text.endswith(('":', '": '), 0, start):
-            blanked = f'"{MARKER}"'  # So that JSON stays valid.
-        else:
-            blanked = MARKER
-        pieces += [text[position:start], blanked]
-        position = end
-    return "".join([*pieces, text[position:]])
-
-
-def _blank_line(line: str) -> str:
-    """Indentation, quotes and a patch's sign stay, so that source and patches keep their form."""
-    start = len(line) - len(_MARGIN.sub("", line))
-    content = line[start:].rstrip(_LINE_EDGE)
-    return line[:start] + MARKER + line[start + len(content) :] if content else line
+def _as_whole_word(value: str) -> str:
+    return rf"{re.escape(value)}(?<!(?<!\\)\w{re.escape(value)})(?!\w)"

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from .assignments import Found, is_literal
+from .assignments import is_literal
 from .keys import Suspicion, holds_secret, suspicion
+from .spans import Found
 
 _LONGEST_KEY_LINE = 300
 # A colon with nothing after it but an anchor, a tag, a block's header or a comment.

@@ -1,0 +1,179 @@
+"""Finds the secrets among a command's words, be they a list or a line of text."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from .keys import Suspicion, ends_in_secret, holds_secret, is_field_name, is_secret, suspicion
+from .likeness import could_be_secret, is_harmless, looks_made_up, names_something
+from .spans import Found
+
+
+class _Options(NamedTuple):
+    # Those that take `user:password`, and those that take a secret alone.
+    login: tuple[str, ...] = ()
+    secret: tuple[str, ...] = ()
+    # For a program that takes them only after this word.
+    verb: str | None = None
+    # MySQL's `-p name` names a database.
+    attached_only: bool = False
+
+
+# Options whose names do not give them away.
+_PROGRAMS = {
+    **dict.fromkeys(("http", "https", "xh"), _Options(login=("-a", "--auth"))),
+    **dict.fromkeys(("mysql", "mysqldump", "mariadb"), _Options((), ("-p",), attached_only=True)),
+    **dict.fromkeys(("mongo", "mongosh", "mongodump", "sshpass", "twine"), _Options((), ("-p",))),
+    **dict.fromkeys(("az", "docker", "helm", "oc", "podman"), _Options((), ("-p",), "login")),
+    **dict.fromkeys(("unzip", "zip"), _Options(secret=("-P",))),
+    "curl": _Options(login=("-u", "-U", "-E", "--user", "--proxy-user", "--cert")),
+    "lftp": _Options(login=("-u",)),
+    "redis-cli": _Options(secret=("-a",)),
+    "smbclient": _Options(login=("-U", "--user")),
+}
+_ANY_PROGRAM = _Options(login=("--user", "--proxy-user", "--basic-auth"))
+_PROGRAM_STEMS = sorted({name[:5] for name in _PROGRAMS} - {"http", "https"} | {"http ", "https "})
+_PROGRAM = re.compile(rf"(?:{'|'.join(_PROGRAMS)})(?=(?:\.exe)?(?:[ \t]|[\"'],))")
+_LONGEST_COMMAND = 4000
+_MOST_WORDS = 1000
+_GAP = r"""(?:[ \t]|\\\r?\n[+-]?)"""
+_SHELL_WORD = re.compile(
+    rf"""{_GAP}+((?:[^\s"'`;|&\\]|\\[^\s"'nrt]|\\"[^"\n]*\\"|"[^"\n]*"|'[^'\n]*')+)"""
+)
+_LIST_ITEM = re.compile(r""",\s*(?:[+-]\s+)?("[^"\n]*"|'[^'\n]*'|[\w.]+|f"[^"\n]*")""")
+_LOGIN = re.compile(r"""\\?["']?[^:%,]*[:%,]\\?["']?(.*?)\\?["']?""", re.DOTALL)
+_QUOTED = re.compile(r"""\\?["']?(.*?)\\?["']?""", re.DOTALL)
+_OVERRIDE = re.compile(r"([\w.+~/@-]+)=")
+_NAME = re.compile(r"[A-Za-z_][\w.-]{0,127}")
+_SWITCHES = ("true", "false", "null", "none")
+
+
+class InWord(NamedTuple):
+    word: int
+    start: int
+    end: int
+
+
+def find_in_arguments(words: Sequence[str], *, is_command: bool = True) -> Iterator[InWord]:
+    """`--key value`, `key=value`, `KEY value` and the options of known programs.
+
+    Unless `is_command` says so, the words may be any list of strings.
+    """
+    yield from _of_programs(words)
+    flag = ""
+    for index, word in enumerate(words):
+        previous = words[index - 1] if index else ""
+        is_listed = flag.endswith("s") and not word.startswith("-") and looks_made_up(word)
+        if _is_flag(previous) and not word.startswith("--") and is_secret(previous, word):
+            flag = previous
+            yield InWord(index, 0, len(word))
+        elif is_listed or is_value_of(previous, word, is_command=is_command):
+            yield InWord(index, 0, len(word))
+        else:
+            flag = ""
+            if start := _value_of_override(word):
+                yield InWord(index, start, len(word))
+
+
+def find_in_commands(text: str) -> Iterator[Found]:
+    """After a known program's name, in a shell's line or in a list of strings."""
+    if "-" not in text or not any(stem in text for stem in _PROGRAM_STEMS):
+        return
+    position = 0
+    while program := _PROGRAM.search(text, position):
+        position = program.end()
+        before = text[max(program.start() - 2, 0) : program.start()]
+        if before[-1:].isalnum() and before != "\\n":
+            continue
+        position += 4 * text.startswith(".exe", position)
+        is_list = text[position] in "\"'"
+        pattern, limit = _LIST_ITEM if is_list else _SHELL_WORD, position + _LONGEST_COMMAND
+        position += is_list
+        words, starts = [program[0]], [program.start()]
+        while word := pattern.match(text, position, limit):
+            position = word.end()
+            is_string = is_list and word[1][0] in "\"'"
+            words.append(word[1][1:-1] if is_string else "" if is_list else word[1])
+            starts.append(word.start(1) + is_string)
+        for index, start, end in _of_programs(words):
+            yield Found(starts[index] + start, starts[index] + end, quoted=False)
+
+
+def may_hold_secret(words: Sequence[str]) -> bool:
+    """A quick look at a list of strings, which is more often a vocabulary than a command."""
+    return words[0].rpartition("/")[2] in _PROGRAMS or any(
+        " " not in word and suspicion(word) and (word.startswith("--") or word[:1].isalpha())
+        for word in words[:_MOST_WORDS]
+    )
+
+
+def _is_flag(word: str) -> bool:
+    return word.startswith("-") and "=" not in word
+
+
+def is_value_of(name: str, value: str, *, is_command: bool) -> bool:
+    """As in `--opts DB.PASSWORD value`. Two names in a row are no pair."""
+    if not (level := suspicion(name)) or not _NAME.fullmatch(name) or value.startswith("-"):
+        return False
+    if value.lower() in _SWITCHES or is_field_name(value) or _OVERRIDE.match(value.rstrip("=")):
+        return False
+    is_setting = "." in name or (is_command and (not name.isalpha() or not name.endswith("s")))
+    is_sure = is_setting and ends_in_secret(name) and not names_something(value)
+    return could_be_secret(level, value, is_sure=is_sure)
+
+
+def _value_of_override(word: str) -> int | None:
+    """Also of one that is an option's value, as in `--set=db.password=value`."""
+    position = 0
+    for _ in range(2):
+        if (name := _OVERRIDE.match(word, position)) is None:
+            break
+        position = name.end()
+        if is_secret(name[1], word[position:]):
+            return None if word[position:].lower() in _SWITCHES else position
+    return None
+
+
+def _of_programs(words: Sequence[str]) -> Iterator[InWord]:
+    options = _ANY_PROGRAM
+    for index, word in enumerate(words):
+        if not word.startswith("-"):
+            known = _PROGRAMS.get(word.rpartition("/")[2].removesuffix(".exe"))
+            if known and (known.verb is None or known.verb in words[index : index + 3]):
+                options = known
+            elif word == "ssh":  # What sshpass runs has a `-p` of its own.
+                options = _ANY_PROGRAM
+            continue
+        for names, pattern in ((options.login, _LOGIN), (options.secret, _QUOTED)):
+            place = _place_of_value(words, index, names)
+            if place is None or (options.attached_only and place[0] != index):
+                continue
+            value = pattern.fullmatch(words[place[0]], place[1])
+            if value and _is_written_out(value[1], is_known=options is not _ANY_PROGRAM):
+                yield InWord(place[0], *value.span(1))
+
+
+def _place_of_value(
+    words: Sequence[str], index: int, names: tuple[str, ...]
+) -> tuple[int, int] | None:
+    """The word and the offset in it, for `-u x`, `-ux`, `-sSu x` and `--user=x`."""
+    word = words[index]
+    for name in names:
+        is_short = len(name) == 2
+        if is_short and word.startswith(name) and len(word) > 2:
+            return index, 2
+        if word.startswith(f"{name}="):
+            return index, len(name) + 1
+        is_bundled = is_short and word[1:].isalpha() and word.endswith(name[1])
+        if (word == name or is_bundled) and index + 1 < len(words):
+            return None if words[index + 1].startswith("-") else (index + 1, 0)
+    return None
+
+
+def _is_written_out(value: str, *, is_known: bool) -> bool:
+    if value.startswith(("$", "{")) or is_harmless(value):
+        return False
+    # Docker's `--user 1000:1000` is no login.
+    return holds_secret(Suspicion.CERTAIN, value) and (
+        is_known or not value.isalnum() or looks_made_up(value)
+    )

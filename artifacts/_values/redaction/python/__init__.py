@@ -1,0 +1,1 @@
+"""Secrets in Python source, found by where its literals can go."""
