@@ -32,15 +32,16 @@ _PROGRAMS = {
     "smbclient": _Options(login=("-U", "--user")),
 }
 _ANY_PROGRAM = _Options(login=("--user", "--proxy-user", "--basic-auth"))
-_PROGRAM_STEMS = sorted({name[:5] for name in _PROGRAMS} - {"http", "https"} | {"http ", "https "})
-_PROGRAM = re.compile(rf"(?:{'|'.join(_PROGRAMS)})(?=(?:\.exe)?(?:[ \t]|[\"'],))")
+_OPTION = re.compile(r"""-(?<=[\s"']-)[-A-Za-z]""")
+_PROGRAM = re.compile(rf"(?:\b|(?<=\\n))({'|'.join(_PROGRAMS)})(?:\.exe)?(?= |[\"'],)")
+_LONGEST_LEAD = 400
 _LONGEST_COMMAND = 4000
 _MOST_WORDS = 1000
 _GAP = r"""(?:[ \t]|\\\r?\n[+-]?)"""
 _SHELL_WORD = re.compile(
     rf"""{_GAP}+((?:[^\s"'`;|&\\]|\\[^\s"'nrt]|\\"[^"\n]*\\"|"[^"\n]*"|'[^'\n]*')+)"""
 )
-_LIST_ITEM = re.compile(r""",\s*(?:[+-]\s+)?("[^"\n]*"|'[^'\n]*'|[\w.]+|f"[^"\n]*")""")
+_LIST_ITEM = re.compile(r""",\s*(?:[+-]\s+)?("[^"\n]*"|'[^'\n]*'|f"[^"\n]*"|[\w.]+)""")
 _LOGIN = re.compile(r"""\\?["']?[^:%,]*[:%,]\\?["']?(.*?)\\?["']?""", re.DOTALL)
 _QUOTED = re.compile(r"""\\?["']?(.*?)\\?["']?""", re.DOTALL)
 _OVERRIDE = re.compile(r"([\w.+~/@-]+)=")
@@ -67,7 +68,10 @@ def find_in_arguments(words: Sequence[str], *, is_command: bool = True) -> Itera
         if _is_flag(previous) and not word.startswith("--") and is_secret(previous, word):
             flag = previous
             yield InWord(index, 0, len(word))
-        elif is_listed or is_value_of(previous, word, is_command=is_command):
+        elif is_listed or (
+            is_value_of(previous, word, is_command=is_command)
+            and not passes_on_a_variable(words[index - 2] if index > 1 else "", previous)
+        ):
             yield InWord(index, 0, len(word))
         else:
             flag = ""
@@ -77,26 +81,30 @@ def find_in_arguments(words: Sequence[str], *, is_command: bool = True) -> Itera
 
 def find_in_commands(text: str) -> Iterator[Found]:
     """After a known program's name, in a shell's line or in a list of strings."""
-    if "-" not in text or not any(stem in text for stem in _PROGRAM_STEMS):
-        return
     position = 0
-    while program := _PROGRAM.search(text, position):
-        position = program.end()
-        before = text[max(program.start() - 2, 0) : program.start()]
-        if before[-1:].isalnum() and before != "\\n":
-            continue
-        position += 4 * text.startswith(".exe", position)
-        is_list = text[position] in "\"'"
-        pattern, limit = _LIST_ITEM if is_list else _SHELL_WORD, position + _LONGEST_COMMAND
-        position += is_list
-        words, starts = [program[0]], [program.start()]
-        while word := pattern.match(text, position, limit):
-            position = word.end()
-            is_string = is_list and word[1][0] in "\"'"
-            words.append(word[1][1:-1] if is_string else "" if is_list else word[1])
-            starts.append(word.start(1) + is_string)
-        for index, start, end in _of_programs(words):
-            yield Found(starts[index] + start, starts[index] + end, quoted=False)
+    # Options are much rarer than the letters that a program's name starts with.
+    for option in _OPTION.finditer(text):
+        position = max(position, option.start() - _LONGEST_LEAD)
+        while program := _PROGRAM.search(text, position, option.start()):
+            words, starts, position = _words_after(program)
+            for index, start, end in _of_programs(words):
+                yield Found(starts[index] + start, starts[index] + end, quoted=False)
+        position = max(position, option.start())
+
+
+def _words_after(program: re.Match[str]) -> tuple[list[str], list[int], int]:
+    """The command's words, where each starts, and where the last ends."""
+    text, position = program.string, program.end()
+    is_list = text[position] != " "
+    pattern, limit = _LIST_ITEM if is_list else _SHELL_WORD, position + _LONGEST_COMMAND
+    position += is_list
+    words, starts = [program[1]], [program.start()]
+    while word := pattern.match(text, position, limit):
+        position = word.end()
+        is_string = is_list and word[1][0] in "\"'"
+        words.append(word[1][1:-1] if is_string else "" if is_list else word[1])
+        starts.append(word.start(1) + is_string)
+    return words, starts, position
 
 
 def may_hold_secret(words: Sequence[str]) -> bool:
@@ -120,6 +128,11 @@ def is_value_of(name: str, value: str, *, is_command: bool) -> bool:
     is_setting = "." in name or (is_command and (not name.isalpha() or not name.endswith("s")))
     is_sure = is_setting and ends_in_secret(name) and not names_something(value)
     return could_be_secret(level, value, is_sure=is_sure)
+
+
+def passes_on_a_variable(flag: str, name: str) -> bool:
+    """As in `docker run -e HF_TOKEN image`, where no value follows."""
+    return "." not in name and (flag in ("-e", "-x") or flag.startswith(("--env", "--secret")))
 
 
 def _value_of_override(word: str) -> int | None:

@@ -32,14 +32,16 @@ _PUBLIC = frozenset(
 )
 _MODULE = re.compile(r"(?:^|[/_])(?:secrets?|credentials|creds|api_keys)\.py\Z")
 _WORD_IN_QUOTES = re.compile(r"""["']([^\s"'\\{}]{8,})(?=["'])""")
+# The lines of a file of certificates must not crowd out other secrets that are to be remembered.
+_MOST_LEARNED = 16
 _TEMPLATE = re.compile(r"[._-](?:example|sample|template|dist|pub)\b")
 
 
 def _group_of(pattern: re.Pattern[str]) -> _Finder:
     def find(text: str) -> Iterator[Found]:
-        for match in pattern.finditer(text):
+        for number, match in enumerate(pattern.finditer(text)):
             if holds_secret(Suspicion.CERTAIN, match[match.lastindex or 0]):
-                yield Found(*match.span(match.lastindex or 0), quoted=True)
+                yield Found(*match.span(match.lastindex or 0), quoted=number < _MOST_LEARNED)
 
     return find
 

@@ -58,23 +58,20 @@ def find_by_name(text: str, *, python: bool) -> tuple[list[Found], list[str]]:
         found += find_labelled_secrets(text, names, python=python)
     in_code = sorted([*names, *login_calls(text)], key=lambda name: name.end)
     if python:
-        return _in_python(text, in_code, found)
+        literals, values = _in_python(text, in_code)
+        return found + literals, values
     if in_code:
         found += (*find_in_fragments(text, in_code), *find_secret_columns(text, names))
     return found, []
 
 
-def _in_python(text: str, names: list[Name], in_text: list[Found]) -> tuple[list[Found], list[str]]:
-    is_parsed = is_worth_parsing(text, names)
-    if not (is_parsed or in_text):
-        return [], []
-    project, pieces = Project({"": text}), Pieces(text)
-    module = project.module("") if is_parsed else None
+def _in_python(text: str, names: list[Name]) -> tuple[list[Found], list[str]]:
+    project = Project({"": text})
+    module = project.module("") if is_worth_parsing(text, names) else None
     literals = list(secret_literals(project, module)) if module else []
-    # Code in a comment or a string is not in the tree, nor is a statement that does not parse.
-    is_whole = module is not None and not project.broken
-    unparsed = [name for name in names if not is_whole or pieces.around(name.start)]
-    in_text += find_in_fragments(text, unparsed)
-    found = [part for each in in_text for part in pieces.confine(each)]
-    found += (span for literal in literals for span in literal.spans)
-    return found, [literal.value for literal in literals]
+    if module and not project.broken:
+        # Only code in a comment or a string is not in the tree.
+        pieces = Pieces(text)
+        names = [name for name in names if pieces.around(name.start)]
+    found = [span for literal in literals for span in literal.spans]
+    return [*found, *find_in_fragments(text, names)], [literal.value for literal in literals]

@@ -147,6 +147,13 @@ def ends_in_secret(name: str) -> bool:
     return words[-1] in _SECRET_WORDS or words[-1] in _QUALIFIERS or words[-2:] == ["key", "id"]
 
 
+def is_usual_name(value: str) -> bool:
+    """Whether it is made only of words that name secrets: `HF_TOKEN`, but not `my_secret`."""
+    words = set(words_of(value)) - _SECRET_WORDS - _QUALIFIERS.keys()
+    is_name = bool(re.fullmatch(r"[A-Za-z_.-]+", value)) and bool(suspicion(value))
+    return is_name and words <= _QUALIFIERS["token"] | _QUALIFIERS["pass"] | {"id", "hugging"}
+
+
 def is_field_name(value: str) -> bool:
     return value.lower() in _SECRET_WORDS or bool(_FIELD_NAME.fullmatch(value))
 

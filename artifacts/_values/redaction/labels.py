@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from .arguments import is_value_of
+from .arguments import is_value_of, passes_on_a_variable
 from .assignments import is_literal
 from .keys import Suspicion, ends_in_secret, suspicion
 from .likeness import could_be_secret, names_something
@@ -83,7 +83,8 @@ def _labelled(text: str, name: Name, python: bool) -> Found | None:
         if is_assignment:
             return None
         return _value(text, name, gap.end(), is_sure=is_label, in_cell=True)
-    if name.name.startswith("-") or (gap := _PROSE.match(text, name.end)) is None:
+    is_verb = name.name.lower() in ("auth", "pass")
+    if is_verb or name.name.startswith("-") or (gap := _PROSE.match(text, name.end)) is None:
         return None
     found = _value(text, name, gap.end(), is_sure=False)
     value = _VALUE.match(text, gap.end())
@@ -98,6 +99,9 @@ def _labelled(text: str, name: Name, python: bool) -> Found | None:
     word = text[slice(*span)]
     if is_setting and is_word and not is_literal(word) and not _CODE.search(word):
         is_alone = "--" in name.before or not value["bare"] or _END_OF_CELL.match(text, span[1])
+        is_alone = is_alone and not passes_on_a_variable(
+            name.before[:-1].rpartition(" ")[2], name.name
+        )
         if is_alone and is_value_of(name.name, word, is_command=gap[0] == " "):
             return Found(*span, quoted=False)
     return None

@@ -2,7 +2,7 @@
 
 import re
 
-from .keys import MARKER, Suspicion, ends_in_secret, holds_secret, suspicion
+from .keys import MARKER, Suspicion, holds_secret, is_usual_name
 
 _STAND_IN = re.compile(
     r"(?:bearer|basic|token|digest|bot|apikey) *|none|null|true|false|yes|no|empty|dummy|unknown"
@@ -28,11 +28,11 @@ _CASE_CHANGE = re.compile(r"[a-z][A-Z]")
 
 def is_harmless(value: str) -> bool:
     """What stands under a secret name and is no secret: a stand-in, a key's file or variable."""
-    return len(value) <= 256 and bool(
-        _STAND_IN.fullmatch(value)
-        or _KEY_FILE.fullmatch(value)
-        or (_VARIABLE.fullmatch(value) and suspicion(value))
-    )
+    if len(value) > 256:
+        return False
+    is_file = _KEY_FILE.fullmatch(value) and ("/" in value or not looks_made_up(value))
+    is_variable = _VARIABLE.fullmatch(value) and is_usual_name(value)
+    return bool(is_file or is_variable or _STAND_IN.fullmatch(value))
 
 
 def looks_made_up(value: str) -> bool:
@@ -45,13 +45,14 @@ def looks_made_up(value: str) -> bool:
     )
 
 
+def is_place(value: str) -> bool:
+    """A path, or an address without a login or a query."""
+    return len(value) <= 256 and bool(_PATH_OR_URL.fullmatch(value))
+
+
 def names_something(value: str) -> bool:
-    """A variable, another secret's name, a path or an address."""
-    if len(value) > 256:
-        return False
-    is_name = value.lstrip("-").replace("-", "_").replace(".", "_").isidentifier()
-    is_secrets_name = is_name and ends_in_secret(value) and not re.search(r"\d", value)
-    return bool(is_secrets_name or _VARIABLE.fullmatch(value) or _PATH_OR_URL.fullmatch(value))
+    """A place, a variable or another secret's name."""
+    return is_place(value) or is_usual_name(value) or bool(_VARIABLE.fullmatch(value[:256]))
 
 
 def could_be_secret(level: Suspicion, value: str, *, is_sure: bool) -> bool:

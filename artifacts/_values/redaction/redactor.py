@@ -31,7 +31,7 @@ from .likeness import is_harmless
 from .patch_lines import redact_change
 from .patterns import SHAPES, SHORTEST_SHAPE, find_private_keys
 from .python.literals import values_in_project
-from .python.syntax import parsing_again
+from .python.syntax import Pieces, parsing_again
 from .spans import Found, blank, in_order, is_blank
 from .urls import find_in_urls
 
@@ -218,6 +218,8 @@ class Redactor:
         found, joined = find_by_name(text, python=python)
         for value in joined:
             self._remember_from_text(value, _BY_KEY)
+        if python and found:
+            found = list(filter(None, map(Pieces(text).confined, found)))
         return self._without(text, found, _BY_KEY)
 
     def _without(self, text: str, secrets: Iterable[Found], kind: str) -> str:

@@ -60,7 +60,7 @@ def find_in_fragments(text: str, names: Iterable[Name]) -> Iterator[Found]:
         ]
         for start in dict.fromkeys(starts):
             code, closers = _statement_at(text, start)
-            if start + len(code) > name.end and (found := _secrets_of(code, closers)) is not None:
+            if start + len(code) >= name.end and (found := _secrets_of(code, closers)) is not None:
                 yield from (Found(start + a, start + b, quoted) for a, b, quoted in found)
                 done = start + len(code)
                 break

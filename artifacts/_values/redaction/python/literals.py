@@ -5,8 +5,16 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ..keys import Suspicion, ends_in_secret, holds_secret, suspicion, words_of
-from ..likeness import could_be_secret, looks_made_up, names_something
+from ..keys import (
+    Suspicion,
+    ends_in_secret,
+    holds_secret,
+    is_usual_name,
+    looks_random,
+    suspicion,
+    words_of,
+)
+from ..likeness import could_be_secret, is_place, looks_made_up
 from ..names import Name, login_calls, suspicious_names
 from ..spans import Found
 from .flow import Share, Trail, origins
@@ -17,7 +25,13 @@ from .project import Project
 # Real code takes under one step for each hundred characters.
 _STEPS_PER_CHARACTER = 0.5
 _QUOTED_WORD = re.compile(r"""["'](?:[A-Z][a-z]+ )?([^\s"']{8,})(?=["'])""")
-_ONE_WORD = re.compile(r"[^\s/]*[^\W_]{4}[^\s/]*")
+_MODEL_OR_FILE = re.compile(r"\.[a-z][a-z\d]{1,10}\Z|/.*[-_.]|_.*_.*_")
+_LOGIN_IN_PARTS = re.compile(r"""://[^\s/]{0,80}:(?:\{|["'] ?\+)""")
+# What follows a name in code, and seldom in prose.
+_USE = re.compile(
+    r"""["'(]|[ \t]*(?:[=:,)\]{]|[!+]=|(?:or|in|not in) )|\.(?:append|add|extend)| [{"']"""
+)
+_GLUE = re.compile(r"""[\s/]|\A[-_.:]|[-_.:="']\Z""")
 _FIELDS = re.compile(r"\{[^{}]*\}|%(?:\(\w+\))?[sdr]")
 _ESCAPED = re.compile(r"""\\([\\'"])""")
 
@@ -32,19 +46,32 @@ class Literal(NamedTuple):
 class _Claim(NamedTuple):
     level: Suspicion
     is_sure: bool
+    # The name's own words.
+    words: frozenset[str] = frozenset()
 
 
 def is_worth_parsing(text: str, names: Sequence[Name]) -> bool:
-    """A doubtful name, such as `token`, counts only beside a string that looks made up."""
-    if any(map(is_telling, names)):
-        return True
-    is_doubtful = bool(names) or "://" in text
-    return is_doubtful and any(map(looks_made_up, _QUOTED_WORD.findall(text)))
+    """A doubtful name, such as `token`, counts only beside a string that looks the part."""
+    level = Suspicion.UNLESS_WORD if _LOGIN_IN_PARTS.search(text) else Suspicion.NONE
+    for name in names:
+        if _USE.match(text, name.end) and not name.before.lstrip().startswith("#"):
+            if is_telling(name):
+                return True
+            level = max(level, name.level)
+    looks_the_part = looks_random if level is Suspicion.IF_RANDOM else looks_made_up
+    words = _QUOTED_WORD.findall(text) if level else []
+    return any(looks_the_part(word) and not _MODEL_OR_FILE.search(word) for word in words)
 
 
 def is_telling(name: Name) -> bool:
-    """Whether even a plain word can be a secret under it, as in `auth=("user", "word")`."""
-    return name.level is Suspicion.CERTAIN or name.name.lower().endswith("auth")
+    """Whether its secret need not look made up, as in `getenv("TOKEN", "some-words")`."""
+    if name.level is Suspicion.UNLESS_WORD:
+        return (
+            name.name.lower().endswith("auth")
+            or name.before.endswith(('("', "('"))
+            or name.name[0] == "-"
+        )
+    return name.level is Suspicion.CERTAIN
 
 
 def secret_literals(project: Project, module: Module) -> Iterator[Literal]:
@@ -53,7 +80,7 @@ def secret_literals(project: Project, module: Module) -> Iterator[Literal]:
     steps_left = 10_000 + _STEPS_PER_CHARACTER * len(module.text)
     suspects = [claimed for named in module.suspects for claimed in _claims(named)]
     # Should the steps run out, the surest names have had their turn.
-    for named, claim in sorted(suspects, key=lambda suspect: suspect[1], reverse=True):
+    for named, claim in sorted(suspects, key=lambda suspect: suspect[1][:2], reverse=True):
         if named.is_lookup and isinstance(named.value, ast.Constant):
             yield from _default(module, named, claim)
         pending = [Trail(module, named.value)]
@@ -82,8 +109,9 @@ def values_in_project(sources: Mapping[str, str]) -> Iterator[str]:
 
 def _claims(named: Named) -> Iterator[tuple[Named, _Claim]]:
     level = suspicion(named.name)
-    yield named, _Claim(level, named.is_sure and ends_in_secret(named.name))
-    if words_of(named.name)[-1] == "auth" and isinstance(named.value, ast.expr):
+    words = words_of(named.name)
+    yield named, _Claim(level, named.is_sure and ends_in_secret(named.name), frozenset(words))
+    if words[-1] == "auth" and isinstance(named.value, ast.expr):
         password = named._replace(value=item(named.value, 1))
         yield password, _Claim(Suspicion.CERTAIN, named.is_sure)
 
@@ -94,7 +122,7 @@ def _default(module: Module, named: Named, claim: _Claim) -> Iterator[Literal]:
     if string_of(named.value):
         spans = [Found(*span, quoted=True) for span in module.written_out(named.value)]
         value = _value(module, spans)
-        if holds_secret(claim.level, value) and not names_something(value):
+        if holds_secret(claim.level, value) and not is_usual_name(value):
             yield Literal(module, spans, value)
 
 
@@ -126,7 +154,7 @@ def _judged(
     )
     if trail.share is Share.WHOLE and not has_fields:
         value = _value(module, spans)
-        is_sure = claim.is_sure and not names_something(value)
+        is_sure = claim.is_sure and not _is_a_name(value, module, claim)
         is_secret = could_be_secret(claim.level, value, is_sure=is_sure)
         return Literal(module, spans, value) if is_secret else None
     is_sure = claim.is_sure and trail.share is not Share.INPUT
@@ -137,10 +165,20 @@ def _judged(
     return Literal(module, spans, value) if spans else None
 
 
+def _is_a_name(value: str, module: Module, claim: _Claim) -> bool:
+    """As in `api_key = parser.get("openai", "key")`, or `hub_key = "warmup_steps"`."""
+    if is_place(value) or (
+        value.replace("_", "").isalpha() and set(words_of(value)) <= claim.words
+    ):
+        return True
+    is_lookup_key = "key" in claim.words and claim.words.isdisjoint({"api", "secret", "private"})
+    return "_" in value and (is_lookup_key or (module.tree, value) in module.bound)
+
+
 def _is_secret_part(part: str, level: Suspicion, is_sure: bool) -> bool:
     """Not the glue: "Bearer ", ":" or "{}_key"."""
     part = _FIELDS.sub("", part).removeprefix("Bearer ").removeprefix("Basic ")
-    is_word = bool(_ONE_WORD.fullmatch(part[:256])) and not suspicion(part)
+    is_word = len(part) >= 4 and not (_GLUE.search(part) or suspicion(part))
     return could_be_secret(level, part, is_sure=is_sure and is_word)
 
 

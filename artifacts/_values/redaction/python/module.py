@@ -12,7 +12,15 @@ from .parsing import pieces
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
-_LEAVES = (ast.Constant, ast.expr_context, ast.operator, ast.cmpop, ast.unaryop, ast.boolop)
+# Nodes that neither bind nor name anything themselves, and are most of a tree.
+_SILENT = frozenset(
+    {ast.Attribute, ast.Expr, ast.If, ast.Subscript, ast.UnaryOp, ast.arguments, ast.keyword}
+)
+_BRANCHES = frozenset(
+    kind
+    for kind in vars(ast).values()
+    if isinstance(kind, type) and issubclass(kind, ast.AST) and kind._fields
+) - {ast.Constant}
 _STRING_START = re.compile(r"""([A-Za-z]{0,2})["']""")
 _BRACES = re.compile(r"\{\{|[{}]")
 
@@ -37,10 +45,14 @@ class Module:
             self.scope_of[node] = scope
             if type(node) is ast.Name:
                 continue
-            self._note(node, scope)
+            if type(node) not in _SILENT:
+                self._note(node, scope)
             inner = node if isinstance(node, _SCOPES) else scope
-            children = [c for c in ast.iter_child_nodes(node) if not isinstance(c, _LEAVES)]
-            pending += [(child, inner) for child in reversed(children)]
+            for field in reversed(node._fields):
+                value = getattr(node, field, None)
+                for child in reversed(value) if type(value) is list else (value,):
+                    if type(child) in _BRANCHES:
+                        pending.append((child, inner))
 
     def bindings(self, name: ast.Name) -> list[ast.AST]:
         scope = self.scope_of.get(name, self.tree)

@@ -99,7 +99,7 @@ def named_values(node: ast.AST) -> Iterator[Named]:
             if "value" in fields:
                 yield Named(_label(fields.get("name") or fields.get("key")), fields["value"])
         case ast.BoolOp(ast.Or(), [*earlier, ast.Constant() as last]):
-            yield from (Named(name_of(value), last) for value in earlier)
+            yield from (Named(name_of(e), last, is_lookup=isinstance(e, ast.Call)) for e in earlier)
         case ast.IfExp(_, first, ast.Constant() as last):
             yield Named(name_of(first), last)
         case ast.Compare() | ast.Match():
@@ -127,6 +127,8 @@ def _compared(node: ast.AST) -> Iterator[Named]:
 
 def defined_by(call: ast.Call) -> Iterator[Named]:
     """`add_argument("--name", default=value)`, `setattr(x, "name", value)` and their like."""
+    if len(call.args) + len(call.keywords) < 2:
+        return
     names = [_label(argument) for argument in call.args[:3]]
     keywords = [_label(word.value) for word in call.keywords if word.arg in _NAME_KEYWORDS]
     for name in filter(None, [*names, *keywords]):

@@ -10,6 +10,7 @@ from .parsing import parse, plain_copy, without_broken_statements
 
 # Parsing takes about a second for each of these megabytes.
 _MAX_PARSED = 4 * 2**20
+_BUILT_IN_METHODS = frozenset({*dir(str), *dir(bytes), *dir(dict), *dir(list), *dir(set)})
 
 
 class Project:
@@ -42,6 +43,8 @@ class Project:
         return filter(None, map(self.module, self._paths.get(name, ())))
 
     def calls_to(self, name: str, home: Module) -> list[tuple[Module, ast.Call]]:
+        if name in _BUILT_IN_METHODS:
+            return []
         if len(self._sources) <= 1:
             return [(home, call) for call in home.calls.get(name, ())]
         if name not in self._callers:

@@ -2,13 +2,14 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
 
 from ..keys import MARKER
+from ..likeness import looks_made_up
 from ..spans import Found
 from .parsing import Piece, parse, pieces, plain_copy
 
 _AS_NAME = MARKER.strip("[]")
+_F_PREFIX = re.compile(r"\b(?:r?f|fr)\Z", re.IGNORECASE)
 _IN_CODE = re.compile(rf"(?:(?<![\w.])\.?\d[\w.]{{0,80}})?{re.escape(MARKER)}(?:\.\d+)?")
 
 
@@ -24,19 +25,22 @@ class Pieces:
         index = bisect_right(self._starts, position) - 1
         return self._pieces[index] if index >= 0 and position < self._pieces[index].end else None
 
-    def confine(self, found: Found) -> Iterator[Found]:
+    def confined(self, found: Found) -> Found | None:
         """What begins in a string ends in it, and leaves its escapes and fields whole."""
-        if (piece := self.around(found.start)) is None:
-            yield found
-            return
-        end = min(found.end, piece.end)
+        start, end = found.start, found.end
+        if (piece := self.around(start)) is None:
+            value = self._text[start:end]
+            if found.quoted or not value.endswith((",", ":")):
+                return found
+            # The sign is the code's, and so is a name or a number before it.
+            return found._replace(end=end - 1) if looks_made_up(value) else None
+        end = min(end, piece.end)
         opening = piece.start - len(piece.opener)
-        if piece.opener != "#" and "f" in self._text[max(opening - 2, 0) : opening].lower():
-            end = found.start + len(re.split("[{}]", self._text[found.start : end])[0])
-        value = self._text[found.start : end]
+        if piece.opener != "#" and _F_PREFIX.search(self._text[max(opening - 3, 0) : opening]):
+            end = start + len(re.split("[{}]", self._text[start:end])[0])
+        value = self._text[start:end]
         end -= (len(value) - len(value.rstrip("\\"))) % 2
-        if end > found.start:
-            yield found._replace(end=end)
+        return found._replace(end=end) if end > start else None
 
 
 def parsing_again(original: str, redacted: str) -> str:
