@@ -25,14 +25,14 @@ _CODE_SUFFIXES = _words(
 )
 _PROSE_SUFFIXES = _words("md mdx rst tex bib adoc")
 _SETTINGS_SUFFIXES = _words("json jsonc json5 yaml yml xml")
-_PROJECT_FILES = _words(
-    "authors build changelog codeowners constraints containerfile dockerfile gemfile "
-    "jenkinsfile justfile license makefile notice pipfile procfile readme requirements "
-    "singularity snakefile version workspace"
+_PROJECT_FILE = re.compile(
+    r"BUILD|CHANGELOG|CMakeLists|CODEOWNERS|LICEN[CS]E|NOTICE|README|Singularity|VERSION|WORKSPACE"
+    r"|(?:Container|Docker|Gem|Jenkins|[Jj]ust|[Mm]ake|Pip|Proc|Snake)file"
+    r"|(?:\w+[-_])?(?:requirements|constraints)(?:[-_][\w.-]+)?"
 )
 _SETTINGS_WORDS = _words(
     "args cfg cfgs conf config configs configuration deepspeed environment github hparams "
-    "hyperparameters options package params recipe recipes schema settings sweep tsconfig vscode"
+    "hyperparameters options package params schema settings sweep tsconfig vscode"
 )
 _DATA_FOLDERS = _words("annotations corpora corpus data dataset datasets logs outputs results")
 _DATA_NAMES = _words(
@@ -42,7 +42,8 @@ _DATA_NAMES = _words(
 # As JSON, these are data too; as YAML, they are settings for the data or for a stage.
 _SPLITS = _words("data dataset dev eval test train val valid validation")
 _LONGEST_SETTINGS, _LONGEST_LINE = 400, 400
-_RECORD = re.compile(r"\[.*|\s*\{\s*(?:\".*\},?)?")
+_RECORD = re.compile(r'\A\s*\{(?:"|\s*\Z)')
+_LIST_OF_OBJECTS = re.compile(r"\A\[|\[ ?\{")
 _YAML_RECORD = re.compile(r"\s*- (?:\{|[\w-]+: )")
 _KEY = re.compile(r'"([^"\\]{1,80})":')
 # Jupyter indents by one, so only a cell's source has bare strings at this depth.
@@ -64,11 +65,11 @@ def is_data(change: FileChange) -> bool:
         return _holds_records(change, suffix, name, folders)
     if suffix == "ipynb":
         return not all(_CELL_LINE.fullmatch(line.rstrip("\r")) for line in _shown(change))
-    is_named = not _PROJECT_FILES.isdisjoint(words_of(path.name)[:1]) or "requirements" in name
+    is_named = bool(_PROJECT_FILE.fullmatch(path.stem))
     if suffix in _PROSE_SUFFIXES:
         return not is_named and not _DATA_FOLDERS.isdisjoint(folders)
     if suffix == "txt":
-        return not (is_named or path.stem == "CMakeLists" or "requirements" in folders)
+        return not (is_named or "requirements" in folders)
     is_script = any(map(_PROGRAM_OR_LINK.fullmatch, change.header))
     is_docker = path.stem == "Dockerfile"
     return not (is_docker or (not suffix and (is_named or is_script or path.name[:1] == ".")))
@@ -91,15 +92,16 @@ def without_data(patch: str) -> tuple[str, list[str]]:
 
 
 def _holds_records(change: FileChange, suffix: str, name: set[str], folders: set[str]) -> bool:
-    if not _SETTINGS_WORDS.isdisjoint(name):
+    is_yaml = suffix in ("yaml", "yml")
+    is_named_as_data = not _DATA_NAMES.isdisjoint(name)
+    if not _SETTINGS_WORDS.isdisjoint(name | folders if is_yaml or not is_named_as_data else name):
         return False
-    if not _DATA_NAMES.isdisjoint(name):
+    if is_named_as_data:
         return True
-    if not _SETTINGS_WORDS.isdisjoint(folders):
-        return False
     lines, in_data_folder = _shown(change), not _DATA_FOLDERS.isdisjoint(folders)
-    if suffix in ("yaml", "yml"):
-        return in_data_folder and any(map(_YAML_RECORD.match, lines))
+    if is_yaml:
+        first_line = [change.lines(NEW).get(1, "")]
+        return any(map(_YAML_RECORD.match, lines if in_data_folder else first_line))
     if suffix == "xml" or in_data_folder or not _SPLITS.isdisjoint(name):
         return True
     return any(_is_table(change.lines(side)) for side in (OLD, NEW))
@@ -111,8 +113,10 @@ def _is_table(lines: dict[int, str]) -> bool:
     return (
         max(lines, default=0) > _LONGEST_SETTINGS
         or len(keys) >= 2 * len(set(keys))
-        or any(len(line) > _LONGEST_LINE or line.startswith("[") for line in lines.values())
-        or any(_RECORD.fullmatch(line.rstrip()) for number, line in lines.items() if number > 1)
+        or any(
+            len(line) > _LONGEST_LINE or _LIST_OF_OBJECTS.search(line) for line in lines.values()
+        )
+        or any(_RECORD.match(line) for number, line in lines.items() if number > 1)
     ) and bool(lines)
 
 

@@ -53,11 +53,15 @@ def capture(scene: Scene) -> Captured:
     return Captured(Source(listed, added), stored)
 
 
-def source_of_files(paths: Iterable[str | Path], project_root: Path) -> Captured:
+def source_of_files(
+    paths: Iterable[str | Path], project_root: Path, redactor: Redactor | None = None
+) -> Captured:
     """The section for a process that is gone. Relative names start at the project's root."""
     names = (str(path) for path in paths)
     located = (name if is_pseudo_file(name) else os.path.join(project_root, name) for name in names)
     listed, stored = _store(dict.fromkeys(filter(_is_source, located)), project_root)
+    if redactor is not None:
+        _learn_secrets(stored, redactor)
     return Captured(Source(listed), stored)
 
 

@@ -4,8 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .keys import Suspicion, ends_in_secret, holds_secret, is_field_name, is_secret, suspicion
-from .likeness import could_be_secret, is_harmless, looks_made_up, names_something
+from .keys import (
+    Suspicion,
+    ends_in_secret,
+    is_field_name,
+    is_secret,
+    is_usual_name,
+    suspicion,
+)
+from .likeness import could_be_secret, is_place, looks_made_up, names_something
 from .spans import Found
 
 
@@ -39,11 +46,11 @@ _LONGEST_COMMAND = 4000
 _MOST_WORDS = 1000
 _GAP = r"""(?:[ \t]|\\\r?\n[+-]?)"""
 _SHELL_WORD = re.compile(
-    rf"""{_GAP}+((?:[^\s"'`;|&\\]|\\[^\s"'nrt]|\\"[^"\n]*\\"|"[^"\n]*"|'[^'\n]*')+)"""
+    rf"""{_GAP}+((?:[^\s"'`;|&\\]|&(?=\w)|\\[^\s"'nrt]|\\"[^"\n]*\\"|"[^"\n]*"|'[^'\n]*')+)"""
 )
-_LIST_ITEM = re.compile(r""",\s*(?:[+-]\s+)?("[^"\n]*"|'[^'\n]*'|f"[^"\n]*"|[\w.]+)""")
-_LOGIN = re.compile(r"""\\?["']?[^:%,]*[:%,]\\?["']?(.*?)\\?["']?""", re.DOTALL)
-_QUOTED = re.compile(r"""\\?["']?(.*?)\\?["']?""", re.DOTALL)
+_LIST_ITEM = re.compile(r""",\s*(?:[+-]\s+)?(?:f?"([^"\n]*)"|f?'([^'\n]*)'|()[\w.]+)""")
+_LOGIN = re.compile(r"""\\?["']?(?P<user>[^:%,]*)[:%,]\\?["']?(?P<secret>.*?)\\?["']?""", re.DOTALL)
+_QUOTED = re.compile(r"""\\?["']?(?P<user>)(?P<secret>.*?)\\?["']?""", re.DOTALL)
 _OVERRIDE = re.compile(r"([\w.+~/@-]+)=")
 _NAME = re.compile(r"[A-Za-z_][\w.-]{0,127}")
 _SWITCHES = ("true", "false", "null", "none")
@@ -101,9 +108,8 @@ def _words_after(program: re.Match[str]) -> tuple[list[str], list[int], int]:
     words, starts = [program[1]], [program.start()]
     while word := pattern.match(text, position, limit):
         position = word.end()
-        is_string = is_list and word[1][0] in "\"'"
-        words.append(word[1][1:-1] if is_string else "" if is_list else word[1])
-        starts.append(word.start(1) + is_string)
+        words.append(word[word.lastindex or 0])
+        starts.append(word.start(word.lastindex or 0))
     return words, starts, position
 
 
@@ -123,9 +129,13 @@ def is_value_of(name: str, value: str, *, is_command: bool) -> bool:
     """As in `--opts DB.PASSWORD value`. Two names in a row are no pair."""
     if not (level := suspicion(name)) or not _NAME.fullmatch(name) or value.startswith("-"):
         return False
-    if value.lower() in _SWITCHES or is_field_name(value) or _OVERRIDE.match(value.rstrip("=")):
+    if value.lower() in _SWITCHES:
         return False
-    is_setting = "." in name or (is_command and (not name.isalpha() or not name.endswith("s")))
+    if "." in name and ends_in_secret(name):
+        return could_be_secret(level, value, is_sure=not (is_place(value) or is_usual_name(value)))
+    if is_field_name(value) or _OVERRIDE.match(value.rstrip("=")):
+        return False
+    is_setting = is_command and not (name.isalpha() and name.endswith("s"))
     is_sure = is_setting and ends_in_secret(name) and not names_something(value)
     return could_be_secret(level, value, is_sure=is_sure)
 
@@ -162,8 +172,8 @@ def _of_programs(words: Sequence[str]) -> Iterator[InWord]:
             if place is None or (options.attached_only and place[0] != index):
                 continue
             value = pattern.fullmatch(words[place[0]], place[1])
-            if value and _is_written_out(value[1], is_known=options is not _ANY_PROGRAM):
-                yield InWord(place[0], *value.span(1))
+            if value and (part := _secret_part(value, is_known=options is not _ANY_PROGRAM)):
+                yield InWord(place[0], *value.span(part))
 
 
 def _place_of_value(
@@ -183,10 +193,11 @@ def _place_of_value(
     return None
 
 
-def _is_written_out(value: str, *, is_known: bool) -> bool:
-    if value.startswith(("$", "{")) or is_harmless(value):
-        return False
+def _secret_part(login: re.Match[str], *, is_known: bool) -> str | None:
+    user, secret = login["user"], login["secret"]
+    if not secret:  # A key may stand for the user.
+        return "user" if looks_made_up(user) else None
     # Docker's `--user 1000:1000` is no login.
-    return holds_secret(Suspicion.CERTAIN, value) and (
-        is_known or not value.isalnum() or looks_made_up(value)
-    )
+    if secret.startswith(("$", "{")) or (not is_known and (secret.isdigit() or secret == user)):
+        return None
+    return "secret" if could_be_secret(Suspicion.CERTAIN, secret, is_sure=True) else None

@@ -15,12 +15,13 @@ _Finder = Callable[[str], Iterator[Found]]
 _NETRC = re.compile(r"""\b(?:password|account)\s+(?:"((?:[^"\\\n]|\\.)*)"|(\S+))""")
 _PGPASS = re.compile(r"^(?!#)(?:(?:[^:\\\n]|\\.)*:){4}([^\r\n]+)", re.MULTILINE)
 _AFTER_USER = re.compile(r"^[^:\n]*:([^\r\n]+)", re.MULTILINE)
-_URL_LOGIN = re.compile(r"://(?:[^:@/\s]*:)?(\S+)@")
+_URL_LOGIN = re.compile(r"^[^:\n]{0,20}://(?:[^:@/\s]*:)?(\S+)@", re.MULTILINE)
 _LINE = re.compile(r"^\ufeff?[ \t]*(?!-----|#|\ufeff)(\S(?:[^\r\n]*\S)?)", re.MULTILINE)
 _SCALAR = r"""(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^\s"'\[{|>]\S*(?:[ \t]+[^\s#]\S*)*))"""
 _JSON_STRING = re.compile(r'"((?:[^"\\\n]|\\.)*)"(\s*:)?')
 _SETTING = re.compile(
-    rf"""^\ufeff?[ \t#;-]*(?:export[ ])?(?P<key>[^\s=]*?)["']?(?:[ \t]*=|:(?=\s))[ \t]*{_SCALAR}"""
+    rf"""^\ufeff?[ \t#;-]{{0,40}}(?:export[ ])?(?P<key>[^\s=]{{1,200}}?)["']?"""
+    rf"(?:[ \t]{{0,80}}=|:(?=\s))[ \t]{{0,80}}{_SCALAR}"
     r"|^\ufeff?[ \t]*(?:- )?(?![#;\[\ufeff])(\S*[^\s:=])[ \t]*\r?$",
     re.MULTILINE,
 )

@@ -21,7 +21,7 @@ _LAYOUT = re.compile(
     re.VERBOSE,
 )
 _PROSE = re.compile(
-    r"""["'`]?(?: (?:is|was|are|to|set|now|found|used|value)){0,3}(?: ?[:=])? {1,8}|["']?,[ ]?"""
+    r"""["'`]?(?: (?:is|was|are|to|set|now|found|used|value)){0,3}(?: ?[:=]| -)? {1,8}|["']?,[ ]?"""
 )
 # `<name>value<`, `name="name" value="value"`, and `name: NAME` above `value: value`.
 _MARKUP = re.compile(r"""(?:>|["']?,?\s{1,80}(?:[+-]\s{1,80})?["']?value["']?(?:=|: ))(?=[^\s<])""")
@@ -39,9 +39,13 @@ _MORE_WORDS = re.compile(rf"(?: [^\s\x1b{BARS}]{{1,80}}){{1,12}}")
 _END_OF_CELL = re.compile(rf"{_COLOURS}(?:[ \t]{{0,200}}(?:[{BARS}\r\n]|\Z)|  |\t)")
 # A line's start, a cell's, or the end of a logger's prefix.
 _LABEL_START = re.compile(
-    rf"(?:\A[-+*`\s]*|[{BARS}\]:][ `*]*|\s-\s|\s\s|\t|\x1b\[[\d;]*|\A\W?(?:ENV|ARG|setenv|setx) )\Z"
+    rf"(?:\A[-+*`\s]*|[{BARS}\]:][ `*]*|\s-\s|[A-Z]{{4}} |─ "
+    r"|\s\s|\t|\x1b\[[\d;]*|\A\W?(?:ENV|ARG|setenv|setx) )\Z"
 )
 _WORD_BEFORE = re.compile(r"(?:[A-Za-z&]{1,12} ){1,2}\Z")
+_DESCRIPTION = re.compile(r"\A[^a-z]|\b(?:an?|the|to|for|of|is|not|your)\b|[()]")
+_WORD_AND_NUMBER = re.compile(r"[A-Za-z]{4,40}\d{1,8}\b")
+_NETRC = re.compile(r"\bmachine \S+\.\S+\s+\Z")
 _CODE = re.compile(r"[()\[\]{}]")
 FIELD_WORDS = frozenset(
     {"count", "default", "description", "email", "host", "login", "name", "optional", "required"}
@@ -76,35 +80,49 @@ def _labelled(text: str, name: Name, python: bool) -> Found | None:
     if (gap := _MARKUP.match(text, name.end)) and _NAME_FIELD.search(name.before[-12:]):
         is_closed = gap[0] != ">" or "</" in text[gap.end() : gap.end() + 4000].partition("\n")[0]
         return _value(text, name, gap.end(), is_sure=is_named and is_closed and not python)
-    is_label = is_named and not python and bool(_LABEL_START.search(name.before[-40:]))
+    is_label = (
+        is_named
+        and not python
+        and ("_" in name.name or bool(_LABEL_START.search(name.before[-40:])))
+    )
     if gap := _LAYOUT.match(text, name.end):
         # `key = value` is an assignment, which may well be code.
         is_assignment = gap[0].strip() in ("=", ":") and len(gap[0]) < 40 and " " not in name.name
         if is_assignment:
             return None
         return _value(text, name, gap.end(), is_sure=is_label, in_cell=True)
-    is_verb = name.name.lower() in ("auth", "pass")
-    if is_verb or name.name.startswith("-") or (gap := _PROSE.match(text, name.end)) is None:
+    if name.name.lower() in ("auth", "pass") or name.name.startswith("-"):
+        return None  # A verb, or a flag, which the assignments have dealt with.
+    if (gap := _PROSE.match(text, name.end)) is None:
         return None
-    found = _value(text, name, gap.end(), is_sure=False)
+    is_netrc = name.name == "password" and _NETRC.search(text, max(name.start - 200, 0), name.start)
+    is_usual = "pass" in name.name.lower() and bool(_WORD_AND_NUMBER.match(text, gap.end()))
+    is_sure = is_named and not python and gap[0][0] == " " and bool(is_usual or is_netrc)
+    found = _value(text, name, gap.end(), is_sure=is_sure)
+    return found or _setting(text, name, gap, is_label=is_label, python=python)
+
+
+def _setting(
+    text: str, name: Name, gap: re.Match[str], *, is_label: bool, python: bool
+) -> Found | None:
+    """As in `--opts DB.PASSWORD value`, `["DB.PASSWORD", "value"]` and `ENV PASSWORD value`."""
     value = _VALUE.match(text, gap.end())
-    if found or not value or gap[0] not in (" ", "', ", '", '):
-        return found
-    span = value.span(str(value.lastgroup))
-    # A setting among a command's words, as in `--opts DB.PASSWORD value`.
-    is_setting = name.name.isupper() and ("--" in name.before or "." in name.name or is_label)
-    is_word = (
-        gap[0] == " " and (not python or "--" in name.before) if value["bare"] else "." in name.name
-    )
-    word = text[slice(*span)]
-    if is_setting and is_word and not is_literal(word) and not _CODE.search(word):
-        is_alone = "--" in name.before or not value["bare"] or _END_OF_CELL.match(text, span[1])
-        is_alone = is_alone and not passes_on_a_variable(
-            name.before[:-1].rpartition(" ")[2], name.name
-        )
-        if is_alone and is_value_of(name.name, word, is_command=gap[0] == " "):
-            return Found(*span, quoted=False)
-    return None
+    if value is None or not name.name.isupper():
+        return None
+    start, end = value.span(str(value.lastgroup))
+    if gap[0] in ("', ", '", '):
+        fits = "." in name.name and not value["bare"]
+    elif "--" in name.before:
+        flag = name.before[:-1].rpartition(" ")[2]
+        fits = gap[0] == " " and not passes_on_a_variable(flag, name.name)
+    else:
+        is_alone = bool(_END_OF_CELL.match(text, value.end()))
+        fits = gap[0] == " " and is_alone and not python and (is_label or "." in name.name)
+    word = text[start:end]
+    if not fits or is_literal(word) or _CODE.search(word):
+        return None
+    is_secret = is_value_of(name.name, word, is_command=gap[0] == " ")
+    return Found(start, end, quoted=False) if is_secret else None
 
 
 def _value(
@@ -117,7 +135,8 @@ def _value(
     if in_cell and is_sure and not _END_OF_CELL.match(text, match.end()):
         # Several words are a description, unless they can be a passphrase.
         more = _MORE_WORDS.match(text, end)
-        is_sure = "phrase" in name.name.lower() and text[start].islower()
+        words = text[start : more.end() if more else end]
+        is_sure = "pass" in name.name.lower() and not _DESCRIPTION.search(words)
         end = more.end() if more and is_sure else end
     if match["bare"] and not is_sure:
         end = start + len(re.split(r"[,;)\]}]", text[start:end])[0].rstrip(".:"))

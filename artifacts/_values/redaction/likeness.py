@@ -5,7 +5,8 @@ import re
 from .keys import MARKER, Suspicion, holds_secret, is_usual_name
 
 _STAND_IN = re.compile(
-    r"(?:bearer|basic|token|digest|bot|apikey) *|none|null|true|false|yes|no|empty|dummy|unknown"
+    r"(?:bearer|basic|token|digest|bot|apikey|)(?:[ :]|%s|\{\w*\})*"
+    r"|none|null|true|false|yes|no|empty|dummy|unknown"
     r"|missing|hidden|masked|redacted|unused|n/a|todo|x{3,}"
     r"|(?:un|not[-_ ]?)?(?:set|needed|used|given|found|provided|configured|required)"
     r"|(?:[a-z]+[-_ ])?your[-_ ][a-z_ -]{1,40}",
@@ -19,9 +20,9 @@ _KEY_FILE = re.compile(
 _PATH_OR_URL = re.compile(r"\w+://[^@?]*|/[a-z_.-]+(?:/[a-z\d_.-]*)+")
 _VARIABLE = re.compile(r"[A-Z][A-Z\d]*(?:_[A-Z]+)+")
 _RUN = re.compile(r"[A-Za-z0-9]{6,}")
-_DIGITS_AMONG_LETTERS = re.compile(
-    r"\d[A-Za-z]+\d|\d[A-Za-z]{2}|[A-Za-z](?:\d{4}|123)|[A-Z]{2}\d{3}"
-)
+_MIXED = re.compile(r"\d[A-Za-z]+\d|[A-Za-z](?:\d{4}|123)|[A-Z]{2}\d{3}|\A[A-Za-z]\d[a-z]{3}")
+_DIGIT_INSIDE = re.compile(r"\d[A-Za-z]{2}")
+_SYLLABLES = re.compile(r"[A-Za-z](?=[a-z]{0,2}[aeiou])[a-z]{3,}")
 _NUMBER = re.compile(r"[-+\d.,:_eE%]+[A-Za-z/]{0,5}")
 _CASE_CHANGE = re.compile(r"[a-z][A-Z]")
 
@@ -39,10 +40,13 @@ def looks_made_up(value: str) -> bool:
     """Whether it is unlike a word, a name or a number: "x8Fq2LmZ", but not "resnet50"."""
     if " " in value.strip() or (len(value) < 16 and _NUMBER.fullmatch(value)):
         return False
-    return any(
-        _DIGITS_AMONG_LETTERS.search(run) or len(_CASE_CHANGE.findall(run)) > max(len(run) / 5, 2)
-        for run in _RUN.findall(value)
-    )
+    return any(_MIXED.search(run) or _is_jumbled(run) for run in _RUN.findall(value))
+
+
+def _is_jumbled(run: str) -> bool:
+    """Not so "Sam3TrackerModel", which is mostly words."""
+    is_uneven = _DIGIT_INSIDE.search(run) or len(_CASE_CHANGE.findall(run)) > max(len(run) / 6, 2)
+    return bool(is_uneven) and len(_SYLLABLES.sub("", run)) > 0.6 * len(run)
 
 
 def is_place(value: str) -> bool:

@@ -8,8 +8,10 @@ from .keys import MAX_KEY_LENGTH, STEMS, Suspicion, suspicion
 
 LOOK_BACK = 200
 _NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
-# Two dots are a leader, and no part of the name.
-_STEM_TO_END_OF_NAME = re.compile(rf"(?:{'|'.join(STEMS)})[\w-]*(?:\.(?!\.)[\w-]*)*".encode())
+# Two dots or three dashes are a leader, and no part of the name.
+_STEM_TO_END_OF_NAME = re.compile(
+    rf"(?:{'|'.join(STEMS)})(?:[^\W_]+|[_-](?![_-]{{2}})|\.(?!\.))*".encode()
+)
 
 
 class Name(NamedTuple):
@@ -42,7 +44,7 @@ def suspicious_names(text: str) -> Iterator[Name]:
 
 
 def login_calls(text: str) -> Iterator[Name]:
-    """They take a password without naming it."""
-    for call in ("login(", "authenticate("):
+    """Calls and options that take a password without naming it."""
+    for call in ("login(", "authenticate(", "FTP(", "FTP_TLS(", '"-u",', "'-u',"):
         for found in re.finditer(re.escape(call), text) if call in text else ():
-            yield Name(call[:-1], Suspicion.CERTAIN, "", found.end() - 1)
+            yield Name("login", Suspicion.CERTAIN, "", found.end() - 1)

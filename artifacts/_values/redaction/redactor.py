@@ -248,7 +248,7 @@ class Redactor:
                     if pattern.groups and not value.isalpha():
                         self._remember_from_text(value, kind)
             text = blank(text, spans)
-        return self._without(text, find_in_urls(text), _IN_URL) if "://" in text else text
+        return self._without(text, find_in_urls(text), _IN_URL) if "/" in text else text
 
     def _custom(self, match: re.Match[str]) -> str:
         if not match.group():

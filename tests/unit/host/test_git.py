@@ -210,3 +210,42 @@ def test_the_hash_cannot_confirm_a_guess_at_a_nested_secret(form):
         write("settings.yaml", form.format(guess))
         hashes.add(diff_sha())
     assert len(hashes) == 1
+
+
+def test_a_changed_constant_goes_though_its_use_is_far_away():
+    def script(word):
+        return f'WORD = "{word}"\n' + "x = 1\n" * 300 + "connect(password=WORD)\n"
+
+    make_repository(files={"train.py": script("old1")})
+    write("train.py", script("new2"))
+    patch = section.capture(scene_of()).files["git.patch"]
+    assert '-WORD = "[REDACTED]"\n+WORD = "[REDACTED]"\n' in patch
+    assert "\nindex " not in patch
+
+
+def test_the_patch_applies_beside_a_secret_a_credential_file_and_a_binary():
+    script = 'password = "swordfish"\na = 1\nb = {}\nc = 1\napi_key = "fake1"\nd = 1\ne = {}\n'
+    make_repository(files={"train.py": script.format(1, 1), ".pgpass": "", "logo.png": "\0"})
+    write("train.py", script.format(2, 3))
+    write(".pgpass", "db:5432:runs:ann:opensesame\n")
+    write("logo.png", "\0\0")
+    scene = scene_of()
+    captured = section.capture(scene)
+    assert captured.data.not_in_patch == [
+        ".pgpass (credentials)",
+        "logo.png (binary or very large)",
+    ]
+    assert "opensesame" in scene.redactor.known
+    git("restore", ".")
+    git("apply", write("saved.patch", captured.files["git.patch"]))
+    assert Path("train.py").read_text() == script.format(2, 3)
+
+
+def test_the_hash_cannot_confirm_a_guess_at_a_secret_with_a_neutral_name():
+    make_repository(files={"train.py": "", ".netrc": ""})
+    hashes = set()
+    for guess in ("hunter2", "hunter3"):
+        write("train.py", f'WORD = "{guess}"\npassword = WORD\n')
+        write(".netrc", f"password {guess}\n")
+        hashes.add(diff_sha())
+    assert len(hashes) == 1

@@ -61,3 +61,14 @@ def test_a_file_that_cannot_be_stored_gives_a_reason_and_costs_no_other():
 
 def test_a_checkpoint_counts_as_tensor_data():
     assert attach(("last.pt", b"PK\3\4\0")).holds_tensor_data
+
+
+def test_a_credential_file_is_known_by_its_path_or_its_name():
+    netrc = write(".netrc", "machine example.org\npassword fake1\n")
+    wide = "OPENAI=fake2\r\n".encode("utf-16")
+    reader = attach(("login.txt", netrc), (".env", wide), ("client.p12", b"\0key"))
+    assert contents(reader.path / "attachments") == {
+        "login.txt": f"machine example.org\npassword {MARKER}\n".encode(),
+        "env": f"OPENAI={MARKER}\r\n".encode(),
+    }
+    assert "credentials" in reader.data("attachments")["files"][2]["reason"]

@@ -358,6 +358,7 @@ def test_a_bad_pattern_is_a_clear_error(pattern):
             "token=<",
             "secret={",
             'secret={"a":"b",',
+            *("password | ", "a,password\n", "curl -u a:b ", "://hook/", "password=a or "),
         ),
     ],
 )

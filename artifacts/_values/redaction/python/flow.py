@@ -62,6 +62,9 @@ def origins(project: Project, trail: Trail) -> Iterator[Trail]:
     """One step back."""
     if len(trail.keys) > _MAX_DEPTH or len(trail.calls) > _MAX_DEPTH:
         return
+    # A function that we cannot see may take anything, so only what is written in its call counts.
+    if trail.share is Share.INPUT and not isinstance(trail.node, ast.BoolOp | ast.IfExp):
+        return
     match node := trail.node:
         case ast.Name():
             yield from _of_name(trail, node)
@@ -160,6 +163,7 @@ def _of_call(trail: Trail, call: ast.Call) -> Iterator[Trail]:
         yield trail.to(arguments[0])
     elif name in _CHOOSERS and arguments:
         yield trail.into(arguments[0], None)
+        yield from map(trail.to, arguments[1:])
     elif name == "cast" and arguments:
         yield trail.to(arguments[-1])
     else:
@@ -175,7 +179,7 @@ def _of_method(trail: Trail, name: str, owner: ast.expr | None, call: ast.Call) 
         values = [owner, *call.args, *(word.value for word in call.keywords)]
         yield from (trail.to(value, Share.PART) for value in values)
     elif not trail.keys:
-        yield from (trail.to(a, Share.INPUT) for a in call.args if isinstance(a, ast.Constant))
+        yield from (trail.to(argument, Share.INPUT) for argument in call.args)
 
 
 def _of_parameter(project: Project, trail: Trail, node: ast.arg | ast.AnnAssign) -> Iterator[Trail]:

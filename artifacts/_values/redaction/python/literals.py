@@ -67,7 +67,7 @@ def is_telling(name: Name) -> bool:
     """Whether its secret need not look made up, as in `getenv("TOKEN", "some-words")`."""
     if name.level is Suspicion.UNLESS_WORD:
         return (
-            name.name.lower().endswith("auth")
+            name.name.lower().endswith(("auth", "webhook", "url"))
             or name.before.endswith(('("', "('"))
             or name.name[0] == "-"
         )
@@ -155,6 +155,7 @@ def _judged(
     if trail.share is Share.WHOLE and not has_fields:
         value = _value(module, spans)
         is_sure = claim.is_sure and not _is_a_name(value, module, claim)
+        is_sure = is_sure or ("webhook" in claim.words and looks_made_up(value))
         is_secret = could_be_secret(claim.level, value, is_sure=is_sure)
         return Literal(module, spans, value) if is_secret else None
     is_sure = claim.is_sure and trail.share is not Share.INPUT

@@ -51,7 +51,7 @@ class Module:
             for field in reversed(node._fields):
                 value = getattr(node, field, None)
                 for child in reversed(value) if type(value) is list else (value,):
-                    if type(child) in _BRANCHES:
+                    if child and type(child) in _BRANCHES:
                         pending.append((child, inner))
 
     def bindings(self, name: ast.Name) -> list[ast.AST]:

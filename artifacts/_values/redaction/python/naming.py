@@ -137,7 +137,9 @@ def defined_by(call: ast.Call) -> Iterator[Named]:
                 yield Named(name, word.value, is_lookup=True)
     for name, value in zip(names, call.args[1:], strict=False):
         if name and not name.startswith("-"):
-            is_accessor = not _ACCESSORS.isdisjoint(words_of(callee(call)))
+            is_accessor = not _ACCESSORS.isdisjoint(words_of(callee(call))) or name_of(
+                call.func
+            ).startswith("env.")
             yield Named(name, value, is_sure=is_accessor, is_lookup=is_accessor)
 
 
@@ -150,6 +152,8 @@ def _told_by_callee(call: ast.Call) -> Iterator[Named]:
         yield Named("password", arguments[:2][-1], is_sure=len(arguments) == 2)
     elif words[0] in _SETTERS:
         yield Named(name, arguments[-1])
+    elif name in ("FTP", "FTP_TLS") and len(arguments) > 2:
+        yield Named("password", arguments[2])
     elif name in ("SecretStr", "SecretBytes"):
         yield Named("secret", arguments[0])
     elif words[-1] == "credentials":
@@ -165,10 +169,11 @@ def _neighbours(items: list[ast.expr]) -> Iterator[Named]:
     """`("X-Api-Key", value)` and `["--password", value]`."""
     for first, second in pairwise(items):
         name = string_of(first) or ""
-        if suspicion(name) and _NAME.fullmatch(name):
-            is_value = not (string_of(second) or "").startswith("-")
-            if is_value:
-                yield Named(name, second, is_sure=name.startswith("--"))
+        value = string_of(second)
+        if suspicion(name) and _NAME.fullmatch(name) and not (value or "").startswith("-"):
+            yield Named(name, second, is_sure=name.startswith("--"))
+        elif name in ("-u", "--user") and string_of(items[0]) == "curl" and value is None:
+            yield Named("password", second)
 
 
 def _labelled(parts: list[ast.expr]) -> Iterator[Named]:
