@@ -26,7 +26,7 @@ _CODE_SUFFIXES = _words(
 _PROSE_SUFFIXES = _words("md mdx rst tex bib adoc")
 _SETTINGS_SUFFIXES = _words("json jsonc json5 yaml yml xml")
 _PROJECT_FILE = re.compile(
-    r"BUILD|CHANGELOG|CMakeLists|CODEOWNERS|LICEN[CS]E|NOTICE|README|Singularity|VERSION|WORKSPACE"
+    r"BUILD|CHANGELOG|CMakeLists|CODEOWNERS|LICEN[CS]E|NOTICE|(?i:readme)|Singularity|VERSION|WORKSPACE"
     r"|(?:Container|Docker|Gem|Jenkins|[Jj]ust|[Mm]ake|Pip|Proc|Snake)file"
     r"|(?:\w+[-_])?(?:requirements|constraints)(?:[-_][\w.-]+)?"
 )
@@ -59,7 +59,7 @@ def is_data(change: FileChange) -> bool:
     path = PurePosixPath(change.path)
     suffix, name = path.suffix[1:].lower(), set(words_of(path.stem))
     folders = {word for folder in path.parts[:-1] for word in words_of(folder)}
-    if not change.hunks or suffix in _CODE_SUFFIXES:
+    if not change.hunks or suffix.removesuffix("_template") in _CODE_SUFFIXES:
         return change.is_binary
     if suffix in _SETTINGS_SUFFIXES:
         return _holds_records(change, suffix, name, folders)

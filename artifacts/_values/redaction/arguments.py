@@ -45,9 +45,9 @@ _LONGEST_LEAD = 400
 _LONGEST_COMMAND = 4000
 _MOST_WORDS = 1000
 _GAP = r"""(?:[ \t]|\\\r?\n[+-]?)"""
-_SHELL_WORD = re.compile(
-    rf"""{_GAP}+((?:[^\s"'`;|&\\]|&(?=\w)|\\[^\s"'nrt]|\\"[^"\n]*\\"|"[^"\n]*"|'[^'\n]*')+)"""
-)
+# A quote in the middle of a word more likely closes the string that holds the command.
+_QUOTED_PART = r"""(?:(?<=[\s:=])|(?<=\s-\w))(?:\\"[^"\n]*\\"|"[^"\n]*"|'[^'\n]*')"""
+_SHELL_WORD = re.compile(rf"""{_GAP}+((?:[^\s"'`;|&\\]|&(?=\w)|\\[^\s"'nrt]|{_QUOTED_PART})+)""")
 _LIST_ITEM = re.compile(r""",\s*(?:[+-]\s+)?(?:f?"([^"\n]*)"|f?'([^'\n]*)'|()[\w.]+)""")
 _LOGIN = re.compile(r"""\\?["']?(?P<user>[^:%,]*)[:%,]\\?["']?(?P<secret>.*?)\\?["']?""", re.DOTALL)
 _QUOTED = re.compile(r"""\\?["']?(?P<user>)(?P<secret>.*?)\\?["']?""", re.DOTALL)

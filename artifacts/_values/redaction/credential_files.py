@@ -6,7 +6,7 @@ from fnmatch import translate
 from functools import cache
 
 from .assignments import is_literal
-from .keys import Suspicion, holds_secret, is_about_a_secret, suspicion, words_of
+from .keys import MARKER, Suspicion, holds_secret, is_about_a_secret, suspicion, words_of
 from .likeness import is_harmless, looks_made_up, names_something
 from .spans import Found
 
@@ -17,12 +17,12 @@ _PGPASS = re.compile(r"^(?!#)(?:(?:[^:\\\n]|\\.)*:){4}([^\r\n]+)", re.MULTILINE)
 _AFTER_USER = re.compile(r"^[^:\n]*:([^\r\n]+)", re.MULTILINE)
 _URL_LOGIN = re.compile(r"^[^:\n]{0,20}://(?:[^:@/\s]*:)?(\S+)@", re.MULTILINE)
 _LINE = re.compile(r"^\ufeff?[ \t]*(?!-----|#|\ufeff)(\S(?:[^\r\n]*\S)?)", re.MULTILINE)
-_SCALAR = r"""(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^\s"'\[{|>]\S*(?:[ \t]+[^\s#]\S*)*))"""
+_SCALAR = r"""(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^\s"'\[{|>=]\S*(?:[ \t]+[^\s#]\S*)*))"""
 _JSON_STRING = re.compile(r'"((?:[^"\\\n]|\\.)*)"(\s*:)?')
 _SETTING = re.compile(
     rf"""^\ufeff?[ \t#;-]{{0,40}}(?:export[ ])?(?P<key>[^\s=]{{1,200}}?)["']?"""
     rf"(?:[ \t]{{0,80}}=|:(?=\s))[ \t]{{0,80}}{_SCALAR}"
-    r"|^\ufeff?[ \t]*(?:- )?(?![#;\[\ufeff])(\S*[^\s:=])[ \t]*\r?$",
+    r"|^\ufeff?[ \t]*(?:- )?(?![#;\[\ufeff])([\w+/-]{16,}=+|\S*[^\s:=])[ \t]*\r?$",
     re.MULTILINE,
 )
 # Who logs in, and where.
@@ -71,6 +71,8 @@ def _is_sure(key: str, value: str) -> bool:
 
 
 def _is_secret(key: str, value: str) -> bool:
+    if MARKER in value:
+        return False
     if not holds_secret(Suspicion.CERTAIN, value) or is_literal(value) or is_harmless(value):
         return False
     if suspicion(key):

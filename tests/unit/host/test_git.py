@@ -223,8 +223,10 @@ def test_a_changed_constant_goes_though_its_use_is_far_away():
     assert "\nindex " not in patch
 
 
-def test_the_patch_applies_beside_a_secret_a_credential_file_and_a_binary():
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_the_patch_applies_beside_a_secret_a_credential_file_and_a_binary(newline):
     script = 'password = "swordfish"\na = 1\nb = {}\nc = 1\napi_key = "fake1"\nd = 1\ne = {}\n'
+    script = script.replace("\n", newline)
     make_repository(files={"train.py": script.format(1, 1), ".pgpass": "", "logo.png": "\0"})
     write("train.py", script.format(2, 3))
     write(".pgpass", "db:5432:runs:ann:opensesame\n")
@@ -238,7 +240,7 @@ def test_the_patch_applies_beside_a_secret_a_credential_file_and_a_binary():
     assert "opensesame" in scene.redactor.known
     git("restore", ".")
     git("apply", write("saved.patch", captured.files["git.patch"]))
-    assert Path("train.py").read_text() == script.format(2, 3)
+    assert Path("train.py").read_bytes().decode() == script.format(2, 3)
 
 
 def test_the_hash_cannot_confirm_a_guess_at_a_secret_with_a_neutral_name():

@@ -163,6 +163,11 @@ def test_files_with_like_names_are_ordinary(path):
     assert Redactor().file(path, "arch=resnet\n") == "arch=resnet\n"
 
 
+def test_a_credential_file_keeps_its_names_however_often_it_is_redacted():
+    once = Redactor().file(".env", f"DB=swordfish\n{MADE_UP}==\n")
+    assert once == Redactor().file(".env", once) == f"DB={MARKER}\n{MARKER}\n"
+
+
 def test_only_the_sure_secrets_of_a_credential_file_go_elsewhere():
     redactor = Redactor()
     redactor.learn_file(".env", f"DATASET=imagenet-1k\nOPENAI={MADE_UP}\n")
