@@ -55,6 +55,8 @@ class BundleWriter:
         # For each text file, how many secrets were known when it was written.
         self._secrets_known: dict[str, int] = {}
         self._json_files: set[str] = set()
+        # Those written since the last commit, as they were before redaction.
+        self._sources: dict[str, str] = {}
 
     @classmethod
     def create(
@@ -107,6 +109,8 @@ class BundleWriter:
         redact = partial(self._redactor.file, name)
         known_before = len(self._redactor.known)
         if isinstance(content, str):
+            if name.startswith("source/"):
+                self._sources[name] = content
             encoded = well_formed(redact(content)).encode()
             stored = self._write(name, lambda: [encoded], tensor_data)
             self._secrets_known[stored] = known_before
@@ -263,6 +267,9 @@ class BundleWriter:
 
     def _remove_late_secrets(self) -> None:
         """A secret first recognised in the source may stand bare in the output, written earlier."""
+        sources, self._sources = self._sources, {}
+        if len(sources) > 1:
+            self._redactor.learn_across(sources)
         known = self._redactor.known
         for name, known_then in list(self._secrets_known.items()):
             late = known[known_then:]

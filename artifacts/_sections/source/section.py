@@ -43,7 +43,6 @@ _Contents = dict[str, str | bytes | Path]
 
 def capture(scene: Scene) -> Captured:
     listed, stored = _store(_user_files(scene), scene.project_root)
-    _learn_secrets(stored, scene.redactor)
     sources = scene.added(SourceAddition)
     if not sources and scene.root_model is not None:
         sources = [snapshot_source(scene.root_model)]
@@ -53,22 +52,12 @@ def capture(scene: Scene) -> Captured:
     return Captured(Source(listed, added), stored)
 
 
-def source_of_files(
-    paths: Iterable[str | Path], project_root: Path, redactor: Redactor | None = None
-) -> Captured:
+def source_of_files(paths: Iterable[str | Path], project_root: Path) -> Captured:
     """The section for a process that is gone. Relative names start at the project's root."""
     names = (str(path) for path in paths)
     located = (name if is_pseudo_file(name) else os.path.join(project_root, name) for name in names)
     listed, stored = _store(dict.fromkeys(filter(_is_source, located)), project_root)
-    if redactor is not None:
-        _learn_secrets(stored, redactor)
     return Captured(Source(listed), stored)
-
-
-def _learn_secrets(stored: _Contents, redactor: Redactor) -> None:
-    """The writer redacts each file by itself."""
-    if len(stored) > 1:
-        redactor.learn_across({name: str(text) for name, text in stored.items()})
 
 
 def _imported_files() -> Iterator[tuple[str, dict[str, Any]]]:

@@ -39,7 +39,10 @@ _PROGRAMS = {
     "smbclient": _Options(login=("-U", "--user")),
 }
 _ANY_PROGRAM = _Options(login=("--user", "--proxy-user", "--basic-auth"))
-_OPTION = re.compile(r"""-(?<=[\s"']-)[-A-Za-z]""")
+_OPTIONS = {name for options in _PROGRAMS.values() for name in (*options.login, *options.secret)}
+_LETTERS = "".join(sorted(name[1] for name in _OPTIONS if len(name) == 2))
+_LONG_OPTIONS = "|".join(sorted(name[1:] for name in _OPTIONS if len(name) > 2))
+_OPTION = re.compile(rf"""-(?<=[\s"']-)(?:[A-Za-z]{{0,8}}[{_LETTERS}]|{_LONG_OPTIONS})""")
 _PROGRAM = re.compile(rf"(?:\b|(?<=\\n))({'|'.join(_PROGRAMS)})(?:\.exe)?(?= |[\"'],)")
 _LONGEST_LEAD = 400
 _LONGEST_COMMAND = 4000

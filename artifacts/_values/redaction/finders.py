@@ -29,7 +29,9 @@ def is_python(path: str) -> bool:
 def find_all(path: str, text: str) -> list[tuple[int, int]]:
     """In any order, and perhaps overlapping."""
     found, _ = find_by_name(text, python=is_python(path))
-    spans = [each[:2] for each in (*found, *find_by_format(path, text), *find_in_urls(text))]
+    # A credential file's plain settings, such as a data set's name, do tell runs apart.
+    found += (each for each in find_by_format(path, text) if each.quoted)
+    spans = [each[:2] for each in (*found, *find_in_urls(text))]
     spans += find_private_keys(text)
     spans += (match.span(shape.groups) for _, shape in SHAPES for match in shape.finditer(text))
     return spans

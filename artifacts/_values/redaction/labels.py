@@ -46,6 +46,8 @@ _WORD_BEFORE = re.compile(r"(?:[A-Za-z&]{1,12} ){1,2}\Z")
 _DESCRIPTION = re.compile(r"\A[^a-z]|\b(?:an?|the|to|for|of|is|not|your)\b|[()]")
 _WORD_AND_NUMBER = re.compile(r"[A-Za-z]{4,40}\d{1,8}\b")
 _NETRC = re.compile(r"\bmachine \S+\.\S+\s+\Z")
+# Most names in a log of JSON, whose values the assignments have dealt with.
+_ENTRY = re.compile(r"""["']: (?!["']?\$)""")
 _CODE = re.compile(r"[()\[\]{}]")
 FIELD_WORDS = frozenset(
     {"count", "default", "description", "email", "host", "login", "name", "optional", "required"}
@@ -57,7 +59,9 @@ def find_labelled_secrets(text: str, names: Iterable[Name], *, python: bool) -> 
     """In `python` source, only a value that looks made up counts: the rest is code or prose."""
     done = 0
     for name in names:
-        if name.start >= done and (found := _labelled(text, _with_its_words(name), python)):
+        if name.start < done or _ENTRY.match(text, name.end):
+            continue
+        if found := _labelled(text, _with_its_words(name), python):
             yield found
             done = found.end
 

@@ -13,7 +13,7 @@ _MARGIN = re.compile(r"""\A(?:\+|-(?!----[A-Z]))?\s*(?:- )?["']*""")
 class Found(NamedTuple):
     start: int
     end: int
-    # A bare word may be a misread variable or prose; what is quoted is surely data.
+    # A bare word may be a misread variable or prose; what is quoted, or as sure, is data.
     quoted: bool
 
 

@@ -18,6 +18,7 @@ _LAYOUTS = (
     (re.compile(r"\S  +\S"), re.compile(r"\S+(?: \S+)*")),
 )
 _HEADING = re.compile(r"\ufeff?(?:[A-Za-z][A-Za-z_-]{0,30}(?: [A-Za-z_-]{1,30}){0,3}|#|)")
+_NO_HEADINGS = re.compile(r"[\d(){}=:]")
 _RULE = re.compile(r"[-=+:|\s\u2500-\u257f]*")
 
 
@@ -29,6 +30,8 @@ def find_secret_columns(text: str, names: Iterable[Name]) -> Iterator[Found]:
         start = name.start - len(name.before)
         done = _end_of_line(text, start)
         line = text[start:done].rstrip("\r")
+        if _NO_HEADINGS.search(line):
+            continue
         layout = next((layout for layout in _LAYOUTS if layout[0].search(line)), None)
         if layout is None or _follows_a_row(text, start, layout[0]):
             continue

@@ -216,3 +216,12 @@ def test_our_own_files_keep_their_names_whatever_the_secret(tmp_path):
     assert writer.write_file("traceback.txt", "") == "traceback.txt"
     assert writer.write_json("data/failure.json", None) == "data/failure.json"
     assert writer.write_file("attachments/trace.txt", "") == "attachments/[REDACTED].txt"
+
+
+def test_a_constant_that_another_source_file_makes_a_secret_goes_everywhere():
+    writer = start_bundle()
+    writer.write_file("output.log", "using opensesame")
+    writer.write_file("source/words.py", 'WORD = "opensesame"')
+    writer.write_file("source/db.py", "from words import WORD\nconnect(password=WORD)")
+    writer.commit(complete=True)
+    assert not any(b"opensesame" in content for content in contents(writer.path).values())
