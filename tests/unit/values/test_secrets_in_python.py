@@ -150,6 +150,10 @@ def test_names_paths_help_and_stand_ins_stay(source):
     assert Redactor().text(source, python=True) == source
 
 
+def test_a_number_can_be_a_password():
+    assert Redactor().text("db_pass = x or 123456", python=True) == f"db_pass = x or {MARKER}"
+
+
 def test_a_secret_in_parts_goes_from_the_output_whole():
     redactor = Redactor()
     source = redactor.text('password = given or "open" + "ses" "ame"', python=True)

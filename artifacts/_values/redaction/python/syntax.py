@@ -40,7 +40,7 @@ class Pieces:
             if not found.quoted and value.endswith((",", ":")):
                 # The sign is the code's, and so is a name or a number before it.
                 return found._replace(end=end - 1) if looks_made_up(value) else None
-            is_code = found.quoted or _SYNTAX.search(value)
+            is_code = (found.quoted and not value.isdigit()) or _SYNTAX.search(value)
             return None if is_code and self._is_sound else found
         end = min(end, piece.end)
         opening = piece.start - len(piece.opener)
