@@ -20,6 +20,7 @@ from .._scene.scene import Options, Scene
 
 if TYPE_CHECKING:
     from .._host.forking.child import ForkedChild
+    from .._values.redaction.redactor import Progress
 
 # Past the time budget, for a native call or an import to finish and the result to be written.
 _SECONDS_TO_KILL = 10.0
@@ -50,7 +51,9 @@ class Venue:
         options = self.scene.options
         if self._child is not None:
             seconds = options.time_budget + _SECONDS_TO_KILL
-            result: T = self._child.call(_in_child, options, work, *arguments, seconds=seconds)
+            result: T
+            result, redacted = self._child.call(_there, options, work, *arguments, seconds=seconds)
+            self.scene.redactor.take_over(redacted)
             return result
         if others_are_at_work(daemons_too=self._conditions.run_may_go_on):
             self._conditions.exclusion = (
@@ -72,9 +75,12 @@ class Venue:
         return None
 
 
-def _in_child(scene: Scene, options: Options, work: Callable[..., T], *arguments: Any) -> T:
+def _there(
+    scene: Scene, options: Options, work: Callable[..., Any], *arguments: Any
+) -> tuple[Any, Progress]:
     scene.options = options
-    return work(scene, *arguments)
+    scene.redactor.hand_over()  # The parent has these counts already.
+    return work(scene, *arguments), scene.redactor.hand_over()
 
 
 def _runs_user_code(scene: Scene) -> bool:

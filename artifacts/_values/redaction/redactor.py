@@ -55,6 +55,8 @@ _FIELD_NAME = re.compile(r"[a-z_]{1,16}")
 # Stands for the key above an item of a list.
 _IN_LIST = "[]"
 
+Progress = tuple[dict[str, str], Counter[str]]
+
 
 class Redactor:
     """Every method is idempotent, and keeps the number of lines of a secret found in text."""
@@ -146,6 +148,17 @@ class Redactor:
 
     def report(self) -> list[dict[str, Any]]:
         return [{"kind": kind, "count": count} for kind, count in sorted(self._counts.items())]
+
+    def hand_over(self) -> Progress:
+        """For a forked copy: what it knows, and what it has counted since the last call."""
+        counts, self._counts = self._counts, Counter()
+        return dict(self._known), counts
+
+    def take_over(self, progress: Progress) -> None:
+        known, counts = progress
+        self._known = {**self._known, **known}
+        self._longest_first = sorted(self._known, key=len, reverse=True)
+        self._counts += counts
 
     @property
     def known(self) -> list[str]:

@@ -20,7 +20,7 @@ import numpy as np
 import pytest
 import torch
 from support import TIME_BUDGET
-from support.runs import only_bundle
+from support.runs import files_mentioning, only_bundle
 from torch import nn
 
 import artifacts
@@ -120,6 +120,21 @@ def test_a_collector_inside_the_forward_does_not_export_from_the_child():
             return super().forward(x).view(7)
 
     assert fail(Watched(3, 2)).data("rerun")["last"]["outcome"] == "same-error"
+
+
+def test_what_the_child_redacts_is_counted_and_removed_elsewhere():
+    class Named(nn.Module):
+        def forward(self, x):
+            torch._assert(x.sum() > 0, " ".join(["password", "=", repr(secret)]))
+            return x
+
+    secret = "-".join(["not", "real", "42"])
+    with artifacts.DebugArtifacts(replay=False, time_budget=TIME_BUDGET) as debug:
+        debug.add_attachment("notes.txt", f"just {secret}")
+        debug.add_model(Named(), example_inputs=torch.ones(2))
+        debug.export()
+    assert not files_mentioning(only_bundle(), secret)
+    assert sum(entry["count"] for entry in only_bundle().manifest["redactions"]) >= 2
 
 
 class Box:
