@@ -3,14 +3,17 @@
 PYTEST_DONT_REWRITE: pytest would rewrite a package that has a plugin, or warn that it cannot.
 """
 
-from importlib import import_module as _import_module
+import sys as _sys
 
+from ._own_imports.loader import guard_our_imports as _guard_our_imports
 from ._version import __version__ as __version__
 from .errors import ArtifactsError
 
 # Importing `typing` for this alone would cost more than the rest of `import artifacts`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from . import experiment, rng
     from ._collector.collector import DebugArtifacts, export, install
     from ._host.git import get_git_metadata
@@ -58,22 +61,30 @@ _HOMES = {
     "set_seed": "._lock.determinism",
 }
 
+_guard_our_imports()
+
+
+def _load(module: str) -> "Any":
+    """Without importlib, which is itself imported through the user's `sys.path`."""
+    __import__(__name__ + module)
+    return _sys.modules[__name__ + module]
+
 
 def load_ipython_extension(shell: object) -> None:
     """Called by `%load_ext artifacts`."""
-    _import_module(".integrations.ipython", __name__).load_ipython_extension(shell)
+    _load(".integrations.ipython").load_ipython_extension(shell)
 
 
 def unload_ipython_extension(shell: object) -> None:
     """Called by `%unload_ext artifacts`."""
-    _import_module(".integrations.ipython", __name__).unload_ipython_extension(shell)
+    _load(".integrations.ipython").unload_ipython_extension(shell)
 
 
 def __getattr__(name: str) -> object:
     if name in _SUBMODULES:
-        return _import_module(f".{name}", __name__)
+        return _load(f".{name}")
     if name in _HOMES:
-        return getattr(_import_module(_HOMES[name], __name__), name)
+        return getattr(_load(_HOMES[name]), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
