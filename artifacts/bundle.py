@@ -10,6 +10,7 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ._own_imports.scope import own_imports
 from ._storage.layout import DEFAULT_DIRECTORY, TENSORS
 from ._storage.locate import locate
 from ._storage.reader import BundleReader
@@ -41,7 +42,8 @@ class Bundle:
         """The summary that a notebook shows."""
         from ._report.inline import render_inline
 
-        return render_inline(self._reader)
+        with own_imports():
+            return render_inline(self._reader)
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -87,7 +89,8 @@ class Bundle:
         from ._report.packing import pack_bundle
         from ._storage.archive import GITHUB_LIMIT_BYTES, TOO_LARGE
 
-        packed = pack_bundle(self._reader, path, with_data=with_data)
+        with own_imports():
+            packed = pack_bundle(self._reader, path, with_data=with_data)
         limit = f"GitHub's {format_size(GITHUB_LIMIT_BYTES)}"
         if dropped := [name for name, reason in packed.left_out.items() if reason == TOO_LARGE]:
             warnings.warn(f"left out to stay under {limit}: {', '.join(dropped)}", stacklevel=2)
@@ -164,8 +167,10 @@ def _unpacked(content: bytes, entries: list[SavedTensor]) -> dict[str, Tensor]:
     """safetensors has no sparse, expanded or tied tensors; `entries` says how to rebuild them."""
     try:
         import torch
-        from safetensors import SafetensorError
-        from safetensors.torch import load as load_tensors
+
+        with own_imports():
+            from safetensors import SafetensorError
+            from safetensors.torch import load as load_tensors
     except ImportError as error:
         raise BundleError(f"reading tensors needs torch and safetensors ({error})") from None
     try:

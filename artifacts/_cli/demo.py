@@ -3,12 +3,12 @@
 import argparse
 import shutil
 import subprocess
-import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
 from .._containment import say
 from .._export.plan import Plan
+from .._host.scratch import ScratchFolder
 from .._launcher.command import launcher_command
 from .._scene.scene import Options
 from .._storage.layout import DEFAULT_DIRECTORY
@@ -27,9 +27,9 @@ def run(args: argparse.Namespace) -> int:
         raise ArtifactsError("the demo trains a model, and torch is not installed")
     say("artifacts: training a small classifier whose code has a bug; it is meant to fail")
     plan = Plan.create(DEFAULT_DIRECTORY, Options())
-    with tempfile.TemporaryDirectory(prefix="artifacts-demo-") as folder:
+    with ScratchFolder("demo") as folder:
         # Outside the package, so that the report treats it as the user's code.
-        plan.command = [str(shutil.copyfile(_SCRIPT, Path(folder, "train.py")))]
+        plan.command = [str(shutil.copyfile(_SCRIPT, folder / "train.py"))]
         try:
             status = subprocess.run(launcher_command(plan, None), check=False).returncode
         except KeyboardInterrupt:

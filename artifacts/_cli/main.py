@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from .._containment import say
+from .._own_imports.scope import own_imports
 from .._values.text import one_line
 from .._version import __version__
 from ..errors import ArtifactsError
@@ -53,9 +54,10 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
-    args = build_parser(arguments[0] if arguments else None).parse_args(arguments)
     try:
-        return int(args.run_verb(args))
+        with own_imports():
+            args = build_parser(arguments[0] if arguments else None).parse_args(arguments)
+            return int(args.run_verb(args))
     except ArtifactsError as error:
         say(f"artifacts: {error}")
         return BAD_INPUT

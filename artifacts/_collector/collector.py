@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, SupportsFloat, SupportsIndex, TypeVar, ca
 from .._containment import describe, is_strict, note_fault, say
 from .._export.exported_failures import current_failure, is_failure
 from .._export.plan import Plan, choose_directory
+from .._own_imports.scope import own_imports
 from .._process import start
 from .._process.rerun_watch import redirected_output
 from .._scene.additions import (
@@ -105,7 +106,8 @@ class DebugArtifacts:
         """Add text, a function, a class, a module, an nn.Module instance or a Path."""
         from .._sections.source.added_source import snapshot_source
 
-        self._add(snapshot_source(source))
+        with own_imports():
+            self._add(snapshot_source(source))
 
     def add_parameter_status(self, name: str, status: str) -> None:
         """Add a line to parameters.txt, beside the statuses that are worked out."""
@@ -115,7 +117,8 @@ class DebugArtifacts:
         """Add a graph as it is now. A name may repeat; files are numbered in the order added."""
         from .._sections.graphs.graph_formats import graph_text
 
-        self._add(GraphAddition(arguments.text("a graph's name", name), graph_text(graph)))
+        with own_imports():
+            self._add(GraphAddition(arguments.text("a graph's name", name), graph_text(graph)))
 
     def add_model(
         self, model: nn.Module, *, name: str = "model", example_inputs: object = None
@@ -139,7 +142,8 @@ class DebugArtifacts:
         """Set the config: a mapping, dataclass, Namespace or the like, or a file's path."""
         from .._scene.config import read_config
 
-        self._add(ConfigAddition(read_config(config)))
+        with own_imports():
+            self._add(ConfigAddition(read_config(config)))
 
     def add_attachment(self, name: str, data: bytes | str | os.PathLike[str]) -> None:
         """Add bytes, text, or a file, which is read at the export."""

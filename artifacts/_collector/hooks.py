@@ -10,13 +10,14 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 from types import TracebackType
 
 from .._containment import say
 from .._export import isolation
 from .._export.exported_failures import is_failure
 from .._export.plan import Plan
+from .._host import interrupts
 from .._values.text import one_line
 from . import hydra_jobs, nesting
 
@@ -50,13 +51,14 @@ class Hooks:
         self, kind: type[BaseException], error: BaseException, frames: TracebackType | None
     ) -> None:
         when = time.time()
-        with ExitStack() as stack:
+        with suppress(KeyboardInterrupt), interrupts.held(), ExitStack() as stack:
             # torchrun's SIGTERM follows a peer's end about as fast as the error that it causes.
             # Elsewhere the earlier hook may be a debugger, which `kill` must still end.
             if "TORCHELASTIC_RUN_ID" in os.environ:
                 stack.enter_context(isolation.sigterm_deferred(None))
             stack.callback(self._export_uncaught, error, when)
-            self._previous_hook(kind, error, frames)
+            with while_showing(self._previous_hook):
+                self._previous_hook(kind, error, frames)
 
     def _export_uncaught(self, error: BaseException, when: float) -> None:
         at_prompt = hasattr(sys, "ps1")
@@ -90,6 +92,11 @@ class Hooks:
 
     def _on_exit(self) -> None:
         nesting.on_process_end()
+
+
+def while_showing(hook: object) -> AbstractContextManager[None]:
+    """A hook other than Python's own may be a debugger, in which Ctrl-C must work."""
+    return interrupts.held() if hook is sys.__excepthook__ else interrupts.allowed()
 
 
 def is_reimporting_main() -> bool:

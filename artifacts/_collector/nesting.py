@@ -14,6 +14,8 @@ from pathlib import Path
 from .._containment import contained, describe, is_strict, note_fault, say
 from .._export import isolation
 from .._export.plan import Plan
+from .._host import interrupts
+from .._own_imports.scope import own_imports
 from .._process import output
 from .._recorder import recorder
 
@@ -91,6 +93,8 @@ def open_plans(*innermost: Plan) -> list[Plan]:
 def _turn_to_export(unshown: BaseException | None) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(isolation.room_to_work())
+        stack.enter_context(interrupts.held())
+        stack.enter_context(own_imports())
         stack.enter_context(isolation.sigterm_deferred(unshown))
         stack.enter_context(_state.lock)
         _state.exporting_thread = threading.get_ident()
@@ -184,7 +188,7 @@ def _export_ending(plans: list[Plan], *, always: bool) -> None:
 def _has_non_finite_weights() -> bool:
     active = recorder.active()
     if active is not None and "torch" in sys.modules:
-        with contained():
+        with contained(), own_imports():
             return active.has_non_finite_weights()
     return False
 

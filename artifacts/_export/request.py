@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from .._containment import contained, describe, is_strict, note_fault, say
+from .._host import interrupts
 from .._host.user_files import find_project_root
 from .._process import link
 from .._process.messages import ExportBegan
 from .._recorder import recorder
 from .._scene.scene import Scene
 from .._sections.failure.section import original_error
+from .._sections.table import SECTIONS
 from .._storage.bundle_data import BundleData
 from .._storage.reader import BundleReader
 from .._storage.writer import BundleWriter
@@ -27,6 +29,7 @@ from . import exported_failures, isolation, stages
 from .plan import Plan, choose_directory, fill_scene, merge_options
 from .ranks import peers
 from .ranks.symptoms import symptom_of_error
+from .section_writing import write_section
 
 
 def export_once(
@@ -51,9 +54,23 @@ def export_once(
         exported_failures.remember(exception, exported)
         exported_failures.remember(scene.exception or exception, exported)
     with _writing(scene, writer, exported):
-        stages.write_bundle(scene, writer)
+        try:
+            with interrupts.allowed():
+                stages.write_bundle(scene, writer)
+        except KeyboardInterrupt:
+            with contained():
+                _write_failure_at_least(scene, writer)
+            raise
         stages.announce(writer)
     return writer.path
+
+
+def _write_failure_at_least(scene: Scene, writer: BundleWriter) -> None:
+    """However early Ctrl-C stopped the export, the bundle says what failed."""
+    writer.commit()
+    if "failure" not in BundleReader.open(writer.path).manifest["sections"]:
+        stages.prepare(scene, writer)
+        write_section(next(each for each in SECTIONS if each.name == "failure"), scene, writer)
 
 
 def _identity(scene: Scene, when: float) -> dict[str, Any]:
@@ -94,7 +111,7 @@ def _amend(
     scene = _build_scene(earlier.plans, exception)
     scene.begun = BundleData(BundleReader.open(earlier.path))
     writer = BundleWriter.resume(earlier.path, scene.redactor)
-    with _writing(scene, writer, earlier):
+    with _writing(scene, writer, earlier), interrupts.allowed():
         stages.amend_bundle(scene, writer, new)
 
 

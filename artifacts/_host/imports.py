@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from .._containment import contained
+from .._own_imports.scope import own_imports
 from .tracebacks import drop_own_frame
 
 
@@ -46,7 +47,7 @@ class _Watcher:
         callback = self._callback
         self.cancel()
         if callback is not None:
-            with contained():
+            with contained(), own_imports():
                 callback()
 
     def cancel(self) -> None:

@@ -3,12 +3,19 @@
 import os
 import sys
 import sysconfig
-from functools import cache, lru_cache
+from functools import lru_cache
 from types import FrameType
 from typing import NamedTuple
 
+from .._own_imports.search_path import LIBRARY_FOLDERS
+
 PACKAGE_DIRECTORY = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
-LIBRARY_FOLDERS = frozenset({"site-packages", "dist-packages"})
+# Asked now, since sysconfig imports a module the first time.
+_SCRIPTS_FOLDER = sysconfig.get_path("scripts")
+_LIBRARY_ROOTS = tuple(
+    os.path.join(folder, "")
+    for folder in (sysconfig.get_path("stdlib"), os.path.dirname(os.__file__))
+)
 _TYPED_BY_USER = ("<stdin", "<ipython-input", "<python-input", "<console", "<cell")
 _WORKER_COMMANDS = ("from multiprocessing.", "exec(eval(sys.stdin.readline()))")
 
@@ -36,25 +43,14 @@ def is_user_file(filename: str) -> bool:
         return False
     if any(part.startswith("torchinductor_") for part in parts[:-1]):
         return False
-    is_entry_point = os.path.dirname(filename) == _scripts_folder()
-    return not is_entry_point and not filename.startswith(_library_roots())
+    is_entry_point = os.path.dirname(filename) == _SCRIPTS_FOLDER
+    return not is_entry_point and not filename.startswith(_LIBRARY_ROOTS)
 
 
 def _runs_users_command() -> bool:
     """`python -c`, unless that is how multiprocessing or pytest-xdist started this worker."""
     command = " ".join(sys.orig_argv)
     return "-c" in sys.orig_argv and not any(start in command for start in _WORKER_COMMANDS)
-
-
-@cache
-def _scripts_folder() -> str:
-    return sysconfig.get_path("scripts")
-
-
-@cache
-def _library_roots() -> tuple[str, ...]:
-    folders = {sysconfig.get_path("stdlib"), os.path.dirname(os.__file__)}
-    return tuple(os.path.join(folder, "") for folder in folders)
 
 
 def site_of(frame: FrameType) -> Site:

@@ -7,6 +7,15 @@ name: a project with an `artifacts` module of its own keeps it.
 import os
 import sys
 
+# Not through importlib, which a module on the user's PYTHONPATH could stand in for.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import PathFinder
+    from importlib.util import module_from_spec, spec_from_file_location
+else:
+    from _frozen_importlib import module_from_spec
+    from _frozen_importlib_external import PathFinder, spec_from_file_location
+
 _SPARE_NAME = "_torch_debug_artifacts"
 
 
@@ -17,9 +26,6 @@ def _script_directory(command: list[str]) -> str:
 
 
 def _load_package(search_first: list[str]) -> str:
-    from importlib.machinery import PathFinder
-    from importlib.util import module_from_spec, spec_from_file_location
-
     folder = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     init = os.path.join(folder, "__init__.py")
     found = PathFinder.find_spec("artifacts", [*search_first, *sys.path])
@@ -41,10 +47,14 @@ def _main() -> None:
         del sys.path[0]  # This folder.
         first_path = [_script_directory(command)]
 
-    from importlib import import_module
-
-    launcher = import_module("._launcher.launcher", _load_package(first_path))
-    launcher.launch(settings, command, first_path)
+    package = _load_package(first_path)
+    scope = __import__(f"{package}._own_imports.scope", fromlist=["own_imports"])
+    # It ends once the script's folder is on the path. What we have loaded under the name of a
+    # module in there then leaves `sys.modules`, and the script gets its own.
+    with scope.own_imports():
+        launcher = __import__(f"{package}._launcher.launcher", fromlist=["prepare"])
+        launch = launcher.prepare(settings, command, first_path)
+    launch()
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from .._host.interpreter import split_command
 _BOOTSTRAP = Path(__file__).with_name("bootstrap.py")
 
 
-def launcher_command(plan: Plan, link: dict[str, int] | None) -> list[str]:
+def launcher_command(plan: Plan, link: Mapping[str, object] | None) -> list[str]:
     assert plan.command is not None
     flags = split_command(sys.orig_argv).flags
     settings = {

@@ -11,18 +11,21 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from importlib.machinery import SourceFileLoader, SourcelessFileLoader
 from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import Any
 
 from .._collector import nesting
-from .._collector.hooks import Hooks
+from .._collector.hooks import Hooks, while_showing
 from .._containment import say
 from .._export import isolation
 from .._export.exported_failures import is_failure, outline
 from .._export.plan import Plan
+from .._host import interrupts
 from .._host.tracebacks import drop_own_frame, hide_our_frames
 from .._process import link
 from .._process.messages import ScriptEnded
@@ -37,20 +40,30 @@ OUR_FAULT = 70
 _bootstrap_module = sys.modules["__main__"]
 
 
-def launch(encoded_settings: str, command: list[str], first_path: list[str]) -> None:
+def prepare(encoded_settings: str, command: list[str], first_path: list[str]) -> Callable[[], None]:
+    """Returns what runs the script."""
     settings = json.loads(encoded_settings)
     plan = _watch(settings, command)
     sys.orig_argv = [sys.orig_argv[0], *settings["flags"], *command]
+    path = None if command[0] == "-m" else os.path.join(os.getcwd(), command[0])
+    # A folder or zip with a __main__.py.
+    is_archive = path is not None and pkgutil.get_importer(path) is not None
+    sys.path[:0] = [path] if path and is_archive else first_path
+    return partial(_launch, plan, partial(_run_as_main, command, path, is_archive))
+
+
+def _launch(plan: Plan, run: Callable[[], None]) -> None:
     process = os.getpid()
     try:
-        _run_as_main(command, first_path)
+        run()
     except BaseException as error:
         ending: BaseException | None = error
     else:
         ending = None
     # Outside the handler, so that no later error is chained to the script's.
-    if ending is not None:
-        ending = _end_with(ending, plan if os.getpid() == process else None)
+    if ending is not None and (not isinstance(ending, SystemExit) or is_failure(ending)):
+        with suppress(KeyboardInterrupt), interrupts.held():
+            ending = _end_with(ending, plan if os.getpid() == process else None)
     elif os.getpid() == process:
         _end_well()
     if ending is not None:
@@ -68,23 +81,19 @@ def _watch(settings: dict[str, Any], command: list[str]) -> Plan:
     return plan
 
 
-def _run_as_main(command: list[str], first_path: list[str]) -> None:
+def _run_as_main(command: list[str], path: str | None, is_archive: bool) -> None:
     # Unlike runpy.run_path's, this `__main__` lasts, so its classes can be pickled to the end.
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main).update(__builtins__=builtins, __annotations__={})
     run_module = runpy._run_module_as_main  # type: ignore[attr-defined]
-    if command[0] == "-m":
+    if path is None:
         sys.argv = ["-m", *command[2:]]
-        sys.path[:0] = first_path
         run_module(command[1])
         return
     sys.argv = list(command)
-    path = os.path.join(os.getcwd(), command[0])
-    if pkgutil.get_importer(path) is not None:  # A folder or zip with a __main__.py.
-        sys.path.insert(0, path)
+    if is_archive:
         run_module("__main__", alter_argv=False)
         return
-    sys.path[:0] = first_path
     vars(main).update(__file__=path, __cached__=None)
     if path.endswith(".pyc"):
         main.__loader__ = compiled = SourcelessFileLoader("__main__", path)
@@ -112,11 +121,6 @@ def _end_with(error: BaseException, plan: Plan | None) -> BaseException:
     when = time.time()  # Showing the error takes a while, and ranks are put in order by this.
     drop_own_frame(error)
     hide_our_frames(error)
-    is_exit = isinstance(error, SystemExit)
-    if is_exit and not is_failure(error):
-        if plan is not None:
-            _end_well()
-        return error
     ending = _show_exit(error) if isinstance(error, SystemExit) else _show_uncaught(error)
     if plan is not None:
         settled = _never_started(error) or _export(plan, error, when)
@@ -158,7 +162,8 @@ def _show_uncaught(error: BaseException) -> BaseException:
         with suppress(AttributeError, OSError, ValueError):
             stream.flush()
     try:
-        sys.excepthook(*details)
+        with while_showing(sys.excepthook):
+            sys.excepthook(*details)
     except SystemExit as hook_exit:
         return hook_exit
     except BaseException as hook_error:

@@ -13,6 +13,7 @@ from .._export.plan import merge_options
 from .._export.shown_warnings import warnings_muted
 from .._host.sites import is_user_file
 from .._host.user_files import main_script, module_file
+from .._own_imports.scope import own_imports
 from .._process.messages import Message, ProcessInfo, TrainingInfo
 from .._scene.additions import ConfigAddition
 from .._torch.process_group import seat_in_process_group
@@ -29,7 +30,9 @@ class SelfDescription:
         redact = list(merge_options(nesting.open_plans()).redact)
         yield ProcessInfo(self._new_user_files(), main_script(), dict(os.environ), redact)
         if training:
-            yield _training_info()
+            with own_imports():
+                info = _training_info()
+            yield info
 
     def _new_user_files(self) -> list[str]:
         modules = {

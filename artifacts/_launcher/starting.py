@@ -39,7 +39,7 @@ def run_script(
     from .supervisor.supervisor import Supervisor
 
     with _handing_over(hash_seed, is_rerun):
-        supervisor = Supervisor(plan, hang_timeout)
+        supervisor = Supervisor(plan, hang_timeout, keeps_stdout=is_rerun)
     return supervisor.run()
 
 

@@ -13,6 +13,7 @@ from .._host.git import get_git_metadata
 from .._host.installed import installed_packages
 from .._host.repository import Repository
 from .._host.user_files import find_project_root
+from .._own_imports.scope import own_imports
 from .._scene.config import shareable_settings
 from .._storage.layout import LOCK
 from .._storage.reader import BundleReader
@@ -50,18 +51,23 @@ class ExperimentLock(LockFields):
         for name, subject in subjects.items():
             if subject is not None and ready[name] is not None:
                 raise LockError(f"pass either {name} or {name}_checksum, not both")
-        if config is not None:
-            config_checksum = config_hash(shareable_settings(plain_settings(config), Redactor()))
-        root = _project_root()
-        git = get_git_metadata(root)
-        files = [] if git["repo_root"] else sources.source_files_under(root)
-        process = describe_process(str(experiment_id), git, root, files, installed_packages())
-        return replace(
-            ExperimentLock(**vars(process)),
-            config_checksum=config_checksum,
-            model_checksum=model_checksum if model is None else checksum(model, "model"),
-            dataset_checksum=dataset_checksum if dataset is None else checksum(dataset, "dataset"),
-        )
+        with own_imports():
+            if config is not None:
+                config_checksum = config_hash(
+                    shareable_settings(plain_settings(config), Redactor())
+                )
+            root = _project_root()
+            git = get_git_metadata(root)
+            files = [] if git["repo_root"] else sources.source_files_under(root)
+            process = describe_process(str(experiment_id), git, root, files, installed_packages())
+            return replace(
+                ExperimentLock(**vars(process)),
+                config_checksum=config_checksum,
+                model_checksum=model_checksum if model is None else checksum(model, "model"),
+                dataset_checksum=dataset_checksum
+                if dataset is None
+                else checksum(dataset, "dataset"),
+            )
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> ExperimentLock:
@@ -73,7 +79,8 @@ class ExperimentLock(LockFields):
 
     def verify(self, *, config: Any = None, model: Any = None, dataset: Any = None) -> Verification:
         """Compare this process with the lock. A checksum is checked if its subject is given."""
-        return verify(self, Subjects(config, model, dataset), _project_root(), is_the_run=True)
+        with own_imports():
+            return verify(self, Subjects(config, model, dataset), _project_root(), is_the_run=True)
 
 
 def _project_root() -> Path:

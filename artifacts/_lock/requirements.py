@@ -2,15 +2,9 @@
 
 import os
 import re
-import subprocess
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import redirect_stderr, suppress
 from dataclasses import dataclass
-from importlib.machinery import PathFinder
-from io import StringIO
 from pathlib import Path
-from typing import Any
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
@@ -20,6 +14,7 @@ from packaging.version import InvalidVersion, Version
 
 from .._values.config.text_files import read_text_file
 from ..errors import ConfigError
+from .locations import packages_at
 
 MAX_FILES = 100
 MAX_LINES = 10_000
@@ -29,6 +24,8 @@ _COMMENT = re.compile(r"(?:^|(?<=\s))#.*")
 _INCLUDE = re.compile(r"(-r|-c|--requirement|--constraint)[\s=]*(.+)")
 _NAMED_LOCATION = re.compile(r"([\w.-]+)\s*(?:\[[^\]]*\])?\s*@")
 
+_Located = Mapping[str, tuple[str, str]]
+
 
 @dataclass(frozen=True)
 class _Line:
@@ -36,6 +33,12 @@ class _Line:
     text: str
     # Files such as requirements-docs.txt name packages that a run need not have.
     must_be_installed: bool
+
+    @property
+    def parts(self) -> tuple[str, str]:
+        """The requirement and its marker. Options such as --hash say nothing about the version."""
+        text, _, marker = self.text.partition(" --")[0].partition(";")
+        return text.strip(), marker
 
 
 def requirement_problems(folders: Iterable[Path], installed: Mapping[str, str]) -> list[str]:
@@ -45,7 +48,9 @@ def requirement_problems(folders: Iterable[Path], installed: Mapping[str, str]) 
         for path in _files_in(folder):
             is_main = path.relative_to(folder).as_posix().lower() == "requirements.txt"
             reader.read(path, folder, must_be_installed=is_main)
-    found = (_problem(line, installed) for line in reader.lines)
+    texts = dict.fromkeys(line.parts[0] for line in reader.lines)
+    located = packages_at(list(filter(_is_bare_location, texts)))
+    found = (_problem(line, installed, located) for line in reader.lines)
     return [*reader.problems, *filter(None, found)]
 
 
@@ -110,49 +115,28 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
             pieces = []
 
 
-def _parse(text: str) -> tuple[str, SpecifierSet] | None:
+def _is_bare_location(text: str) -> bool:
+    if len(text) > _MAX_LINE_LENGTH or _NAMED_LOCATION.match(text):
+        return False
+    return text.startswith(("-", ".")) or "/" in text or "\\" in text or ".whl" in text
+
+
+def _parse(text: str, located: _Located) -> tuple[str, SpecifierSet] | None:
     """None for a line that names no package. Raises ValueError for a broken one."""
     if named := _NAMED_LOCATION.match(text):
         return named[1], SpecifierSet()
-    if text.startswith(("-", ".")) or "/" in text or "\\" in text or ".whl" in text:
-        return _parse_location(text)
+    if _is_bare_location(text):
+        return (located[text][0], SpecifierSet(located[text][1])) if text in located else None
     requirement = Requirement(text)
     return requirement.name, requirement.specifier
 
 
-def _parse_location(text: str) -> tuple[str, SpecifierSet] | None:
-    """pip-api reads only files, and drops a whole file over one repeated or odd line."""
-    if (pip_api := _import_pip_api()) is None:
-        return None
-    with tempfile.TemporaryDirectory() as scratch:
-        file = Path(scratch, "requirement.txt")
-        file.write_text(text, encoding="ascii", errors="replace")
-        # It raises for a location without a name, and its argparse exits on a bad option.
-        with suppress(Exception, SystemExit), redirect_stderr(StringIO()):
-            for requirement in pip_api.parse_requirements(file).values():
-                return requirement.name, SpecifierSet(str(requirement.specifier))
-    return None
-
-
-def _import_pip_api() -> Any:
-    """None without pip, which importing pip-api starts."""
-    # Not `find_spec`: once its hook has been asked for pip, setuptools no longer imports.
-    if PathFinder.find_spec("pip") is None:
-        return None
-    try:
-        import pip_api
-    except (ImportError, OSError, subprocess.CalledProcessError):
-        return None
-    return pip_api
-
-
-def _problem(line: _Line, installed: Mapping[str, str]) -> str | None:
-    # Options after a requirement, such as --hash, say nothing about its version.
-    text, _, marker = line.text.partition(" --")[0].partition(";")
+def _problem(line: _Line, installed: Mapping[str, str], located: _Located) -> str | None:
+    text, marker = line.parts
     try:
         if len(text) + len(marker) > _MAX_LINE_LENGTH:
             raise ValueError("too long")
-        parsed = _parse(text.strip())
+        parsed = _parse(text, located)
         if parsed is None or (marker and not Marker(marker).evaluate({"extra": ""})):
             return None
     except (RecursionError, ValueError):

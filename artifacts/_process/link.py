@@ -14,15 +14,17 @@ from typing import TYPE_CHECKING, NoReturn
 from .._containment import Fault, Unavailable, contained, fault_listeners
 from . import output
 from .channel import Channel
+from .discarded_output import DiscardedOutput
 from .heartbeat import Heartbeat
 from .messages import ExportEnded, FaultNoted, Message, OutputReply, OutputRequest, Ready
+from .standard_streams import fill_closed_streams
 
 if TYPE_CHECKING:
     from .._recorder.history import Row
     from .._recorder.recorder import Recorder
 
-# Asks for every thread's stack. Scripts have their own uses for SIGUSR1 and SIGUSR2.
-DUMP_SIGNAL: int | None = getattr(signal, "SIGRTMAX", getattr(signal, "SIGINFO", None))
+# Asks for every thread's stack. Scripts have no use for it, and by default it does nothing.
+DUMP_SIGNAL: int | None = getattr(signal, "SIGURG", None)
 
 # Tells of the process, given whether its training has begun.
 Describe = Callable[[bool], Iterable[Message]]
@@ -54,7 +56,7 @@ class _Link:
         for descriptor in (stacks, channel):
             os.set_inheritable(descriptor, False)
 
-    def attach(self) -> None:
+    def attach(self, *, may_hang: bool) -> None:
         self._recorder.counts = self.heartbeat.counts
         self._recorder.add_listener(self._on_first_beat)
         self._recorder.on_row = self._on_row
@@ -62,7 +64,7 @@ class _Link:
         fault_listeners.append(self._on_fault)
         if not faulthandler.is_enabled():  # Else the user wants the dump on stderr.
             faulthandler.enable(self._stacks)
-        if DUMP_SIGNAL is not None:
+        if may_hang and DUMP_SIGNAL is not None:
             faulthandler.register(DUMP_SIGNAL, self._stacks)
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGXCPU):
             if signal.getsignal(number) == signal.SIG_DFL:
@@ -149,13 +151,22 @@ def connect(
     heartbeat: int,
     stacks: int,
     channel: int,
-    count_imports: bool,
+    discarded: int,
+    unreadable: list[int],
+    watches_for_hangs: bool,
 ) -> None:
+    """The supervisor cannot read the streams in `unreadable`, so it gets a copy in `discarded`."""
     global _link
+    filled = fill_closed_streams()
     _link = _Link(recorder, describe, heartbeat, stacks, channel)
-    if count_imports:
+    if unreadable:
+        streams = {1: sys.stdout, 2: sys.stderr}
+        output.copy_writes([streams[number] for number in unreadable], DiscardedOutput(discarded))
+    for descriptor in (discarded, *filled):
+        os.close(descriptor)
+    if watches_for_hangs:
         sys.meta_path.insert(0, _ImportCounter(_link.heartbeat))
-    _link.attach()
+    _link.attach(may_hang=watches_for_hangs)
     os.register_at_fork(after_in_child=_disconnect)
 
 

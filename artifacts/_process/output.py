@@ -6,7 +6,7 @@ import sys
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 from .._containment import Unavailable
 
@@ -40,12 +40,16 @@ class Tail:
         return b"".join(self._chunks.copy()), self._dropped
 
 
+class Keeper(Protocol):
+    def add(self, chunk: bytes) -> None: ...
+
+
 class _Tap:
     """Shadows one stream's `write`. The stream keeps its identity, so older log handlers count."""
 
-    def __init__(self, stream: Any, tail: Tail) -> None:
+    def __init__(self, stream: Any, tail: Keeper) -> None:
         self._stream = stream
-        self._tail: Tail | None = tail
+        self._tail: Keeper | None = tail
         self._shadowed = vars(stream).get("write")
         self._write = stream.write
         stream.write = self
@@ -86,11 +90,16 @@ def start_keeping() -> None:
     if _supervised is not None or _tail is not None:
         return
     _tail = Tail()
-    for stream in (sys.stdout, sys.stderr):
+    copy_writes([sys.stdout, sys.stderr], _tail)
+
+
+def copy_writes(streams: list[Any], keeper: Keeper) -> None:
+    """Until `stop_keeping`."""
+    for stream in streams:
         # A stream may be None or take no attributes; its output is then not kept.
         with suppress(AttributeError, TypeError):
             if not isinstance(stream.write, _Tap) or stream.write._tail is None:
-                _taps.append(_Tap(stream, _tail))
+                _taps.append(_Tap(stream, keeper))
 
 
 def stop_keeping() -> None:

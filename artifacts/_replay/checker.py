@@ -4,10 +4,7 @@ import json
 import math
 import os
 import re
-import shutil
 import subprocess
-import sys
-import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +12,8 @@ from pathlib import Path
 import psutil
 
 from .._containment import Unavailable
+from .._host.fresh_python import python_command, python_variables
+from .._host.scratch import ScratchFolder
 from .._records.error_signature import ErrorSignature
 from .._values.text import format_size
 from . import runner
@@ -28,8 +27,6 @@ _NOT_INHERITED = re.compile(
     | PYTHON(INSPECT|STARTUP|WARNINGS|BREAKPOINT)""",
     re.VERBOSE,
 )
-# `python runner.py` would put our own folder, with its minimal.py, on the path.
-_START = "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"
 _POLL_SECONDS = 0.005
 _MEMORY_SHARE = 0.75
 _GRACE_SECONDS = 5
@@ -45,9 +42,17 @@ class Checker:
         self._process: subprocess.Popen[bytes] | None = None
         self._requests = 0
         try:
-            self.folder = Path(tempfile.mkdtemp(prefix="artifacts-check-"))
+            self._scratch = ScratchFolder("check")
         except OSError as error:
-            raise Unavailable(f"no folder can be made for the check: {error.strerror}") from None
+            raise _no_folder(error) from None
+
+    @property
+    def folder(self) -> Path:
+        """It is made at its first use, so most of an export goes by without one."""
+        try:
+            return self._scratch.create()
+        except OSError as error:
+            raise _no_folder(error) from None
 
     def __enter__(self) -> "Checker":
         return self
@@ -60,13 +65,14 @@ class Checker:
             output = subprocess.DEVNULL if self._is_private else None
             try:
                 self._process = subprocess.Popen(
-                    [sys.executable, "-c", _START, runner.__file__],
+                    python_command(runner.__file__),
                     stdin=subprocess.PIPE,
                     stdout=output,
                     stderr=output,
                     bufsize=0,
                     env=self._variables(),
-                    cwd=self.folder,
+                    cwd=os.path.abspath(os.sep),
+                    pass_fds=self._scratch.descriptors,
                     # Ctrl-C and a launcher's SIGTERM are meant for the run.
                     start_new_session=self._is_private,
                 )
@@ -103,7 +109,7 @@ class Checker:
 
     def close(self) -> None:
         self._stop()
-        shutil.rmtree(self.folder, ignore_errors=True)
+        self._scratch.close()
 
     def _wait(self, process: subprocess.Popen[bytes], answer: Path, deadline: float) -> None:
         limit, polls = int(self.memory * _MEMORY_SHARE), 0
@@ -130,10 +136,14 @@ class Checker:
             process.kill()
 
     def _variables(self) -> dict[str, str]:
-        variables = {k: v for k, v in os.environ.items() if not _NOT_INHERITED.fullmatch(k)}
+        variables = {k: v for k, v in python_variables().items() if not _NOT_INHERITED.fullmatch(k)}
         if self._is_private:
             variables["CUDA_VISIBLE_DEVICES"] = ""
         return variables
+
+
+def _no_folder(error: OSError) -> Unavailable:
+    return Unavailable(f"no folder can be made for the check: {error.strerror}")
 
 
 def _family(process: subprocess.Popen[bytes]) -> list[psutil.Process]:

@@ -9,8 +9,10 @@ import importlib
 import json
 import os
 import runpy
+import select
 import signal
 import sys
+import tempfile
 import traceback
 from typing import Any
 
@@ -45,8 +47,11 @@ def answer(path: str, content: dict[str, Any]) -> None:
 
 
 def serve(request: dict[str, Any]) -> None:
+    # What torch leaves in the temporary folder, such as its compiler's cache, goes with ours.
+    os.environ["TMPDIR"] = tempfile.tempdir = os.path.dirname(request["answer"])
     if request["compiles"]:
         importlib.import_module("torch._dynamo")
+    ended, running = os.pipe()
     child = os.fork() if CAN_FORK else 0
     if child == 0:
         try:
@@ -55,9 +60,29 @@ def serve(request: dict[str, Any]) -> None:
             answer(request["answer"], run(request["script"]))
         finally:
             os._exit(0)
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    os.close(running)
+    status = wait_for(child, ended)
+    os.close(ended)
     if status != 0:
         answer(request["answer"], {"died": status})
+
+
+def wait_for(child: int, ended: int) -> int:
+    """Its exit status. If stdin ends first, whoever asked is gone, and we end too."""
+    events = select.poll()
+    events.register(ended, select.POLLIN)
+    events.register(sys.stdin, select.POLLHUP)
+    while True:
+        # Not for ever: a process that the script has forked may hold the pipe.
+        ready = dict(events.poll(100))
+        if sys.stdin.fileno() in ready:
+            os.kill(child, signal.SIGKILL)
+            if os.getsid(0) == os.getpid():  # Then the group is ours, with any compiler in it.
+                os.killpg(0, signal.SIGKILL)
+            os._exit(0)
+        pid, status = os.waitpid(child, 0 if ready else os.WNOHANG)
+        if pid:
+            return os.waitstatus_to_exitcode(status)
 
 
 def main() -> None:

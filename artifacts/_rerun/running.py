@@ -6,13 +6,13 @@ import os
 import re
 import shutil
 import signal
-import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from .._export.plan import Plan
+from .._host.scratch import ScratchFolder
 from .._launcher.starting import run_script
 from .._process.rerun_watch import (
     FOLDER_VARIABLE,
@@ -134,10 +134,10 @@ def rerun(
 
 @contextmanager
 def _scratch_folder() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="artifacts-rerun-", ignore_cleanup_errors=True) as name:
-        os.environ[FOLDER_VARIABLE] = name
+    with ScratchFolder("rerun") as folder:
+        os.environ[FOLDER_VARIABLE] = str(folder)
         try:
-            yield Path(name)
+            yield folder
         finally:
             del os.environ[FOLDER_VARIABLE]
 

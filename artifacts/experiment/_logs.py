@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from .._host.installed import installed_packages
+from .._own_imports.scope import own_imports
 from .._process import run_log
 from .._sections.environment import section as environment_section
 from .._values.redaction.redactor import Redactor
@@ -60,9 +61,10 @@ def setup_logging(
 
 def log_env_info() -> None:
     """Log what a bundle's environment.txt holds. It does not start CUDA."""
-    packages = installed_packages()
-    environment = environment_section.describe_environment(packages)
-    text = environment_section.environment_text(environment, packages)
+    with own_imports():
+        packages = installed_packages()
+        environment = environment_section.describe_environment(packages)
+        text = environment_section.environment_text(environment, packages)
     logger.info("%s", Redactor().text(text).rstrip())
 
 

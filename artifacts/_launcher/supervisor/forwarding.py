@@ -6,87 +6,129 @@ import os
 import select
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
+from ..._host.fresh_python import python_command, python_variables
 from . import signal_watcher
+from .inbox import STOPPING, Arrival, Inbox
 
-_FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGABRT")
 # SLURM and `timeout` signal a job's processes one after the other.
 _GATHERING_SECONDS = 0.05
-_ANSWER_SECONDS = 1.0
+_ANSWER_SECONDS = 5.0
+# So long may a signal that reached the watcher wait for our own copy of it.
+_RECENT_SECONDS = 1.0
+# Real-time signals queue. Of the others, copies that come together count as one.
+_FIRST_QUEUED: int = getattr(signal, "SIGRTMIN", signal.NSIG)
+
+
+@dataclass
+class _Sighting:
+    """A signal that reached the watcher."""
+
+    number: int
+    # When we heard of it.
+    time: float
+    is_matched: bool = False
+
+    def explains(self, arrival: Arrival) -> bool:
+        if self.number != arrival.number:
+            return False
+        if not self.is_matched:
+            return arrival.time - self.time < _RECENT_SECONDS
+        return self.number < _FIRST_QUEUED and arrival.time <= self.time
 
 
 class Forwarder:
-    """Made before the script starts, so that no signal finds us without a handler."""
+    """`on_resize` returns whether a terminal of the script's has changed its size."""
 
-    def __init__(self, on_resize: Callable[[], None]) -> None:
-        self._on_resize = on_resize
-        self._watcher: subprocess.Popen[bytes] | None = None
-        self.wakeup, writer = os.pipe()
-        os.set_blocking(self.wakeup, False)
-        os.set_blocking(writer, False)
-        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-        # A signal that we ignore, as under nohup, stays ignored for the script.
-        numbers = (getattr(signal, name) for name in _FORWARDED)
-        self._numbers = [n for n in numbers if signal.getsignal(n) != signal.SIG_IGN]
-        for number in (*self._numbers, signal.SIGCHLD, signal.SIGWINCH):
-            signal.signal(number, lambda _number, _frame: None)
+    def __init__(
+        self, inbox: Inbox, script: int, command: list[str], on_resize: Callable[[], bool]
+    ) -> None:
+        self._inbox, self._script, self._on_resize = inbox, script, on_resize
+        self._watcher = subprocess.Popen(
+            python_command(signal_watcher.__file__, str(script), *command),
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=python_variables(),
+        )
+        self._sightings: list[_Sighting] = []
+        self._unread = b""
+        self._unanswered = 0
+        self._last_question = time.monotonic()
+        self._overtakes_until = 0.0
+        self.was_told_to_stop = False
 
-    def start_watcher(self, script: int, command: list[str]) -> None:
-        numbers = ",".join(str(int(number)) for number in self._numbers)
-        # It inherits the mask, and lifts it once its handlers are in place.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._numbers)
-        try:
-            self._watcher = subprocess.Popen(
-                [sys.executable, signal_watcher.__file__, str(script), numbers, *command],
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-            )
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
-    def pass_on(self, script: int) -> None:
-        received = self._received()
-        if any(number in self._numbers for number in received):
-            time.sleep(_GATHERING_SECONDS)
-            received |= self._received()
-        for number in received:
+    def pass_on(self) -> None:
+        arrivals = [each for each in self._inbox.take() if each.sender != self._watcher.pid]
+        if not arrivals:
+            # Else a signal that reached only the watcher would be taken for a later one of ours.
+            if time.monotonic() - self._last_question > _RECENT_SECONDS:
+                self._ask(patience=0.0 if self._unanswered else _GATHERING_SECONDS)
+            return
+        time.sleep(_GATHERING_SECONDS)
+        self._ask(patience=_ANSWER_SECONDS)
+        for arrival in arrivals:
             with suppress(ProcessLookupError):
-                if number == signal.SIGWINCH:
-                    self._on_resize()
-                    os.kill(script, number)
-                elif number in self._numbers and not self._reached(script, number):
-                    os.kill(script, number)
+                self._deliver(arrival)
+        self._forget_old_sightings()
 
-    def _received(self) -> dict[int, None]:
+    def stop_with_script(self, number: int) -> None:
+        """So that a shell sees the job stop. Returns when either of us is continued."""
+        self._tell(signal_watcher.STOPPING)
+        self._inbox.stop_like(number)
+        self._tell(signal_watcher.RUNNING)
+
+    def dismiss_watcher(self) -> None:
+        self._watcher.kill()
+        self._watcher.communicate()
+
+    def _deliver(self, arrival: Arrival) -> None:
+        is_needed = not self._has_reached_script(arrival)
+        if arrival.number == signal.SIGWINCH:
+            # The terminal's own signal came before the script could see the new size.
+            is_needed |= self._on_resize()
+        elif arrival.number in (*STOPPING, signal.SIGCONT):
+            is_stop = arrival.number in STOPPING
+            # If the opposite one came first, our copy of it has overtaken this one.
+            is_needed |= is_stop != self.was_told_to_stop and arrival.time < self._overtakes_until
+            self.was_told_to_stop = is_stop
+            if is_needed:
+                self._overtakes_until = time.monotonic() + _GATHERING_SECONDS
+        if is_needed:
+            os.kill(self._script, arrival.number)
+
+    def _has_reached_script(self, arrival: Arrival) -> bool:
+        explaining = [sighting for sighting in self._sightings if sighting.explains(arrival)]
+        if sighting := next((each for each in explaining if not each.is_matched), None):
+            sighting.is_matched = True
+        return bool(explaining) and os.getpgid(self._script) == os.getpgrp()
+
+    def _forget_old_sightings(self) -> None:
+        oldest = time.monotonic() - _RECENT_SECONDS - _ANSWER_SECONDS
+        self._sightings = [sighting for sighting in self._sightings if sighting.time > oldest]
+
+    def _ask(self, *, patience: float) -> None:
+        answers = self._watcher.stdout
+        assert answers is not None
+        self._last_question = time.monotonic()
+        if patience:
+            self._unanswered += self._tell(signal_watcher.ASK)
+        while self._unanswered and select.select([answers], [], [], patience)[0]:
+            chunk = answers.read(2**16)
+            *lines, self._unread = (self._unread + chunk).split(b"\n")
+            self._unanswered = self._unanswered - len(lines) if chunk else 0
+            now = time.monotonic()
+            self._sightings += [_Sighting(int(word), now) for word in b" ".join(lines).split()]
+
+    def _tell(self, word: bytes) -> bool:
+        assert self._watcher.stdin is not None
         try:
-            return dict.fromkeys(os.read(self.wakeup, 4096))
-        except BlockingIOError:
-            return {}
-
-    def _reached(self, script: int, number: int) -> bool:
-        if self._watcher is None or os.getpgid(script) != os.getpgrp():
+            self._watcher.stdin.write(word)
+        except BrokenPipeError:
             return False
-        questions, answers = self._watcher.stdin, self._watcher.stdout
-        assert questions is not None and answers is not None
-        with suppress(BrokenPipeError):
-            questions.write(bytes([number]))
-            while select.select([answers], [], [], _ANSWER_SECONDS)[0]:
-                answer = answers.read(2)
-                if not answer:
-                    break
-                if answer[0] == number:  # Else it is a late answer to an earlier question.
-                    return bool(answer[1])
-        return False
-
-    def script_ended(self) -> None:
-        """From now on Ctrl-C stops our own export, and the other signals wait for it."""
-        if signal.SIGINT in self._numbers:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-        if self._watcher is not None:
-            self._watcher.communicate(signal_watcher.DISMISS)
+        return True

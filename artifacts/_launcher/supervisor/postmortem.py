@@ -14,6 +14,7 @@ from ..._export.plan import Plan
 from ..._export.ranks import peers
 from ..._export.ranks.symptoms import symptom_of_death, symptom_of_text
 from ..._export.section_writing import store_section, write_section
+from ..._host import interrupts
 from ..._host.user_files import find_project_root
 from ..._process import output, start
 from ..._records.convert import from_plain
@@ -49,11 +50,14 @@ def write_postmortem(plan: Plan, state: ScriptState, death: Death) -> None:
             environment_section.prefetch(scene)
             stages.learn_secrets(scene)
         _write_missing_sections(done, scene, writer, state, death)
-        with contained():
-            peers.note_earlier_rank(writer)
-        # After the replay only the report is left, so no section was lost.
-        stages.finish_bundle(writer, complete=state.unfinished is None or "replay" in done)
+        with interrupts.allowed():
+            with contained():
+                peers.note_earlier_rank(writer)
+            # After the replay only the report is left, so no section was lost.
+            stages.finish_bundle(writer, complete=state.unfinished is None or "replay" in done)
     except KeyboardInterrupt:
+        with contained():
+            writer.commit()
         say(printable(f"artifacts: the export was interrupted; {writer.path} is incomplete"))
         raise
     stages.announce(writer)
@@ -140,16 +144,19 @@ def _write_missing_sections(
         lost = ("failed", f"the script ended ({death.name}) during its export")
     else:
         lost = ("skipped", f"the script ended ({death.name}) before it could export")
+    has_failure = "failure" in done
     for section in SECTIONS:
         if section.name in done:
             continue
-        if section.name in from_state:
-            store_section(section, from_state[section.name], scene, writer)
-        elif section.after_death:
-            write_section(section, scene, writer)
-        else:
-            writer.record_section(section.name, *lost)
+        with interrupts.allowed() if has_failure else interrupts.held():
+            if section.name in from_state:
+                store_section(section, from_state[section.name], scene, writer)
+            elif section.after_death:
+                write_section(section, scene, writer)
+            else:
+                writer.record_section(section.name, *lost)
         stages.commit_sections(scene, writer)
+        has_failure |= section.name == "failure"
     if "replay" not in done:
         writer.record_section("replay", *(lost if scene.options.replay else stages.REPLAY_IS_OFF))
 

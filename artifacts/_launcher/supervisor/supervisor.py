@@ -19,19 +19,21 @@ import psutil
 
 from ..._containment import contained, say
 from ..._export.plan import Plan
+from ..._host import interrupts
 from ..._process.channel import Channel
 from ..._process.heartbeat import Heartbeat, anonymous_file
 from ..._process.link import DUMP_SIGNAL
 from ..._process.messages import OutputReply, OutputRequest
+from ..._process.standard_streams import fill_closed_streams
 from ..command import launcher_command
 from . import child_processes
 from .forwarding import Forwarder
-from .relay import Relay
+from .hang_clock import HangClock
+from .inbox import Inbox
+from .script_output import ScriptOutput
 from .script_state import ScriptState, StepHistory
 
 _TICK_SECONDS = 0.1
-# A longer gap between two ticks means that the whole job was suspended, as by Ctrl-Z.
-_LONGEST_TICK_SECONDS = 1.0
 _DUMP_SECONDS = 3.0
 _SECONDS_TO_OBEY_SIGTERM = 5.0
 _SECONDS_BETWEEN_CENSUSES = 5.0
@@ -40,26 +42,32 @@ _FLUSH_FAILED = 120  # Python's status when stdout is a closed pipe at exit.
 
 
 class Supervisor:
-    def __init__(self, plan: Plan, hang_timeout: float | None) -> None:
+    def __init__(self, plan: Plan, hang_timeout: float | None, *, keeps_stdout: bool) -> None:
         self._plan = plan
         self._hang_timeout = hang_timeout
-        _fill_closed_streams()
+        self._output = ScriptOutput(
+            fill_closed_streams(), sees_every_write=bool(hang_timeout), keeps_stdout=keeps_stdout
+        )
         heartbeat = Heartbeat.create()
         self._state = ScriptState(heartbeat, StepHistory(heartbeat))
         self._stacks = anonymous_file()
-        self._relay = Relay()
-        self._forwarder = Forwarder(on_resize=self._relay.copy_window_size)
+        self._inbox = Inbox()
         # What a shell started before it became us, as with `exec`, is not the script's.
         self._strangers = child_processes.descendants(os.getpid())
         child_processes.adopt_orphans()
         self._channel, self._script = self._start()
         self._process = psutil.Process(self._script.pid)
-        self._forwarder.start_watcher(self._script.pid, plan.command or [])
-        self._relay.start()
+        self._forwarder = Forwarder(
+            self._inbox, self._script.pid, plan.command or [], self._output.copy_window_size
+        )
+        self._inbox.open()
+        self._output.start()
         self._descendants: list[psutil.Process] = []
         self._hang_stacks = ""
         self._woke = time.time()
         self._end_time: float | None = None
+        # The signal by which the script is stopped, and when we saw that.
+        self._stop: tuple[int, float] | None = None
 
     def _start(self) -> tuple[Channel, subprocess.Popen[bytes]]:
         ours, theirs = socket.socketpair()
@@ -67,15 +75,23 @@ class Supervisor:
             "heartbeat": self._state.heartbeat.descriptor,
             "stacks": self._stacks,
             "channel": theirs.fileno(),
+            "discarded": self._output.discarded.descriptor,
         }
         for descriptor in descriptors.values():
             os.set_inheritable(descriptor, True)
-        link = {**descriptors, "count_imports": self._hang_timeout is not None}
-        stdout, stderr = self._relay.sinks
+        link = {
+            **descriptors,
+            "unreadable": self._output.unreadable,
+            "watches_for_hangs": self._hang_timeout is not None,
+        }
         with theirs:
-            # Descriptors that we were given, as by `--data <(zcat data.gz)`, are the script's.
             script = subprocess.Popen(
-                launcher_command(self._plan, link), stdout=stdout, stderr=stderr, close_fds=False
+                launcher_command(self._plan, link),
+                stdout=self._output.sinks.get(1),
+                stderr=self._output.sinks.get(2),
+                # Descriptors that we were given, as by `--data <(zcat data.gz)`, are the script's.
+                close_fds=False,
+                preexec_fn=self._inbox.as_inherited,
             )
         return Channel(ours.detach()), script
 
@@ -83,66 +99,74 @@ class Supervisor:
         """Returns the script's status; minus the signal's number if it died of one."""
         self._watch()
         status = self._script.wait()
-        with suppress(KeyboardInterrupt):
-            self._forwarder.script_ended()
+        self._forwarder.dismiss_watcher()
+        hear_keyboard = self._inbox.close()
+        with suppress(KeyboardInterrupt), interrupts.held():
+            hear_keyboard()
             self._read_messages()
             self._state.forget_old_export()
             self._state.steps.catch_up()
             exited_abruptly = status > 0 and not self._state.has_ended
             if status < 0 or exited_abruptly or self._state.is_hung:
                 child_processes.end_all(self._descendants, spared=self._strangers)
-            self._relay.finish()
+            with suppress(KeyboardInterrupt):  # A pager may never take the rest.
+                self._output.finish()
             if self._needs_bundle(status):
                 with contained(lambda reason: say(f"artifacts: the export failed: {reason}")):
                     self._write_bundle(status)
         return status
 
     def _watch(self) -> None:
-        idle_seconds, progress = 0.0, None
-        last_tick = last_census = time.monotonic()
+        clock = HangClock(self._process, self._state, self._output)
+        last_census = time.monotonic()
         while self._wait_a_tick():
             now = time.monotonic()
-            elapsed, last_tick = min(now - last_tick, _LONGEST_TICK_SECONDS), now
             # Without adoption, only children that were seen in time can be found later.
             if sys.platform != "linux" and now - last_census > _SECONDS_BETWEEN_CENSUSES:
                 self._descendants, last_census = child_processes.descendants(self._script.pid), now
-            previous, progress = (
-                progress,
-                (self._state.heartbeat.progress, self._relay.bytes_read),
-            )
-            idle_seconds = idle_seconds + elapsed if progress == previous else 0.0
-            if self._is_excused():
-                idle_seconds = 0.0
-            if self._hang_timeout is not None and idle_seconds >= self._hang_timeout:
-                self._end_time = time.time() - idle_seconds
+            self._follow_a_stop()
+            if self._hang_timeout is not None and (idle := clock.tick()) >= self._hang_timeout:
+                self._end_time = time.time() - idle
                 self._stop_hung_script()
                 return
 
-    def _is_excused(self) -> bool:
-        state = self._state
-        return not state.has_started or state.is_exporting or self._relay.is_held_up
+    def _follow_a_stop(self) -> None:
+        """Only after a tick, in which its last output goes out and a SIGCONT may reach it."""
+        if self._stop is None or time.monotonic() - self._stop[1] < _TICK_SECONDS:
+            return
+        # A script that was stopped without the rest of the job counts as hung.
+        if self._hang_timeout is None or self._forwarder.was_told_to_stop:
+            self._forwarder.stop_with_script(self._stop[0])
+            self._stop = (self._stop[0], time.monotonic())
 
     def _wait_a_tick(self) -> bool:
         """Serve the script for a moment. Returns whether it is still running."""
-        sources = [self._forwarder.wakeup]
+        sources = [self._inbox.wakeup]
         if not self._channel.is_closed:
             sources.append(self._channel.connection.fileno())
         select.select(sources, [], [], _TICK_SECONDS)
         self._woke = time.time()
-        self._forwarder.pass_on(self._script.pid)
+        self._forwarder.pass_on()
         self._read_messages()
         with contained():
+            self._output.catch_up()
             self._state.steps.catch_up()
             self._state.memory.sample(self._process, self._state.heartbeat.step)
-        self._collect_ended_children()
+        self._hear_of_children()
         return self._script.returncode is None
 
-    def _collect_ended_children(self) -> None:
+    def _hear_of_children(self) -> None:
         """The script, and the orphans that we adopted, which would pile up as zombies."""
         with suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == self._script.pid:
-                    self._script.returncode = os.waitstatus_to_exitcode(ended[1])
+            while (news := os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED))[0]:
+                pid, status = news
+                if pid != self._script.pid:
+                    continue
+                self._stop = None
+                if os.WIFSTOPPED(status):
+                    self._stop = (os.WSTOPSIG(status), time.monotonic())
+                elif not os.WIFCONTINUED(status):
+                    self._script.returncode = os.waitstatus_to_exitcode(status)
                     self._end_time = self._end_time or self._woke
 
     def _read_messages(self) -> None:
@@ -150,12 +174,14 @@ class Supervisor:
             if not isinstance(message, OutputRequest):
                 self._state.read(message)
                 continue
-            output, truncated = self._relay.read_tail()
+            output, truncated = self._output.read_tail()
             with suppress(OSError):
                 self._channel.send(OutputReply(output.decode("latin-1"), truncated))
 
     def _stop_hung_script(self) -> None:
-        say(f"artifacts: no progress for {self._hang_timeout:g} s; stopping the script")
+        self._output.say(
+            f"artifacts: no progress for {self._hang_timeout:g} s; stopping the script"
+        )
         self._descendants = child_processes.descendants(self._script.pid)
         self._state.is_hung = True
         self._hang_stacks = self._dump_stacks()
@@ -207,17 +233,10 @@ class Supervisor:
             status=status,
             hang_seconds=self._hang_timeout if self._state.is_hung else None,
             stacks=self._hang_stacks or self._read_stacks(),
-            output=self._relay.read_tail(),
+            output=self._output.read_tail(),
             time=self._end_time or time.time(),
         )
         write_postmortem(self._plan, self._state, death)
-
-
-def _fill_closed_streams() -> None:
-    """After `>&-`, our own descriptors would take the numbers of the standard streams."""
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
-        os.set_inheritable(descriptor, True)
-    os.close(descriptor)
 
 
 def exit_like(status: int) -> int:
@@ -228,5 +247,6 @@ def exit_like(status: int) -> int:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(OSError):  # SIGKILL has no handler to reset.
         signal.signal(-status, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
     os.kill(os.getpid(), -status)
     return 128 - status  # The first process of a container is immune.

@@ -11,6 +11,7 @@ import sys
 from ..._containment import Unavailable
 from ..._devices import CUDA
 from ..._host.child import Child
+from ..._host.fresh_python import python_variables
 from ..._host.installed import InstalledPackage
 from ..._torch.torch_facts import cudnn_version, torch_build, torch_folder
 
@@ -37,7 +38,7 @@ _reports: dict[tuple[int, tuple[str, ...]], str] = {}
 def start(packages: list[InstalledPackage]) -> tuple[int, tuple[str, ...]]:
     key = (os.getpid(), _command(packages))
     if key not in _running and key not in _reports:
-        _running[key] = Child("collect_env", key[1], dict(os.environ))
+        _running[key] = Child("collect_env", key[1], python_variables())
     return key
 
 

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from ..._own_imports.scope import own_imports
 from ...errors import ConfigError
 from .plain import MAX_DEPTH, TOO_DEEP, to_plain
 from .text_files import TextFile, decode_text_file, read_content
@@ -103,10 +104,11 @@ def _check_json_structure(file: TextFile) -> None:
 
 
 def _parse_toml(file: TextFile) -> Any:
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
+    with own_imports():
+        if sys.version_info >= (3, 11):
+            import tomllib
+        else:
+            import tomli as tomllib
 
     # The parser's time and memory grow with the square of a dotted key's length.
     bare = _TOML_TEXT.sub(lambda text: "x" + "\n" * text[0].count("\n"), file.text)

@@ -4,7 +4,7 @@ from unittest.mock import Mock
 import pytest
 from support import needs_pip, write
 
-from artifacts._lock import requirements
+from artifacts._lock import locations, requirements
 
 INSTALLED = {"torch": "2.6.0+cpu", "py-yaml": "6.0", "nightly": "3.0.dev1"}
 TOO_OLD = "requires torch>=3, and 2.6.0+cpu is installed"
@@ -13,7 +13,7 @@ TOO_OLD = "requires torch>=3, and 2.6.0+cpu is installed"
 @pytest.fixture(params=["with pip", "without pip"])
 def problems(request, monkeypatch):
     if request.param == "without pip":
-        monkeypatch.setattr(requirements, "PathFinder", Mock(find_spec=lambda name: None))
+        monkeypatch.setattr(locations, "PathFinder", Mock(find_spec=lambda name: None))
     return lambda: requirements.requirement_problems([Path.cwd()], INSTALLED)
 
 
@@ -70,7 +70,7 @@ def test_a_missing_include_is_named(problems):
 
 
 def test_named_requirements_do_not_start_pip(monkeypatch):
-    monkeypatch.setattr(requirements, "_import_pip_api", lambda: pytest.fail("pip was started"))
+    monkeypatch.setattr(locations, "Child", lambda *_: pytest.fail("pip was started"))
     write("requirements.txt", "torch>=3\nnightly @ https://example.org/nightly.zip\n")
     assert requirements.requirement_problems([Path.cwd()], INSTALLED) == [
         f"requirements.txt, line 1: {TOO_OLD}"

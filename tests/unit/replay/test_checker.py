@@ -33,8 +33,8 @@ def test_a_script_that_dies_has_no_verdict(checker):
 @pytest.fixture
 def quick(monkeypatch, tmp_path):
     """A checker whose `torch` is empty, for tests that are not about torch."""
-    write("modules/torch.py", "")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "modules"))
+    write("modules/torch/__init__.py", "")
+    monkeypatch.syspath_prepend(tmp_path / "modules")
     with checking.Checker() as own:
         yield own
 
@@ -63,7 +63,7 @@ def test_a_script_that_takes_too_much_memory_is_stopped(quick):
 
 
 def test_without_torch_the_reason_says_so(quick):
-    write("modules/torch.py", "raise ImportError")
+    write("modules/torch/__init__.py", "raise ImportError")
     with pytest.raises(Unavailable, match="can it import torch"):
         quick.run(write("script.py", ""))
 

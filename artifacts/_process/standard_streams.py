@@ -1,0 +1,12 @@
+"""Keeps our descriptors from taking the number of a standard stream that is closed, as by `>&-`."""
+
+import os
+
+
+def fill_closed_streams() -> list[int]:
+    """Returns their numbers. A program that is started later still finds them closed."""
+    filled = []
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        filled.append(descriptor)
+    os.close(descriptor)
+    return filled
