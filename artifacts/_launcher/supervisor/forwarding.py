@@ -98,6 +98,8 @@ class Forwarder:
             is_needed |= is_stop != self.was_told_to_stop and arrival.time < self._overtakes_until
             self.was_told_to_stop = is_stop
             if is_needed:
+                undone = {signal.SIGCONT} if is_stop else STOPPING
+                self._sightings = [each for each in self._sightings if each.number not in undone]
                 self._overtakes_until = time.monotonic() + _GATHERING_SECONDS
         if is_needed:
             os.kill(self._script, arrival.number)

@@ -15,6 +15,8 @@ CATCHABLE = frozenset(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP})
 STOPPING = frozenset({signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU})
 # The kernel sends these for our own children and our own writes.
 _ALSO_OUR_OWN = {signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ}
+# If the kernel is their sender, they are about this process.
+_ABOUT_THE_RECEIVER = {signal.SIGCHLD, signal.SIGXCPU}
 # A handler that returned from a true fault would meet it again.
 _FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP}
 # Once the script is gone, the keyboard's signals are about our export.
@@ -76,7 +78,9 @@ class Inbox:
             if hasattr(signal, "sigwaitinfo"):
                 info = signal.sigwaitinfo(CATCHABLE)
                 number, sender = info.si_signo, info.si_pid
-                is_own = sender == os.getpid() or (number == signal.SIGCHLD and info.si_code > 0)
+                is_own = sender == os.getpid() or (
+                    number in _ABOUT_THE_RECEIVER and info.si_code > 0
+                )
             else:
                 number, sender = signal.sigwait(CATCHABLE), None
                 is_own = number in _ALSO_OUR_OWN

@@ -1,5 +1,6 @@
 """A section is one file and one line of the table, and the report can show it."""
 
+import importlib
 import json
 import sys
 
@@ -38,6 +39,7 @@ THE_LINE = Section("queue", "queue_section", fed_by=(MetricAddition,), heading="
 def collector(tmp_path, monkeypatch):
     write("plugins/queue_section.py", THE_FILE)
     monkeypatch.syspath_prepend(tmp_path / "plugins")
+    importlib.import_module("queue_section")  # An export would load no file of the user's.
     SECTIONS.append(THE_LINE)
     yield artifacts.DebugArtifacts(graphs=False, replay=False)
     SECTIONS.remove(THE_LINE)
