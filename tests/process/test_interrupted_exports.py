@@ -40,6 +40,7 @@ RUN = ["-m", "artifacts", "run"]
     [
         (RUN, "", "artifacts._export.request", "KeyboardInterrupt", -signal.SIGINT),
         ([], "artifacts.install()", "artifacts._storage.writer", "MemoryError", 1),
+        ([], "artifacts.install()", "yaml", "KeyboardInterrupt", -signal.SIGINT),
         ([], "with artifacts.DebugArtifacts(): \\", "jinja2", "KeyboardInterrupt", -signal.SIGINT),
         (
             [],

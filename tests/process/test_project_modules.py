@@ -13,6 +13,7 @@ from artifacts._own_imports.search_path import SearchPath
 TRAP = "open({log!r}, 'a').write(__name__ + ' ')\nOWNER = 'project'\n"
 # Unlike `python -m artifacts`, this has Python itself import nothing through the project.
 COMMAND = "import sys; from artifacts._cli.main import main; sys.exit(main())"
+SHOWING_AN_ERROR = "import ast, tokenize, traceback" if sys.version_info >= (3, 13) else "pass"
 NOTE_NAMES = """
 import sys
 class Notes:
@@ -52,7 +53,7 @@ def whole_bundle():
     ("code", "error"), [("{}['lr']", "KeyError"), ("import os; os._exit(4)", "os._exit")]
 )
 def test_neither_the_launcher_nor_the_supervisor_runs_a_projects_module(code, error):
-    set_traps(".")
+    set_traps(".", left_to=SHOWING_AN_ERROR)
     write("train.py", code)
     result = python("-c", COMMAND, "run", "train.py", env={"PYTHONPATH": os.getcwd()})
     assert sprung() == [], result.stderr
@@ -70,8 +71,7 @@ def test_neither_the_launcher_nor_the_supervisor_runs_a_projects_module(code, er
     ],
 )
 def test_the_python_api_runs_none_and_leaves_the_script_its_own(code):
-    # From Python 3.13, showing an error imports modules.
-    set_traps(".", left_to="import traceback" if sys.version_info >= (3, 13) else "pass")
+    set_traps(".", left_to=SHOWING_AN_ERROR)
     write("run.toml", "lr = 0.1")
     write("run.yaml", "lr: 0.1")
     afterwards = "import json, yaml, secrets; print(json.OWNER, yaml.OWNER, secrets.OWNER)"
@@ -84,7 +84,7 @@ def test_the_python_api_runs_none_and_leaves_the_script_its_own(code):
 
 def test_torch_and_the_replays_check_run_none_on_our_behalf():
     code = "import torch; torch.nn.Bilinear(3, 3, 1)(torch.ones(2, 3), torch.ones(2, 3))"
-    set_traps("lib", left_to=code)
+    set_traps("lib", left_to=f"{code}; {SHOWING_AN_ERROR}")
     write("train.py", code.replace("(2, 3))", "(2, 5))"))
     os.mkdir("tmp")
     variables = {"PYTHONPATH": os.path.abspath("lib"), "TMPDIR": os.path.abspath("tmp")}
