@@ -15,6 +15,7 @@ from .._containment import contained, describe, is_strict, note_fault, say
 from .._export import isolation
 from .._export.plan import Plan
 from .._host import interrupts
+from .._host.forking import own_fork
 from .._own_imports.scope import own_imports
 from .._process import output
 from .._recorder import recorder
@@ -79,7 +80,7 @@ def times_open(plan: Plan) -> int:
 
 def is_exporting() -> bool:
     """True inside an export, which may run the user's decorated functions again."""
-    return _state.exporting_thread == threading.get_ident()
+    return _state.exporting_thread == threading.get_ident() or own_fork.is_this_process()
 
 
 def open_plans(*innermost: Plan) -> list[Plan]:
