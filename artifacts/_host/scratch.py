@@ -7,11 +7,11 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-# Waits in the background for the pipe's end.
+# Waits in the background for the end of two pipes: the owner's, and then its children's.
 _JANITOR = """
 trap '' HUP INT QUIT TERM
-exec 3<&0
-(read -r _ <&3; rm -rf -- "$0") &
+exec 3<&0 4<&1 >/dev/null
+(read -r _ <&3; rm -rf -- "$0"; read -r _ <&4; rm -rf -- "$0") &
 """
 
 
@@ -25,7 +25,7 @@ class ScratchFolder:
     def __init__(self, purpose: str) -> None:
         name = f"artifacts-{purpose}-{os.urandom(12).hex()}"
         self._path = Path(tempfile.gettempdir(), name)
-        self._lifeline = _start_janitor(self._path)
+        self._lifelines = _start_janitor(self._path)
 
     def __enter__(self) -> Path:
         try:
@@ -39,8 +39,8 @@ class ScratchFolder:
 
     @property
     def descriptors(self) -> list[int]:
-        """For a child that writes to the folder: the janitor then waits for it too."""
-        return [] if self._lifeline is None else [self._lifeline]
+        """For a child that writes to the folder: the janitor looks again when it has ended."""
+        return self._lifelines[1:]
 
     def create(self) -> Path:
         self._path.mkdir(mode=0o700, exist_ok=True)
@@ -48,31 +48,28 @@ class ScratchFolder:
 
     def close(self) -> None:
         shutil.rmtree(self._path, ignore_errors=True)
-        lifeline, self._lifeline = self._lifeline, None
-        if lifeline is not None:
+        while self._lifelines:
             with suppress(OSError):
-                os.close(lifeline)
+                os.close(self._lifelines.pop())
 
 
-def _start_janitor(folder: Path) -> int | None:
-    """Returns the pipe whose end it waits for; None where there can be no janitor."""
+def _start_janitor(folder: Path) -> list[int]:
+    """Returns the pipes whose ends it waits for; none where there can be no janitor."""
     if os.name != "posix":
-        return None
-    reader, writer = os.pipe()
-    try:
+        return []
+    readers, writers = zip(os.pipe(), os.pipe(), strict=True)
+    # Without a shell, the folder still goes at every orderly end.
+    with suppress(OSError):
         subprocess.run(
             ["/bin/sh", "-c", _JANITOR, folder],
-            stdin=reader,
-            stdout=subprocess.DEVNULL,
+            stdin=readers[0],
+            stdout=readers[1],
             stderr=subprocess.DEVNULL,
             env={"PATH": os.pathsep.join([os.defpath, os.environ.get("PATH", "")])},
             cwd=os.sep,
             start_new_session=True,
             check=False,
         )
-    except OSError:
-        os.close(writer)
-        return None
-    finally:
+    for reader in readers:
         os.close(reader)
-    return writer
+    return list(writers)

@@ -13,11 +13,11 @@ from .search_path import SearchPath
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
-    from importlib.machinery import ModuleSpec, PathFinder
+    from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
     from types import FrameType, ModuleType
     from typing import Any
 else:
-    from _frozen_importlib_external import PathFinder
+    from _frozen_importlib_external import ExtensionFileLoader, PathFinder
 
 _importlib: "Any" = sys.modules["_frozen_importlib"]
 
@@ -100,14 +100,38 @@ class _LibraryFinder(PathFinder):
     def find_spec(
         cls, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
-        if path is None:
-            ours = _side_under_way(name)
-            if _is_for_us(sys._getframe()) if ours is None else ours:
-                if name not in sys.modules:
-                    _loaded_for_us.add(name)
-                return SearchPath().find_library(name)
+        if path is not None and not _contested:
+            return PathFinder.find_spec(name, path, target)
+        ours = _side_under_way(name.partition(".")[0])
+        if not (_is_for_us(sys._getframe()) if ours is None else ours):
             _loaded_for_us.discard(name)
-        return PathFinder.find_spec(name, path, target)
+            return PathFinder.find_spec(name, path, target)
+        if path is not None:
+            spec = PathFinder.find_spec(name, path, target)
+        else:
+            spec = SearchPath().find_library(name)
+            if name not in sys.modules:
+                _loaded_for_us.add(name)
+        if _contested and spec is not None and type(spec.loader) is ExtensionFileLoader:
+            spec.loader = _ExtensionLoader(name, spec.loader.path)
+        return spec
+
+
+class _ExtensionLoader(ExtensionFileLoader):
+    """Cython's imports read `sys.modules` past every hook, as numpy.random's of `secrets` does."""
+
+    def create_module(self, spec: "ModuleSpec") -> "ModuleType":
+        module: ModuleType = _with_standard_library(super().create_module, (spec,))
+        return module
+
+    def exec_module(self, module: "ModuleType") -> None:
+        _with_standard_library(super().exec_module, (module,))
+
+
+def _with_standard_library(load: "Callable[..., Any]", arguments: "tuple[object, ...]") -> "Any":
+    for top in filter(sides.user_has_loaded, sorted(_contested & sys.stdlib_module_names)):
+        load, arguments = _import_side, (top, True, load, arguments)
+    return load(*arguments)
 
 
 def _replace_finder(old: "Any", new: "Any") -> None:
@@ -177,15 +201,21 @@ def _import_side(
     keep_shown: bool = False,
 ) -> "Any":
     # The lock that Python takes to load this name, so another thread waits for its own side.
-    with _importlib._ModuleLockManager(top):
-        enclosing = _side_under_way(top)
-        _thread.importing.append((top, ours))
-        try:
-            sides.show(top, library=ours)
-            return load(*arguments)
-        finally:
-            _thread.importing.pop()
-            if enclosing is not None:
-                sides.show(top, library=enclosing)
-            elif sides.user_has_loaded(top) and not keep_shown:
-                sides.show(top, library=False)
+    lock = _importlib._get_module_lock(top)
+    try:
+        lock.acquire()
+    except _importlib._DeadlockError:  # Python, too, then goes on without it.
+        lock = None
+    enclosing = _side_under_way(top)
+    _thread.importing.append((top, ours))
+    try:
+        sides.show(top, library=ours)
+        return load(*arguments)
+    finally:
+        _thread.importing.pop()
+        if enclosing is not None:
+            sides.show(top, library=enclosing)
+        elif sides.user_has_loaded(top) and not keep_shown:
+            sides.show(top, library=False)
+        if lock is not None:
+            lock.release()

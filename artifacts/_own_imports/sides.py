@@ -8,7 +8,9 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from types import ModuleType
+    from typing import Any
 
 _aside: "dict[str, dict[str, ModuleType]]" = {}
 _showing_library: set[str] = set()
@@ -32,6 +34,8 @@ def show(top: str, *, library: bool) -> None:
         modules = sys.modules.copy()
         going = {name: modules[name] for name in modules if name == top or name.startswith(prefix)}
         _aside[top] = going
+        if not library:
+            _let_find_itself(going)
         _showing_library.symmetric_difference_update([top])
         # In this order, a name that both sides have is never missing.
         sys.modules.update(coming)
@@ -48,7 +52,7 @@ def put_aside(top: str) -> None:
 
 
 def show_unclaimed(names: set[str]) -> None:
-    """A library may look itself up in `sys.modules`, as `warnings` does."""
+    """Libraries look one another up in `sys.modules`, as `dataclasses` does `typing`."""
     for top in names & _aside.keys():
         if top not in sys.modules:
             show(top, library=True)
@@ -63,3 +67,50 @@ def user_has_loaded(name: str) -> bool:
     top = name.partition(".")[0]
     with locked():
         return name in (_aside[top] if top in _showing_library else sys.modules)
+
+
+def _let_find_itself(library: "dict[str, ModuleType]") -> None:
+    """psutil and `warnings` look themselves up in `sys.modules`, where they no longer are."""
+    for module in library.values():
+        if type(module) is type(sys) and vars(module).get("sys") is sys:
+            vars(module)["sys"] = _SysOfLibraries()
+
+
+class _SysOfLibraries:
+    @property
+    def modules(self) -> "_ModulesOfLibraries":
+        return _ModulesOfLibraries()
+
+    def __getattr__(self, name: str) -> "Any":
+        return getattr(sys, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(sys, name, value)
+
+
+class _ModulesOfLibraries:
+    """`sys.modules`, except that `[name]` also finds a library that has been put aside."""
+
+    def __getitem__(self, name: str) -> "ModuleType":
+        top = name.partition(".")[0]
+        with locked():
+            aside = {} if top in _showing_library else _aside.get(top, {})
+            return aside[name] if name in aside else sys.modules[name]
+
+    def __setitem__(self, name: str, module: "ModuleType") -> None:
+        sys.modules[name] = module
+
+    def __delitem__(self, name: str) -> None:
+        del sys.modules[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in sys.modules
+
+    def __iter__(self) -> "Iterator[str]":
+        return iter(sys.modules)
+
+    def __len__(self) -> int:
+        return len(sys.modules)
+
+    def __getattr__(self, name: str) -> "Any":
+        return getattr(sys.modules, name)

@@ -4,6 +4,7 @@ import os
 import sys
 from pathlib import Path
 
+import numpy
 import pytest
 from support import TIME_BUDGET, cli, needs_pip, python, write
 from support.runs import only_bundle
@@ -164,6 +165,23 @@ def test_during_an_export_each_importer_gets_its_own():
         *("ran decimal", "ran statistics", "ran fractions", "ran my_layers"),
         *("fractions my_layers", "True", "ran yaml", "yaml", "True True", "True"),
     ], result.stderr
+    whole_bundle()
+
+
+@pytest.mark.skipif(numpy.__version__ < "2", reason="NumPy 1 loads its generators at once")
+def test_libraries_that_read_sys_modules_work_although_the_script_has_loaded_its_own():
+    for name in ("psutil", "secrets"):
+        write(f"{name}.py", "OWNER = 'project'")
+    write(
+        "train.py",
+        """
+        import psutil, secrets, sys, numpy, artifacts
+        artifacts.export(exception=ValueError())
+        print(sys.modules["secrets"].OWNER, "numpy.random" in sys.modules)
+        """,
+    )
+    result = python("train.py")
+    assert result.stdout == "project True\n", result.stderr
     whole_bundle()
 
 
