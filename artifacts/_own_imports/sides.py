@@ -34,7 +34,8 @@ def show(top: str, *, library: bool) -> None:
         modules = sys.modules.copy()
         going = {name: modules[name] for name in modules if name == top or name.startswith(prefix)}
         _aside[top] = going
-        if not library:
+        # Parts of the standard library need the true `sys`, as for `type(sys)`.
+        if not library and top not in sys.stdlib_module_names:
             _let_find_itself(going)
         _showing_library.symmetric_difference_update([top])
         # In this order, a name that both sides have is never missing.
@@ -52,7 +53,7 @@ def put_aside(top: str) -> None:
 
 
 def show_unclaimed(names: set[str]) -> None:
-    """Libraries look one another up in `sys.modules`, as `dataclasses` does `typing`."""
+    """The standard library reads `sys.modules` for its own, as `catch_warnings` does."""
     for top in names & _aside.keys():
         if top not in sys.modules:
             show(top, library=True)
@@ -70,7 +71,7 @@ def user_has_loaded(name: str) -> bool:
 
 
 def _let_find_itself(library: "dict[str, ModuleType]") -> None:
-    """psutil and `warnings` look themselves up in `sys.modules`, where they no longer are."""
+    """psutil looks itself up in `sys.modules`, where it no longer is."""
     for module in library.values():
         if type(module) is type(sys) and vars(module).get("sys") is sys:
             vars(module)["sys"] = _SysOfLibraries()
