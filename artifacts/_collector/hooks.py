@@ -64,7 +64,10 @@ class Hooks:
         at_prompt = hasattr(sys, "ps1")
         is_typo = at_prompt and isinstance(error, KeyboardInterrupt | SyntaxError)
         if is_failure(error) and not is_typo:
-            nesting.on_failure(self._plan, error, shown=True, when=when)
+            # Python sets `last_value` first, unlike a script that calls the hook and goes on.
+            is_uncaught = getattr(sys, "last_value", None) is error
+            is_final = is_uncaught and not at_prompt and not sys.flags.inspect
+            nesting.on_failure(self._plan, error, shown=True, is_final=is_final, when=when)
             if not at_prompt and nesting.times_open(self._plan):
                 nesting.on_process_end(failed=True)
             if type(error) is KeyboardInterrupt:

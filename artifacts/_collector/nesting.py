@@ -109,15 +109,19 @@ def export(
     *,
     requested: bool = False,
     shown: bool = False,
+    is_final: bool = False,
     when: float | None = None,
 ) -> Path:
-    """Return the failure's bundle. `shown` says that its traceback has been printed."""
+    """Return the failure's bundle.
+
+    `shown` says that its traceback has been printed, and `is_final` that the script cannot go on.
+    """
     when = when or time.time()  # Before any import: ranks are put in order by it.
     with _turn_to_export(None if shown else exception), isolation.process_preserved(exception):
         # Late, since a healthy run never needs the sections, the storage or the views.
         from .._export import request
 
-        path = request.export_once(plans, exception, requested=requested, when=when)
+        path = request.export_once(plans, exception, requested, is_final, when)
         active = recorder.active()
         if active is not None and exception is not None:
             _state.step_of_last_failure = active.step
@@ -127,7 +131,12 @@ def export(
 
 
 def on_failure(
-    plan: Plan, exception: BaseException, *, shown: bool = False, when: float | None = None
+    plan: Plan,
+    exception: BaseException,
+    *,
+    shown: bool = False,
+    is_final: bool = False,
+    when: float | None = None,
 ) -> bool:
     """Export while the user's error is on its way; nothing that happens here replaces it.
 
@@ -136,7 +145,7 @@ def on_failure(
     if is_exporting() or not times_open(plan) or _exits_after_export(exception):
         return True
     try:
-        export(open_plans(plan), exception, shown=shown, when=when)
+        export(open_plans(plan), exception, shown=shown, is_final=is_final, when=when)
     except KeyboardInterrupt:
         pass
     except Exception as error:
@@ -171,10 +180,11 @@ def on_process_end(*, failed: bool = False) -> None:
         has_ended, _state.has_ended = _state.has_ended, True
     plans = open_plans()
     if plans and not has_ended and not failed:
-        _export_ending(plans, always=any(plan.options.always for plan in plans))
+        always = any(plan.options.always for plan in plans)
+        _export_ending(plans, always=always, is_final=not sys.flags.inspect)
 
 
-def _export_ending(plans: list[Plan], *, always: bool) -> None:
+def _export_ending(plans: list[Plan], *, always: bool, is_final: bool = False) -> None:
     non_finite = _has_non_finite_weights()
     is_news = non_finite and not plans[0].reported_non_finite
     plans[0].reported_non_finite = non_finite
@@ -183,7 +193,7 @@ def _export_ending(plans: list[Plan], *, always: bool) -> None:
         say("artifacts: warning: the run raised no error, but its weights hold NaN or Inf")
     if is_news or always:
         with contained(lambda reason: say(f"artifacts: the export failed: {reason}")):
-            export(plans, None)
+            export(plans, None, is_final=is_final)
 
 
 def _has_non_finite_weights() -> bool:

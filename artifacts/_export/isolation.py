@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from .._containment import environment_preserved
+from .._host.signal_handlers import handled_by
 from .._host.threads import others_are_at_work
 from .._torch import generators
 from .shown_warnings import warnings_muted
@@ -21,7 +22,6 @@ _NEVER = 2**30
 _STACK_ROOM = 1000
 _FRAMES_TO_LEAVE = 30
 _RESERVE_BYTES = 64 * 2**20
-_SIGACTION_BYTES = 512  # More than any platform's `struct sigaction`.
 _LAST_ERROR_NAMES = ("last_type", "last_value", "last_traceback", "last_exc")
 
 _reserve: mmap.mmap | None = None
@@ -146,13 +146,10 @@ def sigterm_deferred(unshown: BaseException | None) -> Iterator[None]:
     if not in_main_thread() or previous is None or previous == signal.SIG_IGN:
         yield
         return
-    restore_native_handler = _native_handler_restorer(signal.SIGTERM)
-    signal.signal(signal.SIGTERM, lambda _number, _frame: _deferred.append(time.monotonic()))
     try:
-        yield
+        with handled_by(signal.SIGTERM, lambda _number, _frame: _deferred.append(time.monotonic())):
+            yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
-        restore_native_handler()
         if _deferred:
             _deferred.clear()
             if unshown is not None and previous == signal.SIG_DFL:
@@ -163,17 +160,3 @@ def sigterm_deferred(unshown: BaseException | None) -> Iterator[None]:
 
 def seconds_since_sigterm() -> float | None:
     return time.monotonic() - _deferred[0] if _deferred else None
-
-
-def _native_handler_restorer(number: int) -> Callable[[], object]:
-    """`signal.getsignal` does not see handlers set from C, such as faulthandler's."""
-    try:
-        import ctypes
-
-        sigaction = ctypes.CDLL(None).sigaction
-    except (ImportError, OSError, TypeError, AttributeError):  # No ctypes, or no POSIX.
-        return lambda: None
-    action = ctypes.create_string_buffer(_SIGACTION_BYTES)
-    if sigaction(number, None, action) != 0:
-        return lambda: None
-    return lambda: sigaction(number, action, None)

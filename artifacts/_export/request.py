@@ -33,7 +33,7 @@ from .section_writing import write_section
 
 
 def export_once(
-    plans: list[Plan], exception: BaseException | None, *, requested: bool, when: float
+    plans: list[Plan], exception: BaseException | None, requested: bool, is_final: bool, when: float
 ) -> Path:
     """A failure that has a bundle keeps it, unless the user asks for one somewhere else."""
     _flush_output()
@@ -46,6 +46,7 @@ def export_once(
                 _amend(earlier, plans, exception)
                 return earlier.path
     scene = _build_scene(plans, exception)
+    scene.is_final = is_final
     writer = stages.begin_bundle(directory, scene, _identity(scene, when))
     exported = None
     if exception is not None:

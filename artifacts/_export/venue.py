@@ -33,7 +33,7 @@ class Venue:
 
     def __init__(self, scene: Scene) -> None:
         self.scene = scene
-        self._conditions = Conditions()
+        self._conditions = Conditions(run_may_go_on=not scene.is_final)
 
     def __enter__(self) -> Venue:
         return self

@@ -133,7 +133,8 @@ def _end_with(error: BaseException, plan: Plan | None) -> BaseException:
 
 def _export(plan: Plan, error: BaseException, when: float) -> bool:
     try:
-        return nesting.on_failure(plan, error, shown=True, when=when)
+        is_final = not sys.flags.inspect
+        return nesting.on_failure(plan, error, shown=True, is_final=is_final, when=when)
     except Exception:  # Only under ARTIFACTS_STRICT=1.
         traceback.print_exc()
         link.send(ScriptEnded(is_settled=True))

@@ -12,6 +12,7 @@ from typing import Any
 
 from .. import rng
 from .._host.fingerprints import is_lock_file
+from .._host.threads import others_are_at_work
 from .._storage.layout import DEFAULT_DIRECTORY
 from .._values.array_bytes import array_chunks, has_array_bytes
 from .._values.config.canonical import config_hash
@@ -84,7 +85,8 @@ def _file_chunks(path: Path) -> Iterator[bytes]:
 
 def _of_object(subject: Any, label: str) -> str:
     # Reading a dataset's samples may run its random augmentations.
-    keep_generators = rng.preserve_state() if sys.modules.get("torch") else nullcontext()
+    may_rewind = sys.modules.get("torch") and not others_are_at_work()
+    keep_generators = rng.preserve_state() if may_rewind else nullcontext()
     with keep_generators, _progress(label, None) as bar:
         return _digest(_object_chunks(subject, label, 0), bar)
 

@@ -1,5 +1,6 @@
 """Forks a child in which torch has been seen to work. Linux only."""
 
+import os
 from typing import TypeVar
 
 import torch
@@ -26,6 +27,8 @@ def fork_for_torch(subject: Subject) -> ForkedChild[Subject]:
 
 
 def _try_out(_subject: object, has_threads: bool) -> None:
+    # Importing Dynamo would leave an empty folder behind. Nothing is compiled here.
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", "/proc")
     if not has_threads:
         torch.set_num_threads(1)
     generators.set_state(generators.started_state())  # Takes each generator's lock.

@@ -49,6 +49,8 @@ class Scene:
     redactor: Redactor
     project_root: Path
     exception: BaseException | None = None
+    # Whether the script is known to end after this export.
+    is_final: bool = False
     recorder: Recorder | None = None
     # The first model is the root: names under it carry no prefix.
     models: dict[str, nn.Module] = field(default_factory=dict)

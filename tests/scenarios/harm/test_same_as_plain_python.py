@@ -64,3 +64,35 @@ def test_without_a_fork_the_undo_log_keeps_what_can_be_restored():
 )
 def test_without_a_fork_what_cannot_be_restored_is_skipped_with_a_reason(program, reason):
     assert reason in compare(program).reason_of("rerun")
+
+
+ENDS = """
+import itertools, os, sys, torch, artifacts
+del os.fork
+
+class Net(torch.nn.Linear):
+    ticks = itertools.count()
+    def forward(self, x):
+        return super().forward(x * next(self.ticks))
+
+{watch}
+try:
+    Net(3, 2)(torch.ones(4))
+except RuntimeError:
+    {handle}
+"""
+
+
+@pytest.mark.parametrize(
+    ("watch", "handle", "is_played_back"),
+    [
+        ("", "raise", True),
+        ("artifacts.install(time_budget=600)", "raise", True),
+        ("artifacts.install()", "sys.excepthook(*sys.exc_info())", False),
+        ("", "artifacts.export()", False),
+    ],
+)
+def test_without_a_fork_a_run_that_ends_is_played_back_anyway(watch, handle, is_played_back):
+    write("train.py", ENDS.format(watch=watch, handle=handle))
+    (with_torch.python if watch else with_torch.run)("train.py", children=2)
+    assert (only_bundle().data("rerun") is not None) == is_played_back
