@@ -43,6 +43,7 @@ ONE_LINE = [
     'get(url, auth=(user, "@@"))',
     'session.auth = HTTPBasicAuth("ann", "@@")',
     'server.login("ann", "@@")',
+    'tracker.login(key="@@")',
     'client.set_password("@@")',
     'password = prefix + "@@"',
     'password = f"@@{year}"',

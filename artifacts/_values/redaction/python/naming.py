@@ -146,7 +146,11 @@ def defined_by(call: ast.Call) -> Iterator[Named]:
 def _told_by_callee(call: ast.Call) -> Iterator[Named]:
     """`set_password(value)`, `BasicAuth(user, value)`, `compare_digest(token, value)`."""
     name, arguments = callee(call), call.args
-    if not arguments or not (words := words_of(name)):
+    if not (words := words_of(name)):
+        return
+    if words[-1] in _LOGINS:
+        yield from (Named("password", word.value) for word in call.keywords if word.arg == "key")
+    if not arguments:
         return
     if words[-1] in _LOGINS:
         yield Named("password", arguments[:2][-1], is_sure=len(arguments) == 2)
