@@ -29,7 +29,8 @@ def is_lock_file(path: Path) -> bool:
 class Fingerprinter:
     """One per set of files: they share its budgets."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, with_secrets: bool = False) -> None:
+        self._with_secrets = with_secrets
         self._read_left = _READ_BUDGET
         self._text_left = _TEXT_BUDGET
 
@@ -64,7 +65,7 @@ class Fingerprinter:
         self._text_left -= len(content)
         # A bundle shows the rest of this text, so its hash would confirm a guess at a secret.
         text = content.decode(errors="backslashreplace").replace("\r\n", "\n")
-        return _without_secrets(path, text).encode()
+        return (text if self._with_secrets else _without_secrets(path, text)).encode()
 
 
 def _without_secrets(path: Path, text: str) -> str:

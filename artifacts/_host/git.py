@@ -32,7 +32,7 @@ def get_git_metadata(repo_root: str | os.PathLike[str] | None = None) -> dict[st
     }
 
 
-def read_state(repository: Repository) -> Git:
+def read_state(repository: Repository, *, with_secrets: bool = False) -> Git:
     """The commit and the changes to it, without the branch and the remotes."""
     commit = repository.commit()
     try:
@@ -43,13 +43,13 @@ def read_state(repository: Repository) -> Git:
     # A lock file cannot describe a checkout that writing it has changed.
     changed = [name for name in changed if not is_lock_file(repository.root / name)]
     names = sorted({*changed, *untracked})
-    diff_sha = _diff_sha(repository.root, names) if names else None
+    diff_sha = _diff_sha(repository.root, names, with_secrets) if names else None
     return Git(commit, bool(names), diff_sha, changed=changed, untracked=untracked)
 
 
-def _diff_sha(root: Path, names: list[str]) -> str:
+def _diff_sha(root: Path, names: list[str], with_secrets: bool) -> str:
     """A hash of the files' content: the text of a diff varies with git's version and settings."""
-    fingerprinter = Fingerprinter()
+    fingerprinter = Fingerprinter(with_secrets=with_secrets)
     digest = hashlib.sha256()
     for name in names:
         path = root / name

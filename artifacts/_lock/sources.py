@@ -13,9 +13,9 @@ _MAX_FOLDERS = 1_000
 _LENGTH = 16
 
 
-def fingerprints(root: Path, names: Iterable[str]) -> dict[str, str]:
+def fingerprints(root: Path, names: Iterable[str], *, with_secrets: bool = False) -> dict[str, str]:
     """By relative path. Files that are missing or outside the project are left out."""
-    fingerprinter = Fingerprinter()
+    fingerprinter = Fingerprinter(with_secrets=with_secrets)
     inside = (name for name in sorted(names) if _is_inside(name))
     found = ((name, fingerprinter.of(Path(os.path.realpath(root / name)))) for name in inside)
     return {name: digest[:_LENGTH] for name, digest in found if digest}

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from .._containment import Unavailable
 from .._devices import CUDA
-from .._host.git import UNKNOWN_CHANGES, get_git_metadata
+from .._host.git import UNKNOWN_CHANGES, get_git_metadata, read_state
 from .._host.installed import installed_packages
+from .._host.repository import Repository
 from .._host.user_files import working_directory
 from .._scene.config import shareable_settings
 from .._torch import torch_facts
@@ -21,6 +24,7 @@ from .checksums import checksum
 from .fields import LockFields, describe_process
 from .requirements import requirement_problems
 from .settings_match import changed_settings
+from .sources import fingerprints
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,7 @@ def verify(lock: LockFields, subjects: Subjects, root: Path, *, is_the_run: bool
     _check_checksum("dataset", lock.dataset_checksum, subjects.dataset, result)
     git = get_git_metadata(root)
     now = describe_process(lock.experiment_id, git, root, lock.sources, installed_packages())
+    now = _as_its_release_saw_it(lock, now, root)
     _check_code(lock, now, git["repo_root"] is not None, result)
     _check_versions(lock, now, result)
     _check_cuda(lock, now, result)
@@ -134,6 +139,19 @@ def _check_checksum(name: str, locked: str | None, subject: Any, result: Verific
     if _is_checkable(name, locked, subject, result):
         expected = str(locked).removeprefix("sha256:")
         _compare(result, f"{name} checksum", expected, checksum(subject, name), "none")
+
+
+def _as_its_release_saw_it(lock: LockFields, now: LockFields, root: Path) -> LockFields:
+    """A release that missed a secret hashed it with the rest, and that file has not changed."""
+    differing = [name for name, digest in now.sources.items() if digest != lock.sources[name]]
+    whole = fingerprints(root, differing, with_secrets=True)
+    same = {name: digest for name, digest in whole.items() if digest == lock.sources[name]}
+    diff_sha = now.git_diff_sha
+    if lock.git_diff_sha and diff_sha and diff_sha != lock.git_diff_sha:
+        with suppress(Unavailable):
+            git = read_state(Repository.containing(root), with_secrets=True)
+            diff_sha = git.diff_sha if git.diff_sha == lock.git_diff_sha else diff_sha
+    return replace(now, sources={**now.sources, **same}, git_diff_sha=diff_sha)
 
 
 def _check_code(lock: LockFields, now: LockFields, has_git: bool, result: Verification) -> None:

@@ -158,3 +158,13 @@ def test_an_edited_bundle_gets_a_warning(capsys, verb):
     write(make_bundle(files={"lock.yaml": lock}) / "lock.yaml", lock + "# edited\n")
     main(verb)
     assert "changed or missing since the export: lock.yaml" in capsys.readouterr().err
+
+
+def test_a_lock_from_a_release_that_missed_a_secret_still_matches(project, verify, monkeypatch):
+    write("client.py", "api_key = given or 'not-real-Zq81x'\n")
+    with monkeypatch.context() as patch:
+        patch.setattr("artifacts._host.fingerprints.find_all", lambda *_: [])
+        assert main(["lock", "-o", "../old.lock"]) == 0
+    assert verify("../old.lock")[0] == 0
+    write("client.py", "api_key = given or 'not-real-Zq81x'\nretries = 3\n")
+    assert verify("../old.lock")[0] == 1
