@@ -4,14 +4,14 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from .._containment import describe, is_strict, note_fault
+from .._containment import is_strict, note_fault
 from .._torch.internals import hide_from_dynamo, set_compile_callback
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def harmless(method: Method) -> Method:
-    """A fault in the method ends the recording, never the user's run; and Dynamo stays out."""
+    """A fault in the method costs one pass's record, never the user's run; and Dynamo stays out."""
 
     @functools.wraps(method)
     def guarded(*args: Any) -> Any:
@@ -20,19 +20,25 @@ def harmless(method: Method) -> Method:
             return method(*args)
         except RecursionError:
             # The user's recursion, which happened to run out here; theirs is the frame to raise.
-            return False
+            return None
         except Exception as error:
-            args[0].state.fault = describe(error)
-            args[0].detach()
+            args[0].abandon_pass()
             if is_strict():
                 raise
-            note_fault(error, f"_recorder.observer.{method.__name__}")
-            return False
+            _note(error, f"_recorder.observer.{method.__name__}", args[0].faults_seen)
+            return None
         finally:
             if callback is not None:
                 set_compile_callback(callback)
 
     return cast(Method, guarded)
+
+
+def _note(error: Exception, where: str, seen: set[tuple[str, type]]) -> None:
+    """A fault may come at every step, and its traceback takes longer to format than a step."""
+    key = (where, type(error))
+    note_fault(error.with_traceback(None) if key in seen else error, where)
+    seen.add(key)
 
 
 def hide_guard_from_dynamo() -> None:

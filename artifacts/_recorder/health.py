@@ -1,43 +1,26 @@
 """Reads loss and gradient norm after each backward, and keeps the first step that went bad."""
 
+import gc
 import math
 from collections import deque
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from .._devices import accelerator_for
 from .._devices.base import LateRead
+from .bad_step import BadStep, Culprit
+from .gradient_norm import norm_now, norm_on_device
 from .history import Row, is_bad
+from .inventory import Inventories, newcomers
 from .passes import Pass
-from .readings import is_finite, norm_now, norm_on_device, readable_loss, stacked
+from .readings import any_non_finite, readable_loss, stacked
 from .state import RunState
 
 MAX_UNREAD = 4
-# The copy of the weights may take this share of the free memory.
-_MEMORY_SHARE = 0.25
 
-Culprit = Literal["loss", "gradient"]
 _Column = Literal["loss", "grad_norm"]
-
-
-@dataclass(eq=False)
-class BadStep:
-    """The pass in which the loss or a gradient first turned non-finite."""
-
-    pass_: Pass
-    what: Culprit
-    # These keep the model alive for a run that ends without noticing.
-    modules: list[nn.Module]
-    training: list[tuple[nn.Module, bool]]
-    # id(parameter) -> its values before the update; None, with a reason, if they are gone.
-    weights: dict[int, Tensor] | None
-    reason: str | None
-    # The healthy pass before it, if that was small enough to keep.
-    before: Pass | None = None
-    healthy_since: int = 0
 
 
 @dataclass
@@ -56,12 +39,18 @@ class Health:
         self.recovered_count = 0
         self.last_recovered_step: int | None = None
         self.scaler_skips = 0
+        # The steps before this one trained a model that went bad and that the script has dropped.
+        self.discarded_before: int | None = None
+        self._newcomers = 0
+        self._newcomers_since_bad = 0
 
     def reads_late(self, tensor: Tensor) -> bool:
         return not tensor.is_cpu and not self._state.sync
 
     def check(self, pass_: Pass, row: Row, loss: Tensor | None, gradients: list[Tensor]) -> bool:
         """Fill in the row, now or late. Returns whether the step is known to be healthy."""
+        if self.bad is not None:
+            self._review(self.bad)
         if pass_.scaled is not None:
             loss = pass_.scaled[0]
         if loss is not None:
@@ -111,63 +100,79 @@ class Health:
     def _judge(self, row: Row, pass_: Pass) -> bool:
         state = self._state
         state.history.add(row)
+        is_healthy = math.isfinite((row["loss"] or 0) + (row["grad_norm"] or 0))
+        if self.bad is not None or not is_healthy:
+            is_healthy = self._judge_closely(row, pass_)
         if state.on_row is not None:
             state.on_row(row)
-        if self.bad is None and math.isfinite((row["loss"] or 0) + (row["grad_norm"] or 0)):
-            return True
+        return is_healthy
+
+    def _judge_closely(self, row: Row, pass_: Pass) -> bool:
         what: Culprit | None
         what = "loss" if is_bad(row["loss"]) else "gradient" if is_bad(row["grad_norm"]) else None
         if what == "gradient" and pass_.scaled is not None:
             # The scaler expects these: it skips the update and lowers the scale.
             self.scaler_skips += 1
             row["skipped"] = True
-        elif what is not None and self.bad is None:
-            self.bad = self._freeze(pass_, what)
+        elif what is not None and self.bad is None and not pass_.has_lost_a_model:
+            is_updated = self._state.step != pass_.step
+            self.bad = BadStep(pass_, what, self._discard_unless_harm_lives_on, is_updated)
+            self._newcomers, self._newcomers_since_bad = newcomers(), 0
         elif what is None and self.bad is not None:
             self._consider_recovery(self.bad)
         return what is None
 
-    def _freeze(self, pass_: Pass, what: Culprit) -> BadStep:
-        modules = [module for call in pass_.module_calls if (module := call.target()) is not None]
-        parameters = {id(weight): weight for module in modules for weight in module.parameters()}
-        parameters |= pass_.loose_parameters
-        training = [(part, part.training) for module in modules for part in module.modules()]
-        bad = BadStep(pass_, what, modules, training, None, None)
-        if self._state.step != pass_.step:
-            bad.reason = "the check was read after the update; pass sync=True (--sync) to keep them"
-            return bad
-        plain = {key: weight for key, weight in parameters.items() if type(weight.data) is Tensor}
-        if _fits_in_memory(plain.values()):
-            bad.weights = {
-                key: weight.detach().to("cpu", copy=True) for key, weight in plain.items()
-            }
-        else:
-            bad.reason = "there was too little free memory to copy them"
-        return bad
-
     def _consider_recovery(self, bad: BadStep) -> None:
         """A script that skips bad batches has moved on, unless the weights took harm."""
         bad.healthy_since += 1
-        is_power_of_two = bad.healthy_since & (bad.healthy_since - 1) == 0
-        if is_power_of_two and not _any_non_finite(bad.modules):
-            self.bad = None
+        if _is_power_of_two(bad.healthy_since) and not bad.has_spoiled_weights():
+            self.forget_bad_step()
             self.recovered_count += 1
             self.last_recovered_step = bad.pass_.step
 
-    def weights_are_non_finite(self, models: list[nn.Module]) -> bool:
+    def _review(self, bad: BadStep) -> None:
+        """Training goes on. If it does so without the bad step's model, that was a trial."""
+        if self._newcomers != newcomers():
+            bad.models.has_lost_one |= not bad.models.roots()
+            self._newcomers = newcomers()
+            self._newcomers_since_bad += 1
+            if not bad.models.has_lost_one and _is_power_of_two(self._newcomers_since_bad):
+                bad.models.collect_garbage()
+        if bad.models.has_lost_one:
+            self._discard_unless_harm_lives_on()
+
+    def forget_discarded_model(self) -> None:
+        """For an error that a model which the script no longer has cannot have caused."""
+        self.read_finished(wait=True)
+        if self.bad is not None:
+            self.bad.models.collect_garbage()
+        if self.bad is not None and self.bad.models.has_lost_one:
+            self._discard_unless_harm_lives_on()
+
+    def _discard_unless_harm_lives_on(self) -> None:
+        if self.bad is not None and not self.bad.models.harm_lives_on():
+            self.discarded_before = self._state.step
+            self.forget_bad_step()
+
+    def forget_bad_step(self) -> None:
+        bad, self.bad = self.bad, None
+        if bad is not None:
+            bad.models.close()
+
+    def weights_are_non_finite(self, inventories: Inventories) -> bool:
         self.read_finished(wait=True)
         # A model that never trained may hold infinities on purpose.
-        trained = self._state.step or self._state.history.count
-        return bool(trained) and _any_non_finite(models)
+        if not (self._state.step or self._state.history.count):
+            return False
+        if any_non_finite(inventories.retired_roots()):
+            if self.bad is None:
+                gc.collect()
+            else:
+                self.bad.models.collect_garbage()
+        if self.bad is not None and self.bad.has_spoiled_weights():
+            return True
+        return any_non_finite(inventories.roots())
 
 
-def _any_non_finite(models: list[nn.Module]) -> bool:
-    weights = {id(weight): weight for model in models for weight in model.parameters()}
-    return not all(is_finite(weight) for weight in weights.values() if weight.requires_grad)
-
-
-def _fits_in_memory(tensors: Iterable[Tensor]) -> bool:
-    import psutil
-
-    size = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
-    return size <= psutil.virtual_memory().available * _MEMORY_SHARE
+def _is_power_of_two(count: int) -> bool:
+    return count & (count - 1) == 0

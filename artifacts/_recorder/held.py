@@ -2,19 +2,29 @@
 
 from collections.abc import Callable
 from operator import attrgetter
+from typing import Any
 from weakref import ref
 
 import torch
 from torch import Tensor, nn
 
+from .._containment import Unavailable
 from .._devices import accelerator_for
-from .._torch.internals import nothing, version_of
+from .._torch import storages
+from .._torch.internals import version_of, without_function_modes
+from .allowance import Allowance
 
 MAX_COPIED_BYTES = 2**18
+FREED = "the script has freed an input of the step, and the recorder kept no copy"
 
 _traits = attrgetter("is_cpu", "layout", "is_nested", "requires_grad")
 _OF_A_CPU_BATCH = (True, torch.strided, False, False)
-_layout = attrgetter("shape", "dtype")
+
+
+class TensorRef(ref[Tensor]):
+    """Our weak references to the user's tensors, which `swap_tensors` is told to overlook."""
+
+    __slots__ = ()
 
 
 class Link:
@@ -22,71 +32,134 @@ class Link:
 
     __slots__ = ("event", "position", "tensor")
 
-    def __init__(self, event: int, position: int, tensor: Tensor) -> None:
+    def __init__(self, event: int, position: int, tensor: TensorRef) -> None:
         self.event = event
         self.position = position
-        self.tensor = ref(tensor)
+        self.tensor = tensor
 
 
 class Held:
-    """A tensor from outside the pass: a copy if it is small, else the tensor and its version."""
+    """A tensor from outside the pass.
+
+    A small one, or a small part of a storage, is copied; one that fills its storage shares it.
+    Parameters, regulars and whatever the cap has no room for last only as long as the user's do.
+    """
 
     device = torch.device("cpu")
     graph: str | None = None
     is_copy = False
     is_parameter = False
     requires_grad = False
-    size = 0
-    source: Callable[[], Tensor | None] = staticmethod(nothing)
     version: int | None = None
+    _values: Tensor | None = None
+    # The original's, where a copy has closed its gaps.
+    _strides: tuple[int, ...] | None = None
+    _view: storages.WeakView | None = None
 
-    def __init__(self, tensor: Tensor) -> None:
-        self.values = tensor
+    def __init__(self, tensor: Tensor, allowance: Allowance, copies: bool = True) -> None:
+        self.source: Callable[[], Tensor | None] = TensorRef(tensor)
         if type(tensor) is Tensor and _traits(tensor) == _OF_A_CPU_BATCH:
-            self.layout = _layout(tensor)
-            self.size = tensor.nbytes
-            # A copy of a slice would be contiguous, and lose the error that `view` has with it.
-            if self.size <= MAX_COPIED_BYTES and tensor.is_contiguous():
-                self.values, self.is_copy = tensor.clone(), True
-        else:
-            self._hold_other_kind(tensor)
-            if self.is_parameter:
+            self.layout: tuple[Any, torch.dtype] = (tensor.shape, tensor.dtype)
+            self.version = None if tensor.is_inference() else tensor._version
+            size = tensor.nbytes
+            is_small = copies and size <= MAX_COPIED_BYTES
+            if is_small and tensor.is_contiguous() and allowance.take(size):
+                self._values, self.is_copy = tensor.clone(), True
                 return
-        self.version = version_of(tensor)
-        self.source = ref(tensor)
-
-    def _hold_other_kind(self, tensor: Tensor) -> None:
-        self.requires_grad = tensor.requires_grad
-        self.device = tensor.device
-        is_plain = (
-            type(tensor) is Tensor and tensor.layout is torch.strided and not tensor.is_nested
-        )
-        if is_plain and not self.requires_grad:
-            self.layout = _layout(tensor)
         else:
+            self._describe(tensor)
+        if not self.is_parameter:
+            self._hold(tensor, allowance, copies=copies)
+
+    def _describe(self, tensor: Tensor) -> None:
+        with without_function_modes():
+            self.requires_grad = tensor.requires_grad
+            self.device = tensor.device
             self.layout = (shape_of(tensor), tensor.dtype)
             self.is_parameter = isinstance(tensor, nn.Parameter)
-        if self.is_parameter:
+            if not self.is_parameter:
+                self.version = version_of(tensor)
+                self.graph = None if tensor.grad_fn is None else tensor.grad_fn.name()
+
+    def _hold(self, tensor: Tensor, allowance: Allowance, *, copies: bool) -> None:
+        if not storages.is_plain(tensor):
+            if allowance.take(storages.footprint(tensor)):
+                self._values = tensor.detach() if self.requires_grad else tensor
             return
-        self.size = tensor.numel() * tensor.element_size()
-        if self.requires_grad:
-            self.graph = None if tensor.grad_fn is None else tensor.grad_fn.name()
-            self.values = tensor.detach()
-        if is_plain and self.size <= MAX_COPIED_BYTES and tensor.is_contiguous():
-            self.is_copy = True
-            self.values = accelerator_for(self.device).snapshot(self.values)
+        size = tensor.nbytes
+        if copies and size <= MAX_COPIED_BYTES and allowance.take(size):
+            self._copy(tensor)
+            return
+        storage = tensor.untyped_storage()
+        if allowance.is_regular(storage) or not self._keep(tensor, allowance):
+            self._view = storages.WeakView(tensor, storage)
+
+    def _keep(self, tensor: Tensor, allowance: Allowance) -> bool:
+        storage = tensor.untyped_storage()
+        size, whole = tensor.nbytes, storage.nbytes()
+        fills_it = whole <= 2 * size and storages.is_all_it_keeps(storage)
+        if fills_it and allowance.take_storage(id(storage), whole):
+            # Unlike the tensor itself, this holds neither a graph nor a view's base.
+            self._values = tensor.detach()
+        elif allowance.take(size):
+            self._copy(tensor)
+        return self._values is not None
+
+    def _copy(self, tensor: Tensor) -> None:
+        values = tensor.detach() if tensor.requires_grad else tensor
+        if not values.is_contiguous():
+            # Without its gaps, a slice would lose the error that `view` has with it.
+            self._values, self._strides = values.clone(), values.stride()
+        elif values.nbytes <= MAX_COPIED_BYTES:
+            self._values = accelerator_for(self.device).snapshot(values)
+        else:
+            self._values = values.clone()
+        self.is_copy = True
+
+    @property
+    def values(self) -> Tensor:
+        """Raises `Unavailable` if they are gone."""
+        values = self.values_if_kept()
+        if values is None:
+            raise Unavailable(FREED)
+        return values
+
+    def values_if_kept(self) -> Tensor | None:
+        if self._values is not None:
+            if self._strides is not None:
+                self._values, self._strides = storages.with_gaps(self._values, self._strides), None
+            return self._values
+        if self._view is not None:
+            return self._view.tensor()
+        source = self.source()
+        if source is None or self.is_parameter or not self.requires_grad:
+            return source
+        return source.detach()
+
+    def pin(self, allowance: Allowance) -> None:
+        """Hold what was left to the user, if it is still there and the cap has room."""
+        values = self.values_if_kept() if self._values is None else None
+        if values is None or self.was_overwritten:
+            return
+        if self._view is not None:
+            if self._keep(values, allowance):
+                self.version, self._view = version_of(values), None
+        elif allowance.take(storages.footprint(values)):
+            self._values = values
 
     @property
     def was_overwritten(self) -> bool:
         if self.is_copy or self.version is None:
             return False
-        return version_of(self.values) != self.version
+        witness = self.source() if self._values is None else self._values
+        return witness is not None and version_of(witness) != self.version
 
     def on_its_device(self) -> Tensor:
+        values = self.values
         try:
-            return self.values.to(self.device)
+            return values.to(self.device)
         except RuntimeError:
-            return self.values
+            return values
 
 
 def shape_of(tensor: Tensor) -> list[int] | None:

@@ -7,7 +7,6 @@ and its own backward comes in the next.
 import copy
 from typing import Any
 
-from .._torch import trees
 from .held import Held, Link
 from .passes import MAX_EVENTS, Pass
 
@@ -33,14 +32,14 @@ def _prepend(pass_: Pass, before: Pass, links: dict[Held, Link]) -> None:
 
     earlier = [copy.copy(before.events[index]) for index in places]
     for event in earlier:
-        event.args, event.kwargs = trees.replace((event.args, event.kwargs), Link, moved)
-    pass_.begin_with(earlier)
+        event.replace_arguments(Link, moved)
+    pass_.begin_with(earlier, before)
 
     def linked(held: Held) -> Any:
         return moved(links[held]) if held in links else held
 
     for event in pass_.events[len(earlier) :]:
-        event.args, event.kwargs = trees.replace((event.args, event.kwargs), Held, linked)
+        event.replace_arguments(Held, linked)
 
 
 def _ancestors(before: Pass, links: list[Link]) -> list[int]:

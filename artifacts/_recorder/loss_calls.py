@@ -1,19 +1,24 @@
 """Sees the torch calls between modules, such as a loss, which have no module to hook.
 
 The function mode is on from a module's return to the next module call or `backward`, and never
-inside a module, where it would cost time and switch off fast paths.
+inside a module, where it would cost time and switch off fast paths. A `forward` that is
+called directly does run under it, so the mode also leaves when asked whether there is one.
 """
 
 import sys
 from collections.abc import Callable
-from types import CodeType, FrameType, FunctionType
+from threading import get_ident
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
+from torch import overrides
 from torch.compiler import is_dynamo_compiling
 
 from .._host.tracebacks import drop_own_frame
 from .._torch import internals
+from .._torch.internals import mode_at, mode_count
 from .listener import Listener
+from .switch import this_thread
 
 _MAX_CALL_SITES = 4096
 Relay = Callable[[Any, Any, Any], Any]
@@ -25,29 +30,48 @@ _RELAY: CodeType = eval(
 ).__code__
 
 
+class _Entered:
+    threads: set[int] = set()  # noqa: RUF012
+
+
 class LossCalls(internals.FunctionMode):
     def __init__(self, listener: Listener) -> None:
         super().__init__()
         self._listener = listener
-        self._relays: dict[tuple[int, int], tuple[Relay, CodeType]] = {}
+        self._relays: dict[tuple[int, int], tuple[CodeType, CodeType]] = {}
+        self._overrides = internals.watched_overrides(self.leave)
         internals.hide_from_dynamo(LossCalls.__torch_function__.__code__, callees_too=True)
 
     def enter(self) -> None:
         """Only above no mode of the user's: they would pop ours in place of theirs."""
         if internals.HAS_MODE_STACK:
-            count = internals.mode_count()
-            if not count or (count == 1 and internals.is_device_mode(internals.mode_at(0))):
+            count = mode_count()
+            if not count or (count == 1 and internals.is_device_mode(mode_at(0))):
                 internals.push_mode(self)
+                _Entered.threads.add(get_ident())
+                overrides.__class__ = self._overrides
 
     def leave(self) -> None:
-        count = internals.mode_count()
-        if count and internals.mode_at(count - 1) is self:
+        count = mode_count()
+        if not count:
+            return
+        if mode_at(count - 1) is self:
             internals.pop_mode()
-        elif count and any(internals.mode_at(index) is self for index in range(count)):
+        elif any(mode_at(index) is self for index in range(count)):
             modes = [internals.pop_mode() for _ in range(count)]
             for mode in reversed(modes):
                 if mode is not self:
                     internals.push_mode(mode)
+        else:
+            return
+        _Entered.threads.discard(get_ident())
+        if not _Entered.threads:
+            overrides.__class__ = ModuleType
+
+    def leave_for_good(self) -> None:
+        self.leave()
+        _Entered.threads.clear()
+        overrides.__class__ = ModuleType
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -55,18 +79,28 @@ class LossCalls(internals.FunctionMode):
         kwargs = kwargs or {}
         if is_dynamo_compiling():
             return func(*args, **kwargs)
-        caller = _caller_of(sys._getframe(1))
+        caller = sys._getframe(1)
+        if caller.f_code.co_name == "handle_torch_function":
+            caller = _caller_of(caller)
         relay = self._relay_for(caller)
-        listener = self._listener
-        recorded = listener.function_starts(func, args, kwargs, caller)
+        listener, nesting = self._listener, this_thread.nesting
+        depth = nesting.depth
+        pass_ = None if depth else listener.function_starts(func, args, kwargs, caller)
         try:
+            if pass_ is not None:
+                nesting.depth = 1
             result = relay(func, args, kwargs)
         except BaseException as error:
-            listener.function_raised(recorded, func, args, kwargs, caller, error)
+            if pass_ is not None:
+                listener.call_raised(pass_, error)
+            elif not depth:
+                listener.unrecorded_function_raised(func, args, kwargs, caller, error)
             drop_own_frame(error)
             raise
-        if recorded:
-            listener.function_returned(result)
+        finally:
+            nesting.depth = depth
+        if pass_ is not None:
+            listener.function_returned(pass_, result)
         return result
 
     def _relay_for(self, caller: FrameType) -> Relay:
@@ -82,13 +116,11 @@ class LossCalls(internals.FunctionMode):
                 co_name=code.co_name,
                 co_firstlineno=caller.f_lineno or 1,
             )
-            # The code is kept so that its id stays its own.
-            known = self._relays[key] = (FunctionType(moved, caller.f_globals), code)
-        return known[0]
+            # The code is kept so that its id stays its own. Its globals are the user's to free.
+            known = self._relays[key] = (moved, code)
+        return FunctionType(known[0], caller.f_globals)
 
 
 def _caller_of(frame: FrameType) -> FrameType:
     """The frame that called torch; a function written in Python reaches us through two more."""
-    if frame.f_code.co_name == "handle_torch_function" and frame.f_back and frame.f_back.f_back:
-        return frame.f_back.f_back
-    return frame
+    return frame.f_back.f_back if frame.f_back and frame.f_back.f_back else frame

@@ -2,17 +2,16 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from sys import _getframe
-from threading import get_ident
 from types import FrameType
 from typing import Any
 
 from torch import Tensor, is_grad_enabled, nn
 
-from .._containment import Unavailable
-from .._host.sites import Site, user_site
+from .._containment import Unavailable, contained, say
+from .._host.sites import Site
 from .._records.clues import Loader
 from .._torch import internals, trees
 from .._torch.modules import unwrap
@@ -20,15 +19,18 @@ from . import patches, relevance
 from .guard import harmless, hide_guard_from_dynamo
 from .health import Health
 from .held import Held
-from .history import InputLayout, Row
+from .history import InputLayout
 from .inventory import Inventories, Inventory
 from .joining import join
+from .listener import Args, Kwargs
 from .loaders import batching
 from .loss_calls import LossCalls
-from .passes import MAX_LIGHT_BYTES, Pass
+from .passes import Pass
+from .places import Place, site_at, user_place
 from .readings import gradients_of, learning_rate
 from .state import BEATS, RunState
-from .switch import switch
+from .switch import switch, this_thread
+from .tracks import Track, Tracks
 
 
 class Observer:
@@ -40,226 +42,234 @@ class Observer:
         self.compiled_call_starts: Callable[[], None] = self.loss_calls.leave
         # Set in the eager stretches of a compiled function, where a mode would cause recompiles.
         self.compile_callback: object = None
+        self.faults_seen: set[tuple[str, type]] = set()
         # Outlasts `forget`: a loader starts before the model call that begins a notebook's run.
         self.loaders: deque[Loader] = deque(maxlen=4)
         self._remove_patches: Callable[[], None] | None = None
-        self._paused = 0
-        self.forget()
+        self._begin()
 
-    def forget(self) -> None:
+    def _begin(self) -> None:
         self.inventories = Inventories(self._forget_model)
         self.health = Health(self.state)
-        self.current = Pass(0)
-        # The pass before, if it is small enough to keep.
-        self.previous: Pass | None = None
+        self._tracks = Tracks()
+        self._here = self._tracks.here
         # The user's lines of the latest optimizer step and the latest finished backward.
-        self.update_site: Site | None = None
-        self.backward_site: Site | None = None
-        # Only one thread's calls make up a pass: whichever runs backward.
-        self._thread = get_ident()
-        self._described: tuple[object, list[InputLayout]] = (None, [])
-        self._step_is_open = False
-        self._row: Row | None = None
+        self._update_place: Place | None = None
+        self._backward_place: Place | None = None
+
+    def forget(self) -> None:
+        self._drop_record()
+        self._begin()
+
+    def let_go(self) -> None:
+        """Our objects refer to each other, so the user's tensors would wait for the collector."""
+        self._drop_record()
+        self.state.drop_kept()
+
+    def _drop_record(self) -> None:
+        self.health.forget_bad_step()
+        self.health.unread.clear()
+        for track in self._tracks.recording():
+            track.drop_passes(self.state.step)
 
     def attach(self) -> None:
-        try:
-            hide_guard_from_dynamo()
-            self._remove_patches = patches.install(self)
-        except Unavailable as reason:
-            self.state.fault = str(reason)
+        with contained(self._give_up):
+            try:
+                hide_guard_from_dynamo()
+                self._remove_patches = patches.install(self)
+            except Unavailable as reason:
+                self._give_up(str(reason))
+
+    def _give_up(self, reason: str) -> None:
+        self.state.fault = reason
+        say(f"artifacts: steps are not recorded: {reason}")
 
     def detach(self) -> None:
         self.state.count_compiled_step()
-        self.loss_calls.leave()
+        self.loss_calls.leave_for_good()
         if self._remove_patches is not None:
             self._remove_patches()
             self._remove_patches = None
 
     @contextmanager
     def paused(self) -> Iterator[None]:
+        """For this thread. Others go on, but `current` and `previous` stay as they are for it."""
         self.loss_calls.leave()
-        is_ours = switch.listener is self
-        was_busy = switch.busy
-        self._paused += 1
-        if is_ours:
-            switch.busy = True
+        nesting, track = this_thread.nesting, self._here.track
+        before = (nesting.depth, nesting.is_paused, track.shown)
         try:
+            track.shown = self._tracks.passes_to_show()
+            nesting.depth, nesting.is_paused = nesting.depth + 1, True
             yield
         finally:
-            self._paused -= 1
-            if is_ours and switch.listener is self:
-                switch.busy = was_busy
+            nesting.depth, nesting.is_paused, track.shown = before
 
-    def last_inputs(self, model: nn.Module) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
-        for event in reversed(self.current.module_calls):
+    @property
+    def current(self) -> Pass:
+        return self._tracks.passes_to_show()[0]
+
+    @property
+    def previous(self) -> Pass | None:
+        """The pass before, if it is small enough to keep."""
+        return self._tracks.passes_to_show()[1]
+
+    @property
+    def update_site(self) -> Site | None:
+        return site_at(self._update_place)
+
+    @property
+    def backward_site(self) -> Site | None:
+        return site_at(self._backward_place)
+
+    def models(self) -> list[nn.Module]:
+        called = self.inventories.roots()
+        known = {id(unwrap(model)) for model in called}
+        spoiled = [] if self.health.bad is None else self.health.bad.models.roots()
+        return called + [model for model in spoiled if id(model) not in known]
+
+    def last_inputs(self, model: nn.Module) -> tuple[Args, Kwargs] | None:
+        calls = self.current.module_calls
+        if not calls and self.health.bad is not None:
+            calls = self.health.bad.pass_.module_calls
+        for event in reversed(calls):
             called = event.target()
             if called is not None and unwrap(called) is unwrap(model) and not event.links():
-                inputs: tuple[tuple[Any, ...], dict[str, Any]] = trees.replace(
-                    (event.args, event.kwargs), Held, Held.on_its_device
-                )
-                return inputs
+                with suppress(Unavailable):
+                    inputs: tuple[Args, Kwargs] = trees.replace(
+                        (event.args, event.kwargs), Held, Held.on_its_device
+                    )
+                    return inputs
         return None
 
+    def abandon_pass(self) -> None:
+        """After a fault of ours: half a pass would be played back as if it were whole."""
+        self._here.track.drop_passes(self.state.step)
+
     @harmless
-    def module_starts(
-        self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> bool:
-        self._beat()
-        if get_ident() != self._thread:
-            return False
+    def module_starts(self, module: nn.Module, args: Args, kwargs: Kwargs) -> Pass | None:
         self.loss_calls.leave()
-        if not relevance.is_real_work():
-            return False
+        state, track = self.state, self._here.track
+        self._beat()
+        if not track.records or not relevance.is_real_work():
+            return None
         if args and type(args[0]) is not Tensor and relevance.is_proxy(args[0]):
-            return False
+            return None
         inventory = self.inventories.of(module)
-        if self.current.closed or relevance.begins_new_pass(self.current, inventory, args, kwargs):
-            self._begin_pass()
-        # A criterion built for one call must outlive it; a model must not outlive its owner.
-        target = inventory.root if inventory.has_parameters else _constant(module)
-        event = self.current.add("module", target, args, kwargs, user_site(_getframe(3)))
-        event.inventory, event.training = inventory, module.training
+        pass_ = track.current
+        if pass_.closed or relevance.begins_new_pass(pass_, inventory, args, kwargs):
+            pass_ = self._begin_pass(track)
+        target = inventory.root if inventory.has_parameters else inventory.weightless_target(module)
+        event = pass_.add("module", target, args, kwargs, user_place(_getframe(3)))
+        event.inventory, event.training = inventory, getattr(module, "training", None)
         if inventory.draws_beyond_torch or (inventory.is_fresh and inventory.lasts):
             assert event.random_state is not None
             event.random_state.look_beyond_torch()
-        if inventory.buffers or inventory.attributes:
-            event.state = inventory.state()
-        self.current.module_calls.append(event)
-        if inventory.has_parameters:
-            self.state.keep(module)
-        switch.busy = True
-        return True
+        if inventory.state is not None:
+            event.state = inventory.state.save(pass_)
+        pass_.module_calls.append(event)
+        if state.keep_models and inventory.has_parameters:
+            state.keep(module)
+        return pass_
 
     @harmless
-    def module_returned(self, result: Any) -> None:
-        self._stop_being_busy()
-        pass_ = self.current
+    def module_returned(self, pass_: Pass, result: Any) -> None:
         pass_.note_results(result)
-        call = pass_.events[-1] if pass_.events else None
-        if call is not None and call.inventory and call.inventory.is_fresh and call.random_state:
+        call = pass_.events[-1]
+        if call.inventory and call.inventory.is_fresh and call.random_state:
             call.inventory.draws_beyond_torch |= call.random_state.has_moved_beyond_torch()
         if switch.listener is self and not self.compile_callback:
             self.loss_calls.enter()
 
     @harmless
-    def call_raised(self, error: BaseException) -> None:
-        self._stop_being_busy()
-        if self.current.events:
-            self.current.events[-1].raised = (id(error), type(error))
+    def call_raised(self, pass_: Pass, error: BaseException) -> None:
+        pass_.note_error(error)
 
     @harmless
     def function_starts(
-        self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], caller: FrameType
-    ) -> bool:
+        self, func: Any, args: Args, kwargs: Kwargs, caller: FrameType
+    ) -> Pass | None:
         name = getattr(func, "__name__", "")
-        pass_ = self.current
+        pass_ = self._here.track.current
         if name in relevance.INSPECTIONS and not relevance.gives_tensor(func, name):
             if name in relevance.EXITS and isinstance(args[0], Tensor) and pass_.link_of(args[0]):
-                pass_.exits = [*pass_.exits[-3:], (name.strip("_"), user_site(caller))]
-            return False
-        if not self._is_listening():
-            return False
-        if not is_grad_enabled() and self._noted_custom_function(caller):
-            return False
+                pass_.exits = [*pass_.exits[-3:], (name.strip("_"), site_at(user_place(caller)))]
+            return None
+        if switch.listener is not self or not pass_.is_open():
+            return None
+        if not is_grad_enabled() and _noted_custom_function(pass_, caller):
+            return None
         if not relevance.belongs_to(pass_, args, kwargs) or internals.is_transforming():
-            return False
-        site = user_site(caller)
-        pass_.add("function", _constant(func), args, kwargs, site, relevance.may_draw(name))
-        switch.busy = True
-        return True
-
-    def _noted_custom_function(self, caller: FrameType) -> bool:
-        """A mode sees only the ops inside a custom Function; the pass needs the Function."""
-        found = internals.custom_function_call(caller)
-        if found is None:
-            return False
-        function, args, frame = found
-        # Its node was made last, since nothing makes one while gradients are off.
-        number = internals.next_sequence_number() - 1
-        pass_ = self.current
-        if number not in pass_.custom_functions:
-            # Looked up at the playback, which wraps `apply`.
-            apply = partial(getattr, function, "apply")
-            event = pass_.add("function", apply, args, {}, user_site(frame))
-            event.grad_enabled = event.is_custom_function = True
-            pass_.custom_functions = {**pass_.custom_functions, number: len(pass_.events) - 1}
-        return True
+            return None
+        place = user_place(caller)
+        pass_.add("function", _constant(func), args, kwargs, place, relevance.may_draw(name))
+        return pass_
 
     @harmless
-    def function_returned(self, result: Any) -> None:
-        self._stop_being_busy()
-        self.current.note_results(result)
+    def function_returned(self, pass_: Pass, result: Any) -> None:
+        pass_.note_results(result)
 
     @harmless
-    def function_raised(
-        self,
-        recorded: bool,
-        func: Any,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        caller: FrameType,
-        error: BaseException,
+    def unrecorded_function_raised(
+        self, func: Any, args: Args, kwargs: Kwargs, caller: FrameType, error: BaseException
     ) -> None:
-        if not recorded:
-            is_property = getattr(func, "__name__", "") in ("__get__", "__set__")
-            if is_property or not self._is_listening() or internals.is_transforming():
-                return
-            self.current.add("function", _constant(func), args, kwargs, user_site(caller))
-        self.call_raised(error)
+        pass_ = self._here.track.current
+        is_property = getattr(func, "__name__", "") in ("__get__", "__set__")
+        is_listening = switch.listener is self and pass_.is_open()
+        if is_listening and not is_property and not internals.is_transforming():
+            pass_.add("function", _constant(func), args, kwargs, user_place(caller))
+            pass_.note_error(error)
 
     @harmless
     def loss_scaled(self, loss: Any, scaled: Any, scale: Tensor | None) -> None:
         if isinstance(loss, Tensor) and scaled is not loss and scale is not None:
+            track = self._here.track
             with internals.without_function_modes():
-                self.current.scaled = (loss.detach(), scale.clone())
+                self._pass_for_backward(track).scaled = (loss.detach(), scale.clone())
 
     @harmless
-    def backward_starts(self) -> bool:
-        self._beat()
+    def backward_starts(self) -> Pass | None:
         self.loss_calls.leave()
+        self._beat()
         if not relevance.is_real_work() or internals.current_autograd_node() is not None:
-            return False
-        if get_ident() != self._thread or self.current.closed:
-            self._thread = get_ident()
-            self._begin_pass()
-        switch.busy = True
-        return True
+            return None
+        return self._pass_for_backward(self._here.track)
+
+    def _pass_for_backward(self, track: Track) -> Pass:
+        pass_ = track.current
+        if not track.records:
+            self._tracks.enlist(track)
+        elif not pass_.closed and (pass_.events or pass_.step == self.state.step):
+            return pass_
+        return self._begin_pass(track)
 
     @harmless
     def backward_raised(
-        self,
-        backward: Callable[..., Any],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        error: BaseException,
+        self, pass_: Pass, backward: Any, args: Args, kwargs: Kwargs, error: BaseException
     ) -> None:
-        self.current.add("backward", _constant(backward), args, kwargs, user_site(_getframe(3)))
-        self.call_raised(error)
+        pass_.add("backward", _constant(backward), args, kwargs, user_place(_getframe(3)))
+        pass_.note_error(error)
 
     @harmless
-    def backward_returned(
-        self, backward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> None:
-        self._stop_being_busy()
-        pass_, health = self.current, self.health
-        is_whole = not pass_.carried or join(pass_, self.previous)
-        self._row = {
+    def backward_returned(self, pass_: Pass, backward: Any, args: Args, kwargs: Kwargs) -> None:
+        health, track = self.health, self._here.track
+        is_whole = not pass_.carried or join(pass_, track.previous)
+        row = track.row = {
             "step": self.state.step,
-            "lr": self._row["lr"] if self._row else None,
-            "inputs": self._inputs_of(pass_),
+            "lr": track.row["lr"] if track.row else None,
+            "inputs": _inputs_of(pass_, track),
             "loss": None,
             "grad_norm": None,
         }
         loss = args[0] if args else kwargs.get("tensors")
         if type(loss) is not Tensor:
             loss = next(iter(trees.flatten(loss, Tensor)), None)
-        self.backward_site = user_site(_getframe(3))
+        self._backward_place = user_place(_getframe(3))
         gradients = gradients_of(pass_, self.state, is_whole)
         # A healthy backward is never run again, so only a doubtful one goes in the pass.
-        if not health.check(pass_, self._row, loss, gradients):
-            pass_.add("backward", _constant(backward), args, kwargs, self.backward_site)
+        if not health.check(pass_, row, loss, gradients):
+            pass_.add("backward", _constant(backward), args, kwargs, self._backward_place)
             if health.bad is not None and health.bad.pass_ is pass_:
-                health.bad.before = self.previous
+                health.bad.before = track.previous
         pass_.close()
 
     @harmless
@@ -270,70 +280,92 @@ class Observer:
 
     @harmless
     def optimizer_starts(self, optimizer: Any) -> None:
-        if self._paused:
+        if this_thread.nesting.is_paused:
             return
         self.loss_calls.leave()
-        self._step_is_open = True
+        self._here.track.step_is_open = True
         self.state.note_optimizer(optimizer)
         if self.health.unread:
             self.health.read_finished()
 
     @harmless
     def optimizer_returned(self, optimizer: Any) -> None:
+        track, nesting = self._here.track, this_thread.nesting
         # A subclass or wrapper that calls another step() fires the hooks twice, nested.
-        if self._paused or not self._step_is_open:
+        if nesting.is_paused or not track.step_is_open:
             return
-        self._step_is_open = False
+        track.step_is_open = False
         self.state.count_step()
         # Past our hook and torch's wrapper of `step`.
-        self.update_site = user_site(_getframe(4))
+        self._update_place = user_place(_getframe(4))
         self.loss_calls.leave()
-        self.current.close()
-        if self._row is not None:
-            self._row["lr"] = learning_rate(optimizer)
-        if not self.inventories.by_id and not self.compile_callback and not switch.busy:
+        track.current.close()
+        if track.row is not None:
+            track.row["lr"] = learning_rate(optimizer)
+        is_bare = not self.inventories.by_id and track.records
+        if is_bare and not self.compile_callback and not nesting.depth:
             # Bare parameters have no module call to begin a pass, so the update does.
-            self._begin_pass()
+            self._begin_pass(track)
             self.loss_calls.enter()
         for listener in self.state.listeners:
             listener()
+
+    @harmless
+    def tensors_swapped(self, tensor: Tensor) -> None:
+        self._here.track.current.forget_tensor(tensor)
 
     def _beat(self) -> None:
         self.state.counts[BEATS] += 1
         for listener in self.state.listeners:
             listener()
 
-    def _inputs_of(self, pass_: Pass) -> list[InputLayout]:
-        if not pass_.module_calls:
-            return []
-        call = pass_.module_calls[0]
-        layout = (id(call.inventory), len(call.args), *call.kwargs, pass_.input_layout())
-        if layout != self._described[0]:
-            self._described = (layout, pass_.describe_inputs())
-        return self._described[1]
-
-    def _begin_pass(self) -> None:
+    def _begin_pass(self, track: Track) -> Pass:
         if self.health.unread:
             self.health.read_finished()
-        finished = self.current
-        finished.close()
-        if finished.events:
-            self.previous = finished if finished.held_bytes <= MAX_LIGHT_BYTES else None
-        self.current = Pass(self.state.step)
+        self._tracks.latest = track
+        pass_ = track.begin_pass(self.state.step)
+        if self.state.keep_models:
+            pass_.relies_on_regulars = False
+        return pass_
 
     def _forget_model(self, inventory: Inventory) -> None:
-        """A deleted model's passes may hold its parameters and batches; let them go with it."""
-        if any(call.inventory is inventory for call in self.current.module_calls):
-            self.current, self.previous = Pass(self.state.step), None
+        """A deleted model's passes cannot be played back, and hold its batches."""
+        if inventory.survives_as_twin():
+            return
+        for track in self._tracks.recording():
+            if not inventory.has_parameters:
+                track.drop_state_of(inventory)
+            elif track.current.calls(inventory):
+                track.drop_passes(self.state.step)
+            elif track.previous is not None and track.previous.calls(inventory):
+                track.previous = None
 
-    def _is_listening(self) -> bool:
-        if switch.busy or switch.listener is not self or get_ident() != self._thread:
-            return False
-        return self.current.is_open()
 
-    def _stop_being_busy(self) -> None:
-        if switch.listener is self and not self._paused:
-            switch.busy = False
+def _noted_custom_function(pass_: Pass, caller: FrameType) -> bool:
+    """A mode sees only the ops inside a custom Function; the pass needs the Function."""
+    found = internals.custom_function_call(caller)
+    if found is None:
+        return False
+    function, args, frame = found
+    # Its node was made last, since nothing makes one while gradients are off.
+    number = internals.next_sequence_number() - 1
+    if number not in pass_.custom_functions:
+        # Looked up at the playback, which wraps `apply`.
+        apply = partial(getattr, function, "apply")
+        event = pass_.add("function", apply, args, {}, user_place(frame))
+        event.grad_enabled = event.is_custom_function = True
+        pass_.custom_functions = {**pass_.custom_functions, number: len(pass_.events) - 1}
+    return True
+
+
+def _inputs_of(pass_: Pass, track: Track) -> list[InputLayout]:
+    if not pass_.module_calls:
+        return []
+    call = pass_.module_calls[0]
+    layout = (id(call.inventory), len(call.noted_args), *call.noted_kwargs, pass_.input_layout())
+    if layout != track.described[0]:
+        track.described = (layout, pass_.describe_inputs())
+    return track.described[1]
 
 
 def _constant(value: object) -> Callable[[], Any]:

@@ -6,7 +6,7 @@ Passes and events are made at every step, so what they rarely need has a default
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from operator import attrgetter
 from types import MappingProxyType
@@ -17,22 +17,21 @@ from torch import Tensor, is_grad_enabled, nn
 
 from .._host.sites import Site
 from .._torch import internals, trees
-from .._torch.internals import any_autocast, next_sequence_number
+from .._torch.internals import any_autocast, next_sequence_number, version_of
 from .._torch.modules import named_arguments
-from .._torch.trees import ATOMS
 from .._values import peek
 from .._values.text import dtype_name
+from .allowance import Allowance
 from .ambient import RandomState, autocast_state
-from .held import Held, Link, shape_of
+from .held import Held, Link, TensorRef
 from .history import InputLayout
-from .inventory import Inventory, Saved
+from .inventory import Inventory
+from .objects import CONSTANTS, LONG_TEXT, Kept, Notes, items_of
+from .places import Place, site_at
+from .saved_state import Saved
 
 MAX_EVENTS = 1024
 MAX_MODULE_CALLS = 256
-# A pass that references this much starts over, so that nothing large piles up on our account.
-MAX_HELD_BYTES = 2**28
-# Up to here, a pass is kept while the next one runs.
-MAX_LIGHT_BYTES = 2**22
 _MAX_DESCRIBED_CALLS = 8
 _MAX_DESCRIBED_INPUTS = 16
 
@@ -47,18 +46,33 @@ class Event:
     kind: EventKind
     # Gives the module or function; None once a model has been deleted.
     target: Callable[[], Any]
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    site: Site | None
+    # With a `Link` or `Held` for each tensor, and a `Kept` for each other object.
+    noted_args: tuple[Any, ...]
+    noted_kwargs: dict[str, Any]
+    place: Place | None
     grad_enabled: bool
     autocast: tuple[tuple[str, torch.dtype], ...] = ()
     random_state: RandomState | None = None
     inventory: Inventory | None = None
-    state: Sequence[Saved] = ()
-    training = True
+    state: Iterable[Saved] = ()
+    # None for a module without modes, such as a frozen TorchScript one.
+    training: bool | None = True
     is_custom_function = False
     # Holding the error itself would keep all its frames alive.
     raised: tuple[int, type] | None = None
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        """With a `Link` or `Held` for each tensor. Raises `Unavailable` if an object is gone."""
+        return tuple(map(_with_objects, self.noted_args))
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        return {name: _with_objects(value) for name, value in self.noted_kwargs.items()}
+
+    @property
+    def site(self) -> Site | None:
+        return site_at(self.place)
 
     @property
     def has_parameters(self) -> bool:
@@ -66,13 +80,22 @@ class Event:
 
     def named_arguments(self) -> dict[str, Any]:
         names = self.inventory.argument_names if self.inventory else ()
-        return named_arguments(names, self.args, self.kwargs)
+        return named_arguments(names, self.noted_args, self.noted_kwargs)
 
     def links(self) -> list[Link]:
-        return trees.flatten((self.args, self.kwargs), Link)
+        return trees.flatten((self.noted_args, self.noted_kwargs), Link)
+
+    def replace_arguments(self, kind: type, change: Callable[[Any], Any]) -> None:
+        noted = (self.noted_args, self.noted_kwargs)
+        self.noted_args, self.noted_kwargs = trees.replace(noted, kind, change)
 
 
-class Pass:
+def _with_objects(noted: Any) -> Any:
+    return trees.replace(noted, Kept, Kept.value) if trees.flatten(noted, Kept) else noted
+
+
+class Pass(Allowance):
+    closed = False
     # Set when a GradScaler scaled the loss: the loss before, and the scale.
     scaled: tuple[Tensor, Tensor] | None = None
     # A custom Function's node number -> its event. Its results are known only by their node.
@@ -82,16 +105,15 @@ class Pass:
     # The tensors that came from outside with a graph, and whether the pass took in their making.
     carried: tuple[Held, ...] = ()
     is_joined = False
+    # Parameters that the pass used outside any module.
+    loose_parameters: tuple[Held, ...] = ()
+    _objects: tuple[Held | Kept, ...] = ()
     _former_links: Mapping[int, Link] = MappingProxyType({})
 
     def __init__(self, step: int) -> None:
         self.step = step
         self.events: list[Event] = []
         self.module_calls: list[Event] = []
-        self.closed = False
-        self.held_bytes = 0
-        # Parameters that the pass used outside any module.
-        self.loose_parameters: dict[int, Tensor] = {}
         # Autograd nodes numbered below this are from before the pass.
         self.first_sequence = next_sequence_number()
         self._links: dict[int, Link] = {}
@@ -102,12 +124,27 @@ class Pass:
             self.closed
             or len(self.events) >= MAX_EVENTS
             or len(self.module_calls) >= MAX_MODULE_CALLS
-            or self.held_bytes >= MAX_HELD_BYTES
         )
 
     @property
     def has_forward(self) -> bool:
         return any(event.kind != "backward" for event in self.events)
+
+    @property
+    def has_lost_a_model(self) -> bool:
+        return any(call.has_parameters and call.target() is None for call in self.module_calls)
+
+    def living_loose_parameters(self) -> list[Tensor]:
+        found = (held.source() for held in self.loose_parameters)
+        return [parameter for parameter in found if parameter is not None]
+
+    def pin(self) -> None:
+        """Stop relying on the script's variables, for a pass that has to outlast them."""
+        self.relies_on_regulars = False
+        arguments = [(event.noted_args, event.noted_kwargs) for event in self.events]
+        tensors = [held for pair in arguments for held in trees.flatten(pair, Held)]
+        for part in (*tensors, *self._objects):
+            part.pin(self)
 
     def differentiable_results(self) -> list[Tensor]:
         """The results that the script still has and could call backward on, oldest first."""
@@ -121,7 +158,7 @@ class Pass:
             return link
         if self.custom_functions and tensor.grad_fn is not None:
             event = self.custom_functions.get(internals.sequence_number(tensor.grad_fn) or -1)
-            return None if event is None else Link(event, tensor.output_nr, tensor)
+            return None if event is None else Link(event, tensor.output_nr, TensorRef(tensor))
         return None
 
     def uses_own_results(self, tensors: list[Tensor]) -> bool:
@@ -133,18 +170,18 @@ class Pass:
         target: Callable[[], Any],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        site: Site | None,
+        place: Place | None,
         draws: bool = True,
     ) -> Event:
         event = Event()
         event.kind = kind
         event.target = target
-        event.args = tuple(map(self._recorded, args))
-        if not kwargs or ATOMS.issuperset(map(type, kwargs.values())):
-            event.kwargs = kwargs.copy()
+        event.noted_args = tuple(map(self._recorded, args))
+        if not kwargs or CONSTANTS.issuperset(map(type, kwargs.values())):
+            event.noted_kwargs = kwargs.copy()
         else:
-            event.kwargs = {name: self._recorded(value) for name, value in kwargs.items()}
-        event.site = site
+            event.noted_kwargs = {name: self._recorded(value) for name, value in kwargs.items()}
+        event.place = place
         event.grad_enabled = is_grad_enabled()
         if any_autocast():
             event.autocast = autocast_state()
@@ -157,11 +194,22 @@ class Pass:
         """Remember the last event's tensors, weakly."""
         event = len(self.events) - 1
         if type(result) is Tensor:
-            self._links[id(result)] = Link(event, 0, result)
+            self._links[id(result)] = Link(event, 0, TensorRef(result))
             return
         for position, tensor in enumerate(trees.flatten(result, Tensor)):
             if not isinstance(tensor, nn.Parameter):
-                self._links[id(tensor)] = Link(event, position, tensor)
+                self._links[id(tensor)] = Link(event, position, TensorRef(tensor))
+
+    def note_error(self, error: BaseException) -> None:
+        self.events[-1].raised = (id(error), type(error))
+
+    def forget_tensor(self, tensor: Tensor) -> None:
+        """The object is about to get other contents."""
+        self._links.pop(id(tensor), None)
+        self._held.pop(id(tensor), None)
+
+    def calls(self, inventory: Inventory) -> bool:
+        return any(call.inventory is inventory for call in self.module_calls)
 
     def close(self) -> None:
         if not self.closed:
@@ -174,7 +222,7 @@ class Pass:
         link = self._former_links.get(id(tensor))
         return link if link is not None and link.tensor() is tensor else None
 
-    def begin_with(self, earlier: list[Event]) -> None:
+    def begin_with(self, earlier: list[Event], before: Pass) -> None:
         """Put events before this pass's own. Their links must count from the first of them."""
         used = (link for event in self.events for link in event.links())
         for link in {*self._links.values(), *used}:
@@ -184,39 +232,39 @@ class Pass:
         }
         self.events[:0] = earlier
         self.module_calls[:0] = [event for event in earlier if event.kind == "module"]
-        for held in trees.flatten([(event.args, event.kwargs) for event in earlier], Held):
-            self.held_bytes += held.size
-            if held.is_parameter:
-                self.loose_parameters[id(held.values)] = held.values
+        self.used += before.used
+        self.loose_parameters += before.loose_parameters
+        self._objects += before._objects
         self.is_joined = True
 
-    def inputs(self) -> dict[str, Tensor]:
+    def held_inputs(self) -> dict[str, Held]:
         """What the first call took from outside the pass, by name; then what other models took."""
-        found: dict[str, Tensor] = {}
+        found: dict[str, Held] = {}
         for call in self.module_calls[:_MAX_DESCRIBED_CALLS]:
             is_first_model = call.inventory is self.module_calls[0].inventory
             if is_first_model or call.has_parameters:
                 prefix = "" if is_first_model else f"{peek.type_name(call.target())}."
                 for name, held in trees.leaves(call.named_arguments(), Held):
-                    found.setdefault(prefix + name, held.values)
+                    found.setdefault(prefix + name, held)
         return dict(islice(found.items(), _MAX_DESCRIBED_INPUTS))
 
     def describe_inputs(self) -> list[InputLayout]:
+        layouts = {name: held.layout for name, held in self.held_inputs().items()}
         return [
-            {"name": name, "shape": shape_of(values), "dtype": dtype_name(values.dtype)}
-            for name, values in self.inputs().items()
+            {"name": name, "shape": None if shape is None else [*shape], "dtype": dtype_name(dtype)}
+            for name, (shape, dtype) in layouts.items()
         ]
 
     def input_layout(self) -> list[tuple[Any, ...]]:
         """Cheap to compare, so that equal batches can share one description."""
         return list(map(_layout, self._held.values()))
 
-    def _recorded(self, value: Any) -> Any:
+    def _recorded(self, value: Any, depth: int = trees.MAX_DEPTH) -> Any:
         if type(value) is not Tensor:
-            if type(value) in ATOMS:
+            if type(value) in CONSTANTS or (type(value) is str and len(value) < LONG_TEXT):
                 return value
-            if not isinstance(value, Tensor):
-                return trees.replace(value, Tensor, self._recorded)
+            if not issubclass(type(value), Tensor):
+                return self._recorded_object(value, depth)
         key = id(value)
         if key in self._links or self.custom_functions:
             link = self.link_of(value)
@@ -224,12 +272,21 @@ class Pass:
                 return link
         if key in self._held:
             held = self._held[key]
-            if held.source() is value and held.version == internals.version_of(value):
+            if (held.is_parameter or held.version == version_of(value)) and held.source() is value:
                 return held
-        held = self._held[key] = Held(value)
-        self.held_bytes += held.size
+        held = self._held[key] = Held(value, self)
         if held.is_parameter:
-            self.loose_parameters[key] = value
+            self.loose_parameters += (held,)
         elif held.graph is not None:
             self.carried += (held,)
         return held
+
+    def _recorded_object(self, value: Any, depth: int) -> Any:
+        pairs = items_of(value) if depth else None
+        if pairs is not None:
+            items = {key: self._recorded(item, depth - 1) for key, item in pairs}
+            return trees.rebuild(value, items)
+        notes = Notes(self)
+        noted = notes.of(value)
+        self._objects += tuple(notes.made)
+        return noted

@@ -22,9 +22,11 @@ from torch.optim.optimizer import (
 from .._host.imports import when_imported
 from .._host.tracebacks import drop_own_frame
 from .._torch import internals
-from . import samples
+from . import samples, stack_room
+from .held import TensorRef
 from .listener import Listener
-from .switch import switch
+from .stack_room import LEVELS_ON_OUR_OWN
+from .switch import switch, this_thread
 
 
 def _wrap_module_call(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -32,19 +34,28 @@ def _wrap_module_call(original: Callable[..., Any]) -> Callable[..., Any]:
     def module_call(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return original(*args, **kwargs)
-        listener = None if switch.busy else switch.listener
-        if listener is not None and not listener.module_starts(args[0], args[1:], kwargs):
-            listener = None
+        nesting, listener, pass_ = this_thread.nesting, switch.listener, None
+        depth = nesting.depth
+        if not depth:
+            if listener is not None:
+                pass_ = listener.module_starts(args[0], args[1:], kwargs)
+        elif depth >= LEVELS_ON_OUR_OWN and depth >= nesting.lent:
+            stack_room.lend(nesting)
         try:
+            nesting.depth = depth + 1
             result = original(*args, **kwargs)
         except BaseException as error:
-            if listener is not None:
-                listener.call_raised(error)
+            if pass_ is not None and listener is not None:
+                listener.call_raised(pass_, error)
             # Not a call to `drop_own_frame`, which a RecursionError would leave no room for.
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             raise
-        if listener is not None:
-            listener.module_returned(result)
+        finally:
+            nesting.depth = depth
+            if nesting.lent and depth < LEVELS_ON_OUR_OWN:
+                stack_room.take_back(nesting)
+        if pass_ is not None and listener is not None:
+            listener.module_returned(pass_, result)
         return result
 
     return module_call
@@ -55,18 +66,21 @@ def _wrap_backward(original: Callable[..., Any]) -> Callable[..., Any]:
     def backward(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return original(*args, **kwargs)
-        listener = None if switch.busy else switch.listener
-        if listener is not None and not listener.backward_starts():
-            listener = None
+        nesting, listener = this_thread.nesting, switch.listener
+        depth = nesting.depth
+        pass_ = None if depth or listener is None else listener.backward_starts()
         try:
+            nesting.depth = depth + 1
             result = original(*args, **kwargs)
         except BaseException as error:
-            if listener is not None:
-                listener.backward_raised(original, args, kwargs, error)
+            if pass_ is not None and listener is not None:
+                listener.backward_raised(pass_, original, args, kwargs, error)
             drop_own_frame(error)
             raise
-        if listener is not None:
-            listener.backward_returned(original, args, kwargs)
+        finally:
+            nesting.depth = depth
+        if pass_ is not None and listener is not None:
+            listener.backward_returned(pass_, original, args, kwargs)
         return result
 
     return backward
@@ -76,7 +90,7 @@ def _wrap_scale(original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def scale(self: Any, outputs: Any) -> Any:
         scaled = original(self, outputs)
-        if not is_compiling() and not switch.busy and switch.listener is not None:
+        if not is_compiling() and not this_thread.nesting.depth and switch.listener is not None:
             switch.listener.loss_scaled(outputs, scaled, getattr(self, "_scale", None))
         return scaled
 
@@ -86,7 +100,7 @@ def _wrap_scale(original: Callable[..., Any]) -> Callable[..., Any]:
 def _wrap_loader_start(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
     @functools.wraps(original)
     def start(self: Any) -> Any:
-        if not is_compiling() and not switch.busy and switch.listener is not None:
+        if not is_compiling() and not this_thread.nesting.depth and switch.listener is not None:
             switch.listener.loader_starts(self)
         try:
             return original(self)
@@ -123,8 +137,12 @@ def _wrap_compiled_entry(original: Callable[[Any], Any]) -> Callable[[Any], Any]
 
 def install(listener: Listener) -> Callable[[], None]:
     """Returns the function that removes everything again."""
-    undo = ExitStack()
+    with ExitStack() as undo:
+        _install(listener, undo)
+        return undo.pop_all().close
 
+
+def _install(listener: Listener, undo: ExitStack) -> None:
     def wrap(owner: Any, name: str, make_wrapper: Callable[[Any], Any]) -> None:
         original = getattr(owner, name)
         wrapper = make_wrapper(original)
@@ -139,7 +157,13 @@ def install(listener: Listener) -> Callable[[], None]:
         if hasattr(frames, internals.DYNAMO_ENTRY):
             wrap(frames, internals.DYNAMO_ENTRY, _wrap_compiled_entry)
 
-    for helper in (drop_own_frame, _before_step, _after_step):
+    for helper in (
+        drop_own_frame,
+        _before_step,
+        _after_step,
+        stack_room.lend,
+        stack_room.take_back,
+    ):
         internals.hide_from_dynamo(helper.__code__, callees_too=True)
     wrap(nn.Module, "__call__", _wrap_module_call)
     wrap(torch.Tensor, "backward", _wrap_backward)
@@ -149,12 +173,12 @@ def install(listener: Listener) -> Callable[[], None]:
     worker = sys.modules.get(samples.WORKER_MODULE)
     if hasattr(worker, "_worker_loop") and hasattr(worker, "ExceptionWrapper"):
         wrap(worker, "_worker_loop", samples.WorkerLoop)
+    undo.callback(internals.overlook_in_swaps(TensorRef, listener.tensors_swapped))
     undo.callback(when_imported(internals.DYNAMO_FRAMES, wrap_dynamo))
     undo.callback(register_optimizer_step_pre_hook(_before_step).remove)
     undo.callback(register_optimizer_step_post_hook(_after_step).remove)
     undo.callback(switch.turn_to, None)
     switch.turn_to(listener)
-    return undo.close
 
 
 @functools.cache

@@ -1,7 +1,6 @@
-"""The numbers that are read at every step: loss, gradient norm and learning rate."""
+"""What is read at every step: the loss, the gradients and the learning rate."""
 
 import math
-from operator import attrgetter
 from typing import Any
 
 import torch
@@ -12,21 +11,17 @@ from .._torch import internals
 from .passes import Pass
 from .state import RunState
 
-# Up to this many elements, copying the gradients into one is quicker than an op for each.
-_MOST_JOINED = 2**16
 
-_traits = attrgetter("__class__", "is_cpu", "dtype", "layout", "is_nested", "requires_grad")
-_OF_USUAL_CPU_GRADIENTS = {(Tensor, True, torch.float32, torch.strided, False, False)}
-
-
-def _is_readable(tensor: Tensor) -> bool:
+def is_readable(tensor: Tensor) -> bool:
+    if type(tensor) is not Tensor and internals.is_fake(tensor):
+        return False
     return tensor.is_cpu or accelerator_for(tensor.device).is_readable
 
 
 def readable_loss(loss: Tensor) -> Tensor | None:
     if type(loss) is not Tensor:
         loss = internals.local_values(loss.detach())
-    return loss if _is_readable(loss) and loss.numel() == 1 and loss.is_floating_point() else None
+    return loss if is_readable(loss) and loss.numel() == 1 and loss.is_floating_point() else None
 
 
 def gradients_of(pass_: Pass, state: RunState, is_whole: bool) -> list[Tensor]:
@@ -40,7 +35,7 @@ def gradients_of(pass_: Pass, state: RunState, is_whole: bool) -> list[Tensor]:
             return found
     inventories = {id(call.inventory): call.inventory for call in pass_.module_calls}
     found = [grad for model in inventories.values() if model for grad in model.gradients()]
-    others = list(pass_.loose_parameters.values())
+    others = pass_.living_loose_parameters()
     if not (found and is_whole):
         groups = [group for optimizer in state.optimizers() for group in optimizer.param_groups]
         others += [parameter for group in groups for parameter in group["params"]]
@@ -48,21 +43,6 @@ def gradients_of(pass_: Pass, state: RunState, is_whole: bool) -> list[Tensor]:
         return found
     found += [grad for other in others if other.is_leaf and (grad := other.grad) is not None]
     return list({id(grad): grad for grad in found}.values())
-
-
-def _readable_gradients(gradients: list[Tensor]) -> list[Tensor]:
-    dense = [
-        gradient
-        if type(gradient) is Tensor and not (gradient.is_sparse or gradient.requires_grad)
-        else internals.local_values(_summed(gradient.detach()))
-        for gradient in gradients
-    ]
-    return dense if dense and _is_readable(dense[0]) else []
-
-
-def _summed(gradient: Tensor) -> Tensor:
-    """A sparse gradient has a row for each use of an id. On a GPU, adding them up would sync."""
-    return gradient.coalesce() if gradient.is_sparse and gradient.is_cpu else gradient
 
 
 def stacked(scalars: list[Tensor]) -> Tensor:
@@ -73,42 +53,8 @@ def stacked(scalars: list[Tensor]) -> Tensor:
         return torch.stack([scalar.to(scalars[-1].device) for scalar in scalars])
 
 
-def norm_on_device(gradients: list[Tensor]) -> Tensor | None:
-    """The norm of all gradients, without waiting for it."""
-    dense = _readable_gradients(gradients)
-    if not dense:
-        return None
-    total: Tensor = torch.linalg.vector_norm(stacked(internals.norms(dense)).float())
-    return total
-
-
-def norm_now(gradients: list[Tensor]) -> float | None:
-    if set(map(_traits, gradients)) != _OF_USUAL_CPU_GRADIENTS:
-        gradients = _readable_gradients(gradients)
-        if not gradients:
-            return None
-        total = math.hypot(*stacked(internals.norms(gradients)).tolist())
-    elif sum(map(Tensor.numel, gradients)) <= _MOST_JOINED:
-        joined = internals.joined(gradients)
-        total = math.sqrt(joined.dot(joined).item())
-    else:
-        total = math.sqrt(sum(map(_sum_of_squares, gradients)))
-    if total == math.inf and all(map(is_finite, gradients)):
-        # Only the sum of squares overflowed.
-        return math.hypot(*(gradient.cpu().double().norm().item() for gradient in gradients))
-    return total
-
-
-def _sum_of_squares(gradient: Tensor) -> float:
-    """On a CPU, `dot` takes half the time of a norm."""
-    if not gradient.is_contiguous():
-        return float(torch.linalg.vector_norm(gradient).square())
-    flat = gradient.view(-1)
-    return flat.dot(flat).item()
-
-
 def is_finite(tensor: Tensor) -> bool:
-    if nn.parameter.is_lazy(tensor) or not _is_readable(tensor):
+    if nn.parameter.is_lazy(tensor) or not is_readable(tensor):
         return True
     if not tensor.is_floating_point() or tensor.element_size() < 2:
         return True
@@ -120,6 +66,12 @@ def is_finite(tensor: Tensor) -> bool:
     except RuntimeError:
         # The device has failed.
         return True
+
+
+def any_non_finite(models: list[nn.Module]) -> bool:
+    """Whether a trainable weight of theirs holds NaN or Inf."""
+    weights = {id(weight): weight for model in models for weight in nn.Module.parameters(model)}
+    return not all(is_finite(weight) for weight in weights.values() if weight.requires_grad)
 
 
 def learning_rate(optimizer: Any) -> float | None:

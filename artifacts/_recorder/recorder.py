@@ -22,7 +22,7 @@ class Recorder(RunState):
 
     def models(self) -> list[nn.Module]:
         """The living modules that the script called itself, in order of first call."""
-        return self.observer.inventories.roots() if self.observer else []
+        return self.observer.models() if self.observer else []
 
     def last_inputs(self, model: nn.Module) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
         return self.observer.last_inputs(model) if self.observer else None
@@ -35,7 +35,13 @@ class Recorder(RunState):
         if self.observer is None:
             return False
         with self.paused():
-            return self.observer.health.weights_are_non_finite(self.models())
+            return self.observer.health.weights_are_non_finite(self.observer.inventories)
+
+    def forget_discarded_model(self) -> None:
+        """Drop the record of a bad step if the script has freed the model that it spoiled."""
+        if self.observer is not None:
+            with self.paused():
+                self.observer.health.forget_discarded_model()
 
     def rest(self) -> None:
         """Stop watching torch calls until the next forward: the loop is over for now."""
@@ -54,7 +60,7 @@ class Recorder(RunState):
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Nothing inside counts as the user's training."""
+        """Nothing that this thread does inside counts as the user's training."""
         if self.observer is None:
             yield
             return
@@ -97,25 +103,35 @@ def acquire(*, sync: bool = False, keep_models: bool = False) -> Recorder:
 
 
 def release() -> None:
-    """The last user takes every hook out of torch. What was recorded stays readable."""
+    """The last user takes every hook out of torch, and every pass goes. Counts and rows stay."""
     with _Shared.lock:
         _Shared.users = max(_Shared.users - 1, 0)
-        if _Shared.users or _Shared.recorder is None:
-            return
-        recorder, _Shared.recorder = _Shared.recorder, None
-        if _Shared.cancel_wait is not None:
-            _Shared.cancel_wait()
-        if recorder.observer is not None:
-            recorder.observer.detach()
+        observer = None if _Shared.users else _stop()
+        if observer is not None:
+            observer.let_go()
+
+
+def _stop() -> Observer | None:
+    recorder, _Shared.recorder = _Shared.recorder, None
+    if recorder is None:
+        return None
+    if _Shared.cancel_wait is not None:
+        _Shared.cancel_wait()
+    if recorder.observer is not None:
+        recorder.observer.detach()
+    return recorder.observer
 
 
 def _forget_in_child() -> None:
-    """A forked worker is not the run, and must not report progress in its name."""
+    """A forked worker is not the run, and must not report progress in its name.
+
+    The passes stay: the child may be there to play them back.
+    """
     _Shared.lock = threading.RLock()
     if _Shared.recorder is not None:
         _Shared.recorder.counts = list(_Shared.recorder.counts)
-    _Shared.users = 1
-    release()
+    _Shared.users = 0
+    _stop()
 
 
 if hasattr(os, "register_at_fork"):

@@ -10,6 +10,7 @@ from torch.compiler import is_compiling
 
 from .._devices import CUDA
 from .._torch import internals, trees
+from .allowance import MAX_HELD_BYTES, MAX_LIGHT_BYTES
 from .inventory import Inventory
 from .passes import Pass
 
@@ -69,10 +70,14 @@ def begins_new_pass(
     if not pass_.is_open() or not pass_.events:
         return True
     earlier = [call for call in pass_.module_calls if call.inventory is inventory]
-    if not earlier or not inventory.has_parameters:
-        return False
-    if earlier[-1].raised is not None:
-        return True
-    if torch.is_grad_enabled() and earlier[-1].grad_enabled and pass_.differentiable_results():
-        return False
+    if inventory.has_parameters and earlier:
+        if earlier[-1].raised is not None:
+            return True
+        if torch.is_grad_enabled() and earlier[-1].grad_enabled and pass_.differentiable_results():
+            return False
+    else:
+        # Transforms and first calls go on with the pass, unless its inputs begin to pile up.
+        is_piling_up = pass_.used > (MAX_LIGHT_BYTES if earlier else MAX_HELD_BYTES // 2)
+        if not is_piling_up or pass_.differentiable_results():
+            return False
     return not pass_.uses_own_results(trees.flatten((args, kwargs), Tensor))

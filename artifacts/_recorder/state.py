@@ -76,6 +76,9 @@ class RunState:
         if self.keep_models:
             self._kept[type(value)] = value
 
+    def drop_kept(self) -> None:
+        self._kept = {}
+
     def clear(self) -> None:
         self.count_compiled_step()
         self.counts[STEPS], self.history = 0, History()

@@ -75,7 +75,9 @@ class Steps(SectionRecord, KeepsGivenKeys):
     recovered: int = sparse(0)
     last_recovered_step: int | None = sparse(None)
     scaler_skips: int = sparse(0)
-    # Why the recorder stopped.
+    # The steps before this one trained a model that went bad, and that the script then freed.
+    discarded_before: int | None = sparse(None)
+    # Why steps were not recorded.
     fault: str | None = sparse(None)
     # Only the supervisor's has this.
     memory: list[MemorySample] = sparse_factory(list)

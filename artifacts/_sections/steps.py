@@ -2,12 +2,11 @@
 
 import math
 
-from torch import Tensor
-
 from .._containment import Unavailable
-from .._recorder.held import shape_of
+from .._recorder.held import Held
 from .._recorder.passes import Pass
 from .._records.convert import from_plain
+from .._records.statistics import TensorStatistics
 from .._records.steps import BadStep, PassInput, PassSummary, Step, Steps
 from .._scene.scene import Captured, Scene
 from .._torch.statistics import tensor_statistics
@@ -40,6 +39,7 @@ def capture(scene: Scene) -> Captured:
             pass_before=_summarize(observer.previous),
             recovered=health.recovered_count,
             last_recovered_step=health.last_recovered_step,
+            discarded_before=health.discarded_before,
             scaler_skips=health.scaler_skips,
             fault=recorder.fault,
         )
@@ -62,16 +62,18 @@ def _summarize(pass_: Pass | None) -> PassSummary | None:
         step=pass_.step,
         finished=pass_.closed,
         grad_enabled=pass_.module_calls[0].grad_enabled,
-        inputs=[_input(name, tensor) for name, tensor in pass_.inputs().items()],
+        inputs=[_input(name, held) for name, held in pass_.held_inputs().items()],
     )
 
 
-def _input(name: str, tensor: Tensor) -> PassInput:
-    statistics = tensor_statistics(tensor)
+def _input(name: str, held: Held) -> PassInput:
+    shape, dtype = held.layout
+    values = held.values_if_kept()
+    statistics = TensorStatistics() if values is None else tensor_statistics(values)
     return PassInput(
         name=name,
-        shape=shape_of(tensor),
-        dtype=dtype_name(tensor.dtype),
+        shape=None if shape is None else list(shape),
+        dtype=dtype_name(dtype),
         min=statistics.min,
         max=statistics.max,
         nan=statistics.nan,

@@ -7,7 +7,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 import torch
@@ -199,3 +199,62 @@ class DispatchMode(_python_dispatch.TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         # Ours run under `eager_only`, and the default would import Dynamo, which takes seconds.
         return False
+
+
+is_functorch_wrapper: Callable[[Tensor], bool] = _find(
+    "_C._functorch.is_functorch_wrapped_tensor", lambda tensor: False
+)
+
+
+def inner_tensors(tensor: Tensor) -> list[Tensor]:
+    """What a wrapper subclass, such as DTensor or a jagged tensor, keeps its values in."""
+    flatten = getattr(type(tensor), "__tensor_flatten__", None)
+    parts = [] if flatten is None else [getattr(tensor, name) for name in flatten(tensor)[0]]
+    return [part for part in parts if isinstance(part, Tensor)]
+
+
+def overlook_in_swaps(kind: type, on_swap: Callable[[Tensor], None]) -> Callable[[], None]:
+    """`swap_tensors` refuses a tensor with a weak reference; have it overlook those of one class.
+
+    Its own name may have been imported anywhere, so it is its view of `weakref` that changes.
+    Returns the function that undoes this.
+    """
+    namespace = vars(torch.utils)
+    real = namespace.get("weakref")
+    if not isinstance(real, ModuleType):
+        return nothing
+
+    def getweakrefs(value: Any) -> list[Any]:
+        found = real.getweakrefs(value)
+        others = [reference for reference in found if type(reference) is not kind]
+        if found and not others:
+            on_swap(value)
+        return others
+
+    lenient = ModuleType(real.__name__)
+    vars(lenient).update(vars(real), getweakrefs=getweakrefs)
+    namespace["weakref"] = lenient
+    return lambda: namespace.update(weakref=real)
+
+
+def watched_overrides(on_question: Callable[[], None]) -> type[ModuleType]:
+    """A class for `torch.overrides` that tells when someone looks up `has_torch_function`.
+
+    They get torch's own function, which Dynamo and TorchScript know by its identity.
+    """
+
+    def watched(name: str) -> property:
+        def get(module: ModuleType) -> Any:
+            on_question()
+            return vars(module)[name]
+
+        hide_from_dynamo(get.__code__, callees_too=True)
+        return property(get, lambda module, value: vars(module).update({name: value}))
+
+    names = [name for name in vars(torch.overrides) if name.startswith("has_torch_function")]
+    return type("module", (ModuleType,), {"__slots__": (), **{n: watched(n) for n in names}})
+
+
+def is_fake(tensor: Tensor) -> bool:
+    """Whether it only claims to have values, as under `FakeTensorMode`."""
+    return isinstance(tensor, _find("_subclasses.FakeTensor", ()))

@@ -16,6 +16,7 @@ from ..visible_values import Sighting, live_instances, positions_around, script_
 from .configs import choose_config
 from .inputs import inputs_from_source
 from .models import ROOT_NAME, choose_models, own_parameters, parameter_ids, unused_name
+from .non_finite import is_about_non_finite
 
 if TYPE_CHECKING:
     from torch import nn
@@ -30,6 +31,8 @@ def complete_scene(scene: Scene) -> list[str]:
     with contained(faults.append, where="discovery"):
         seen = sightings(positions)
     if "torch.nn" in sys.modules and "torch.optim" in sys.modules:
+        with contained(faults.append, where="discovery"):
+            _leave_out_discarded_model(scene)
         calls = module_calls(chain_positions(scene.exception))
         with contained(faults.append, where="discovery"):
             _complete_training(scene, seen, calls)
@@ -40,6 +43,13 @@ def complete_scene(scene: Scene) -> list[str]:
             model = None if scene.root_model is None else unwrap(scene.root_model)
             scene.config = choose_config(seen, model, script_globals(positions))
     return faults
+
+
+def _leave_out_discarded_model(scene: Scene) -> None:
+    """A model that the script has freed is blamed only for an error about a NaN or Inf."""
+    error = scene.exception
+    if scene.recorder is not None and error is not None and not is_about_non_finite(error):
+        scene.recorder.forget_discarded_model()
 
 
 def _complete_training(scene: Scene, seen: list[Sighting], calls: list[ModuleCall]) -> None:

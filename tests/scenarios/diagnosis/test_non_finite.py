@@ -219,3 +219,47 @@ def test_a_forward_from_two_passes_back_gives_the_right_step_and_no_guess():
     bundle = diagnose(GAN.format(early="fake = generator(noise)", late=""))
     assert not causes(bundle)
     assert "gradient first turned non-finite in step 7" in bundle["findings"][0]["summary"]
+
+
+TRIAL = """
+        class Root(nn.Linear):
+            def forward(self, x):
+                return (super().forward(x) + self.shift).sqrt()
+        def trial(shift):
+            net, criterion = Root(3, 1), nn.L1Loss()
+            net.shift = shift
+            optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
+            for _ in range(4):
+                optimizer.zero_grad()
+                loss = criterion(net(torch.rand(5, 3)), torch.ones(5, 1))
+                loss.backward()
+                optimizer.step()
+            return loss.item()
+"""
+
+
+@pytest.mark.parametrize(
+    "ending", ["trial(-9)", "trial(-9), trial(9), trial(-9)", "last = trial(-9); assert last < 5"]
+)
+def test_a_model_that_was_local_to_a_function_is_still_explained(ending):
+    assert_cause(diagnose(f"{TRIAL}        {ending}"), "nan-forward", None, "`sqrt`", "2 of 2")
+
+
+@pytest.mark.parametrize("trials", ["trial(-9), trial(9)", "trial(9), trial(-9)"])
+def test_a_discarded_trial_is_not_blamed_for_a_later_error(trials):
+    bundle = diagnose(f"{TRIAL}        {trials}\n        assert len('') == 1")
+    assert bundle["findings"] == []
+
+
+def test_a_discarded_trial_s_growing_loss_is_not_blamed_either():
+    bundle = diagnose("""
+        net = nn.Linear(3, 1)
+        optimizer = torch.optim.SGD(net.parameters(), lr=1e4)
+        for _ in range(20):
+            optimizer.zero_grad()
+            net(torch.rand(5, 3)).square().mean().backward()
+            optimizer.step()
+        del net, optimizer
+        assert len("") == 1
+    """)
+    assert bundle["findings"] == []

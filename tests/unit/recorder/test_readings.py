@@ -6,7 +6,8 @@ import pytest
 import torch
 from torch import nn
 
-from artifacts._recorder.readings import learning_rate, norm_now, norm_on_device
+from artifacts._recorder.gradient_norm import norm_now, norm_on_device
+from artifacts._recorder.readings import learning_rate
 
 GRADIENTS = {
     "few": lambda: [torch.randn(3, 4), torch.randn(()), torch.empty(0)],
@@ -34,6 +35,14 @@ def test_the_norm_is_that_of_all_gradients(kind):
     gradients = GRADIENTS[kind]()
     expected = pytest.approx(exact_norm(gradients), rel=1e-2 if "mixed" in kind else 1e-4)
     assert (norm_now(gradients), norm_on_device(gradients).item()) == (expected, expected)
+
+
+@pytest.mark.parametrize("size", [4, 200_000])
+@pytest.mark.parametrize("kind", GRADIENTS)
+def test_a_gradient_that_changes_its_kind_is_still_read(kind, size):
+    gradients = [torch.randn(size), *GRADIENTS[kind]()]
+    norm_now([torch.randn(size)] * len(gradients))
+    assert norm_now(gradients) == pytest.approx(exact_norm(gradients), rel=1e-2)
 
 
 @pytest.mark.parametrize("size", [4, 200_000])

@@ -385,17 +385,29 @@ def test_a_recursion_error_comes_alone(recorder):
     assert caught.value.__context__ is None
 
 
-def test_a_fault_of_ours_ends_the_recording_not_the_run(lenient, recorder):
-    recorder.on_row = lambda row: 1 / 0
-    plain()
-    assert recorder.fault.startswith("ZeroDivisionError")
-
-
-def test_a_fault_of_ours_leaves_its_traceback(lenient, recorder):
-    take_faults()
-    recorder.on_row = lambda row: 1 / 0
+def test_a_fault_of_ours_costs_one_pass_and_leaves_its_traceback(lenient, recorder):
+    recorder.on_row = lambda row: 1 / (row["step"] > 1)
     plain()
     (fault,) = take_faults()
-    assert fault["where"] == "_recorder.observer.backward_returned"
-    assert fault["error"] == recorder.fault
-    assert "lambda row: 1 / 0" in fault["traceback"]
+    assert (fault["where"], fault["count"]) == ("_recorder.observer.backward_returned", 2)
+    assert 'lambda row: 1 / (row["step"] > 1)' in fault["traceback"]
+    assert (recorder.fault, recorder.step, recorder.history.count) == (None, 4, 4)
+
+
+def test_a_bad_step_is_found_though_every_forward_meets_a_fault(lenient, recorder, monkeypatch):
+    monkeypatch.setattr(recorder.observer.inventories, "of", None)
+    model = nn.Linear(2, 1)
+    optimizer = torch.optim.SGD(model.parameters())
+    for value in (1.0, 1.0, float("nan")):
+        model(torch.full((2,), value)).backward()
+        optimizer.step()
+    assert recorder.observer.health.bad.pass_.step == 2
+    assert [fault["count"] for fault in take_faults()] == [3]
+
+
+def test_stderr_says_so_if_recording_cannot_start(lenient, monkeypatch, capsys):
+    call = nn.Module.__call__
+    monkeypatch.delattr(torch.amp.GradScaler, "scale")
+    with recorded() as recorder:
+        assert nn.Module.__call__ is call
+    assert f"steps are not recorded: {recorder.fault}" in capsys.readouterr().err

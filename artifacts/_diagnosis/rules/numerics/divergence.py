@@ -34,13 +34,14 @@ def find(case: Case) -> list[Finding]:
         return []
     first_bad = chain or case.steps.first_bad
     bad_step = first_bad.step if first_bad else None
-    rows = [row for row in _before(case.steps.history, bad_step) if not row.skipped]
+    start = case.steps.discarded_before or 0
+    rows = [row for row in _between(case.steps.history, start, bad_step) if not row.skipped]
     loss_grew = _has_grown(_finite(row.loss for row in rows), _LOSS_GROWTH)
     norm_grew = _has_grown(_finite(row.grad_norm for row in rows), _NORM_GROWTH)
     weight = _largest_weight(chain) if chain else 0
     if not (loss_grew or norm_grew or (rows and weight > _HUGE_WEIGHT)):
         return []
-    rates = _finite(row.lr for row in _before(case.steps.recent, bad_step))
+    rates = _finite(row.lr for row in _between(case.steps.recent, start, bad_step))
     evidence = [
         _optimizer(case, rates),
         _course("Loss", [(row.step, row.loss) for row in rows]),
@@ -64,8 +65,8 @@ def _came_with_the_data(chain: NonFiniteChain) -> bool:
     return chain.origin.source == "outside" and not (tensor and is_weight(tensor))
 
 
-def _before(rows: list[Step], step: int | None) -> list[Step]:
-    return [row for row in rows if step is None or row.step < step]
+def _between(rows: list[Step], start: int, end: int | None) -> list[Step]:
+    return [row for row in rows if row.step >= start and (end is None or row.step < end)]
 
 
 def _finite(values: Iterable[float | None]) -> list[float]:

@@ -1,0 +1,82 @@
+"""Each thread's own passes, and which thread's an export is about."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import weakref
+
+from .allowance import MAX_LIGHT_BYTES
+from .history import InputLayout, Row
+from .inventory import Inventory
+from .passes import Pass
+
+
+class Track:
+    """What one thread has done lately."""
+
+    # The pass before, if it is small enough to keep.
+    previous: Pass | None = None
+    row: Row | None = None
+    step_is_open = False
+    # The inputs' layout, and its description.
+    described: tuple[object, list[InputLayout]] = (None, [])
+    # Only the thread that began the recording, and those that run backward, make passes.
+    records = False
+    # While this thread exports: the current and the previous pass of the track that it is about.
+    shown: tuple[Pass, Pass | None] | None = None
+
+    def __init__(self) -> None:
+        self.thread = threading.get_ident()
+        self.current = Pass(0)
+
+    def begin_pass(self, step: int) -> Pass:
+        finished = self.current
+        if not finished.closed:
+            finished.close()
+        if finished.events:
+            self.previous = finished if finished.used <= MAX_LIGHT_BYTES else None
+        pass_ = self.current = Pass(step)
+        return pass_
+
+    def drop_state_of(self, inventory: Inventory) -> None:
+        for pass_ in filter(None, (self.current, self.previous)):
+            for call in pass_.module_calls:
+                if call.inventory is inventory:
+                    call.state = ()
+
+    def drop_passes(self, step: int) -> None:
+        self.current, self.previous = Pass(step), None
+
+
+class _Here(threading.local):
+    def __init__(self) -> None:
+        self.track = Track()
+
+
+class Tracks:
+    def __init__(self) -> None:
+        self.here = _Here()
+        # Replaced, not changed in place, so that threads need no lock.
+        self._recording: tuple[weakref.ref[Track], ...] = ()
+        # The one that last began a pass. It outlasts its thread.
+        self.latest = self.here.track
+        self.enlist(self.latest)
+
+    def enlist(self, track: Track) -> None:
+        track.records = True
+        self._recording = tuple(map(weakref.ref, (*self.recording(), track)))
+
+    def recording(self) -> list[Track]:
+        return [track for known in self._recording if (track := known()) is not None]
+
+    def passes_to_show(self) -> tuple[Pass, Pass | None]:
+        """This thread's, unless it has none, or has left the training to one that is done."""
+        own = self.here.track
+        if own.shown is not None:
+            return own.shown
+        latest = self.latest
+        has_own = bool(own.current.events or own.previous)
+        is_own = latest is own or (has_own and latest.thread in sys._current_frames())
+        track = own if is_own else latest
+        return track.current, track.previous
