@@ -172,7 +172,7 @@ class _Run:
         if id(module) in self._prepared:
             return
         self._prepared.add(id(module))
-        if module.training != event.training:
+        if event.training is not None and module.training != event.training:
             module.train(event.training)
         for owner, name, saved, _ in event.state:
             part = owner()
