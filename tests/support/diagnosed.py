@@ -21,7 +21,8 @@ def diagnose(script, **options):
     path.write_text(PRELUDE + path.read_text())
     debug = artifacts.DebugArtifacts(**{"replay": False, "time_budget": TIME_BUDGET, **options})
     with contextlib.suppress(Exception, SystemExit), debug:
-        runpy.run_path(str(path.resolve()))
+        # A script's globals last until it has been exported.
+        _globals = runpy.run_path(str(path.resolve()))
     return artifacts.load(".artifacts").to_dict()
 
 
