@@ -9,7 +9,7 @@ import struct
 import tempfile
 import zlib
 
-from .._recorder.history import Row
+from .._recorder.history import InputLayout, Row
 from .._recorder.state import BEATS, BEATS_AT_STEP, COUNTS, STEPS
 
 ROWS = 64
@@ -17,11 +17,15 @@ _MOST_INPUTS = 8
 # The header's words: the recorder's counts, then two of our own.
 _MODULES, _ROWS_WRITTEN, _HEADER_WORDS = range(COUNTS, COUNTS + 3)
 _HEADER_BYTES = _HEADER_WORDS * 8
-# A row's length and checksum come before it.
+# A row's step, loss, gradient norm and rate, then whether each of the three was read and `skipped`.
+_NUMBERS = struct.Struct("qddd????4x")
+# Its inputs follow, with their length and checksum before them.
 _PREFIX = struct.Struct("II")
 _SLOT_BYTES = 2048
-_ROW_BYTES = _SLOT_BYTES - _PREFIX.size
-_SIZE = _HEADER_BYTES + ROWS * _SLOT_BYTES
+_INPUTS_BYTES = _SLOT_BYTES - _NUMBERS.size - _PREFIX.size
+# One more than is read, since the script may be writing it.
+_SLOTS = ROWS + 1
+_SIZE = _HEADER_BYTES + _SLOTS * _SLOT_BYTES
 
 
 def anonymous_file() -> int:
@@ -42,6 +46,8 @@ class Heartbeat:
         self._words = memoryview(self._memory)[:_HEADER_BYTES].cast("q")
         # The script's recorder counts straight into these.
         self.counts = self._words[:COUNTS]
+        # Equal batches share one description, so most steps write only their numbers.
+        self._inputs_in: list[object] = [None] * _SLOTS
 
     @classmethod
     def create(cls) -> Heartbeat:
@@ -53,12 +59,19 @@ class Heartbeat:
         self._words[_MODULES] = count
 
     def add_row(self, row: Row) -> None:
-        encoded = marshal.dumps(row)  # type: ignore[arg-type]
-        if len(encoded) > _ROW_BYTES:
-            encoded = _shortened(row)
         written = self._words[_ROWS_WRITTEN]
-        self._memory.seek(_HEADER_BYTES + written % ROWS * _SLOT_BYTES)
-        self._memory.write(_PREFIX.pack(len(encoded), zlib.crc32(encoded)) + encoded)
+        slot = written % _SLOTS
+        start = _HEADER_BYTES + slot * _SLOT_BYTES
+        loss, norm, rate = row["loss"], row["grad_norm"], row["lr"]
+        _NUMBERS.pack_into(
+            *(self._memory, start, row["step"], loss or 0, norm or 0, rate or 0),
+            *(loss is not None, norm is not None, rate is not None, "skipped" in row),
+        )
+        if self._inputs_in[slot] is not row["inputs"]:
+            self._inputs_in[slot] = row["inputs"]
+            encoded = _encoded(row["inputs"])
+            self._memory.seek(start + _NUMBERS.size)
+            self._memory.write(_PREFIX.pack(len(encoded), zlib.crc32(encoded)) + encoded)
         self._words[_ROWS_WRITTEN] = written + 1
 
     @property
@@ -82,17 +95,34 @@ class Heartbeat:
     def rows_since(self, seen: int) -> tuple[list[Row], int]:
         """The rows after the first `seen` that are still here, and how many were ever written."""
         written = self._words[_ROWS_WRITTEN]
-        rows = []
+        slots = {}
         for number in range(max(seen, written - ROWS), written):
-            start = _HEADER_BYTES + number % ROWS * _SLOT_BYTES
-            slot = self._memory[start : start + _SLOT_BYTES]
-            length, checksum = _PREFIX.unpack_from(slot)
-            encoded = slot[_PREFIX.size :][:length]
-            if encoded and zlib.crc32(encoded) == checksum:  # Else it is half overwritten.
-                rows.append(marshal.loads(encoded))
-        return rows, written
+            start = _HEADER_BYTES + number % _SLOTS * _SLOT_BYTES
+            slots[number] = self._memory[start : start + _SLOT_BYTES]
+        # The script may have gone on to overwrite the oldest.
+        first_whole = self._words[_ROWS_WRITTEN] - ROWS
+        rows = (_row_in(slot) for number, slot in slots.items() if number >= first_whole)
+        return [row for row in rows if row is not None], written
 
 
-def _shortened(row: Row) -> bytes:
-    encoded = marshal.dumps({**row, "inputs": row["inputs"][:_MOST_INPUTS]})
-    return encoded if len(encoded) <= _ROW_BYTES else marshal.dumps({**row, "inputs": []})
+def _encoded(inputs: list[InputLayout]) -> bytes:
+    options = (marshal.dumps(kept) for kept in (inputs, inputs[:_MOST_INPUTS], []))
+    return next(encoded for encoded in options if len(encoded) <= _INPUTS_BYTES)
+
+
+def _row_in(slot: bytes) -> Row | None:
+    step, loss, norm, rate, has_loss, has_norm, has_rate, skipped = _NUMBERS.unpack_from(slot)
+    length, checksum = _PREFIX.unpack_from(slot, _NUMBERS.size)
+    encoded = slot[_NUMBERS.size + _PREFIX.size :][:length]
+    if not encoded or zlib.crc32(encoded) != checksum:
+        return None
+    row: Row = {
+        "step": step,
+        "lr": rate if has_rate else None,
+        "inputs": marshal.loads(encoded),
+        "loss": loss if has_loss else None,
+        "grad_norm": norm if has_norm else None,
+    }
+    if skipped:
+        row["skipped"] = True
+    return row

@@ -96,3 +96,12 @@ def test_memory_that_grew_to_the_limit_is_blamed(tmp_path):
     memory.add(9, GIB - 2**20)
     blamed, note = memory.explain_kill()
     assert blamed and "1.1 GB of the 1.1 GB" in note and "268.4 MB" in note
+
+
+def test_a_row_keeps_its_gaps_and_its_inputs_when_a_slot_is_used_again(heartbeat):
+    first, second = ["first"], ["second"]
+    rows = [row(step, inputs=second if step % 3 else first) for step in range(3 * ROWS)]
+    rows[-1] |= {"lr": None, "grad_norm": None, "loss": 0.0, "skipped": True}
+    for each in rows:
+        heartbeat.add_row(each)
+    assert heartbeat.rows_since(0)[0] == rows[-ROWS:]
