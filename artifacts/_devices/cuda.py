@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .base import Accelerator, LateRead, answer
@@ -58,10 +59,10 @@ class _ReadBehindEvent(LateRead):
 class Cuda(Accelerator):
     read_late = _ReadBehindEvent
 
-    def start_check(self) -> Callable[[], bool]:
-        """`is_started` as torch's own function, to be looked up once and called at every step."""
-        check: Callable[[], bool] = self._backend.is_initialized
-        return check
+    def start_checks(self) -> tuple[Callable[[], bool], Callable[[], bool]]:
+        """For use at every step: a flag that is set if it may be started, then `is_started`."""
+        flags, check = vars(self._backend), self._backend.is_initialized
+        return partial(flags.get, "_initialized", True), check
 
     def is_capturing(self) -> bool:
         """Whether ops go into a CUDA graph in place of running. Only for after the start."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 from weakref import ref
 
@@ -17,7 +18,7 @@ _MAX_KNOWN = 1024
 class _Shared:
     # Both are replaced, not pruned in place, so that threads need no lock.
     heavy: tuple[ref[Allowance], ...] = ()
-    uses: dict[int, tuple[ref[Any], int]] = {}  # noqa: RUF012
+    uses: dict[int, tuple[Callable[[], object], int]] = {}  # noqa: RUF012
 
 
 class Allowance:
@@ -48,13 +49,13 @@ class Allowance:
             self._storages |= {key}
         return True
 
-    def is_regular(self, value: object) -> bool:
+    def is_regular(self, value: object, weakly: Callable[[Any], Any] = ref) -> bool:
         """Count a use. What comes again and again, such as a data set, is the user's to keep."""
         known = _Shared.uses.get(id(value))
         if known is None or known[0]() is not value:
             if len(_Shared.uses) >= _MAX_KNOWN:
                 _forget_the_dead()
-            known = (ref(value), 0)
+            known = (weakly(value), 0)
         if known[1] >= _USES_OF_A_REGULAR:
             return self.relies_on_regulars
         _Shared.uses[id(value)] = (known[0], known[1] + 1)

@@ -15,7 +15,8 @@ from .._torch import internals, trees
 _AUTOCAST_DEVICES = ("cpu", *(kind.name for kind in ACCELERATORS if kind.is_readable))
 _NUMBERS = (np.ndarray, int, float)
 _CPU_GENERATOR = torch.default_generator
-_gpu_is_started = CUDA.start_check()
+gpu_may_be_started, gpu_is_started = CUDA.start_checks()
+cpu_state = _CPU_GENERATOR.get_state
 
 
 class RandomState:
@@ -23,9 +24,11 @@ class RandomState:
     python: Any = None
     numpy: Any = None
 
-    def __init__(self) -> None:
-        self.cpu = _CPU_GENERATOR.get_state()
-        if _gpu_is_started():
+    def __init__(self, cpu: Tensor) -> None:
+        self.cpu = cpu
+
+    def look_at_gpu(self) -> None:
+        if gpu_is_started():
             self.gpu = CUDA.current_rng_state()
 
     def look_beyond_torch(self) -> None:
@@ -54,10 +57,8 @@ def _numpy_state() -> dict[str, Any]:
 
 def autocast_state() -> tuple[tuple[str, torch.dtype], ...]:
     """(device type, dtype) for each kind of device on which autocast is on."""
-    if not internals.any_autocast():
-        return ()
-    return tuple(
-        (device, torch.get_autocast_dtype(device))
-        for device in _AUTOCAST_DEVICES
-        if torch.is_autocast_enabled(device)
-    )
+    found = []
+    for device in _AUTOCAST_DEVICES if internals.any_autocast() else ():
+        if torch.is_autocast_enabled(device):
+            found.append((device, torch.get_autocast_dtype(device)))
+    return tuple(found)

@@ -1,7 +1,8 @@
 """The norm of all gradients, by the quickest way that their kind allows."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import repeat
 from operator import attrgetter
 
 import torch
@@ -13,6 +14,7 @@ from .readings import is_finite, is_readable, stacked
 # Up to this many elements, copying the gradients into one is quicker than an op for each.
 _MOST_JOINED = 2**16
 _READS_PER_CHOICE = 128
+_MAX_CHOICES = 64
 
 _kind = attrgetter("device", "layout", "is_nested", "requires_grad")
 _traits = attrgetter("is_cpu", "dtype", "requires_grad")
@@ -21,25 +23,23 @@ _ONLY_PLAIN = {Tensor}
 
 Way = Callable[[list[Tensor]], float | None]
 
-
-class _Choices:
-    """Looking at every gradient's kind costs half as much as reading it, so a choice is kept.
-
-    One that has gone stale is slower or raises, but gives the same norm.
-    """
-
-    ways: dict[object, Way] = {}  # noqa: RUF012
-    reads_left = 0
+# Looking at every gradient's kind costs half as much as reading it, so a way is kept for a number
+# of reads. One that has gone stale is slower or raises, but gives the same norm.
+_CHOICES: dict[object, tuple[Way, Iterator[int]]] = {}
+_NO_CHOICE: tuple[Way, Iterator[int]] = (lambda _: None, iter(()))
 
 
 def norm_now(gradients: list[Tensor]) -> float | None:
     if not gradients:
         return None
-    way = _way_for(gradients) if set(map(type, gradients)) == _ONLY_PLAIN else _of_any_kind
+    key = (len(gradients), *set(map(type, gradients)), _traits(gradients[0]))
+    way, reads = _CHOICES.get(key, _NO_CHOICE)
+    if not next(reads, 0):
+        way = _choose_for(key, gradients)
     try:
         total = way(gradients)
     except (RuntimeError, TypeError):
-        _Choices.reads_left = 0
+        _CHOICES.clear()
         total = _of_any_kind(gradients)
     if total == math.inf and all(map(is_finite, dense := _readable(gradients))):
         # Only the sum of squares overflowed.
@@ -47,14 +47,11 @@ def norm_now(gradients: list[Tensor]) -> float | None:
     return total
 
 
-def _way_for(gradients: list[Tensor]) -> Way:
-    _Choices.reads_left -= 1
-    if _Choices.reads_left < 0:
-        _Choices.ways, _Choices.reads_left = {}, _READS_PER_CHOICE
-    key = (len(gradients), _traits(gradients[0]))
-    way = _Choices.ways.get(key)
-    if way is None:
-        way = _Choices.ways[key] = _choose(gradients)
+def _choose_for(key: object, gradients: list[Tensor]) -> Way:
+    if len(_CHOICES) >= _MAX_CHOICES:
+        _CHOICES.clear()
+    way = _choose(gradients)
+    _CHOICES[key] = (way, repeat(1, _READS_PER_CHOICE))
     return way
 
 
@@ -76,7 +73,7 @@ def _of_few_values(gradients: list[Tensor]) -> float:
 
 def _of_contiguous(gradients: list[Tensor]) -> float:
     """On a CPU, `dot` takes half the time of a norm."""
-    flat = list(map(Tensor.ravel, gradients))
+    flat = list(map(Tensor.flatten, gradients))
     return math.sqrt(sum(map(Tensor.item, map(Tensor.dot, flat, flat))))
 
 

@@ -12,11 +12,12 @@ from .._devices import accelerator_for
 from .._devices.base import LateRead
 from .bad_step import BadStep, Culprit
 from .gradient_norm import norm_now, norm_on_device
-from .history import Row, is_bad
+from .history import InputLayout, Row, is_bad
 from .inventory import Inventories, newcomers
 from .passes import Pass
 from .readings import any_non_finite, readable_loss, stacked
 from .state import RunState
+from .thinning import Thinning
 
 MAX_UNREAD = 4
 
@@ -35,6 +36,7 @@ class Health:
     def __init__(self, state: RunState) -> None:
         self._state = state
         self.unread: deque[_Unread] = deque()
+        self.thinning = Thinning()
         self.bad: BadStep | None = None
         self.recovered_count = 0
         self.last_recovered_step: int | None = None
@@ -47,10 +49,25 @@ class Health:
     def reads_late(self, tensor: Tensor) -> bool:
         return not tensor.is_cpu and not self._state.sync
 
+    def is_fine_at_a_glance(
+        self, pass_: Pass, loss: Tensor | None, gradients: list[Tensor], inputs: list[InputLayout]
+    ) -> bool:
+        """If so, the step needs no `check`."""
+        if pass_.scaled or self._newcomers != newcomers.count:
+            return False
+        if type(loss) is not Tensor or not loss.is_cpu or loss.ndim:
+            return False
+        return self.thinning.glance(self._state.step, loss, gradients, inputs)
+
     def check(self, pass_: Pass, row: Row, loss: Tensor | None, gradients: list[Tensor]) -> bool:
         """Fill in the row, now or late. Returns whether the step is known to be healthy."""
+        self.write_glanced_rows()
+        self.thinning.glances_left = 0
+        has_newcomer, self._newcomers = self._newcomers != newcomers.count, newcomers.count
+        if has_newcomer:
+            self.thinning.start_over()
         if self.bad is not None:
-            self._review(self.bad)
+            self._review(self.bad, has_newcomer)
         if pass_.scaled is not None:
             loss = pass_.scaled[0]
         if loss is not None:
@@ -64,7 +81,16 @@ class Health:
         norm = row["grad_norm"] = norm_now(gradients)
         if pass_.scaled is not None and norm is not None:
             row["grad_norm"] = norm / (float(pass_.scaled[1]) or 1)
-        return self._judge(row, pass_)
+        is_healthy = self._judge(row, pass_)
+        if is_healthy and self.bad is None and row["loss"] is not None and norm is not None:
+            self.thinning.note_full_row(row["loss"], gradients)
+        return is_healthy
+
+    def write_glanced_rows(self) -> None:
+        for row in self.thinning.take_rows():
+            self._state.history.add(row)
+            if self._state.on_row is not None:
+                self._state.on_row(row)
 
     def _queue(self, row: Row, pass_: Pass, loss: Tensor | None, norm: Tensor | None) -> None:
         readings: dict[_Column, Tensor] = {} if loss is None else {"loss": loss.detach()}
@@ -81,6 +107,8 @@ class Health:
 
     def read_finished(self, *, wait: bool = False) -> None:
         """Take the readings that have arrived. Only one that is several steps old is waited for."""
+        if wait:
+            self.write_glanced_rows()
         while self.unread:
             oldest = self.unread[0]
             must = wait or len(self.unread) > MAX_UNREAD
@@ -117,7 +145,7 @@ class Health:
         elif what is not None and self.bad is None and not pass_.has_lost_a_model:
             is_updated = self._state.step != pass_.step
             self.bad = BadStep(pass_, what, self._discard_unless_harm_lives_on, is_updated)
-            self._newcomers, self._newcomers_since_bad = newcomers(), 0
+            self._newcomers_since_bad = 0
         elif what is None and self.bad is not None:
             self._consider_recovery(self.bad)
         return what is None
@@ -130,11 +158,11 @@ class Health:
             self.recovered_count += 1
             self.last_recovered_step = bad.pass_.step
 
-    def _review(self, bad: BadStep) -> None:
+    def _review(self, bad: BadStep, has_newcomer: bool) -> None:
         """Training goes on. If it does so without the bad step's model, that was a trial."""
-        if self._newcomers != newcomers():
+        bad.models.are_awaited = False
+        if has_newcomer:
             bad.models.has_lost_one |= not bad.models.roots()
-            self._newcomers = newcomers()
             self._newcomers_since_bad += 1
             if not bad.models.has_lost_one and _is_power_of_two(self._newcomers_since_bad):
                 bad.models.collect_garbage()
@@ -170,6 +198,7 @@ class Health:
             else:
                 self.bad.models.collect_garbage()
         if self.bad is not None and self.bad.has_spoiled_weights():
+            self.bad.models.are_awaited = True
             return True
         return any_non_finite(inventories.roots())
 

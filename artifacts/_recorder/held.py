@@ -1,24 +1,21 @@
 """How a pass remembers a tensor: by a link if it made the tensor itself, else by holding it."""
 
 from collections.abc import Callable
-from operator import attrgetter
-from typing import Any
 from weakref import ref
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, is_grad_enabled, nn
 
 from .._containment import Unavailable
 from .._devices import accelerator_for
 from .._torch import storages
-from .._torch.internals import version_of, without_function_modes
-from .allowance import Allowance
+from .._torch.internals import WeakStorage, version_of, without_function_modes
+from .allowance import MAX_LIGHT_BYTES, Allowance
 
 MAX_COPIED_BYTES = 2**18
 FREED = "the script has freed an input of the step, and the recorder kept no copy"
 
-_traits = attrgetter("is_cpu", "layout", "is_nested", "requires_grad")
-_OF_A_CPU_BATCH = (True, torch.strided, False, False)
+Layout = tuple[tuple[int, ...] | None, torch.dtype]
 
 
 class TensorRef(ref[Tensor]):
@@ -32,10 +29,15 @@ class Link:
 
     __slots__ = ("event", "position", "tensor")
 
-    def __init__(self, event: int, position: int, tensor: TensorRef) -> None:
-        self.event = event
-        self.position = position
-        self.tensor = tensor
+    event: int
+    position: int
+    tensor: TensorRef
+
+
+def link_to(tensor: Tensor, event: int, position: int) -> Link:
+    link = Link()
+    link.event, link.position, link.tensor = event, position, TensorRef(tensor)
+    return link
 
 
 class Held:
@@ -58,16 +60,19 @@ class Held:
 
     def __init__(self, tensor: Tensor, allowance: Allowance, copies: bool = True) -> None:
         self.source: Callable[[], Tensor | None] = TensorRef(tensor)
-        if type(tensor) is Tensor and _traits(tensor) == _OF_A_CPU_BATCH:
-            self.layout: tuple[Any, torch.dtype] = (tensor.shape, tensor.dtype)
-            self.version = None if tensor.is_inference() else tensor._version
-            size = tensor.nbytes
-            is_small = copies and size <= MAX_COPIED_BYTES
-            if is_small and tensor.is_contiguous() and allowance.take(size):
-                self._values, self.is_copy = tensor.clone(), True
-                return
-        else:
-            self._describe(tensor)
+        if copies and type(tensor) is Tensor and tensor.is_cpu and not tensor.requires_grad:
+            # The usual case, with as few questions to torch as will do.
+            try:
+                size = tensor.nbytes
+                used = allowance.used + size
+                if size <= MAX_COPIED_BYTES and used <= MAX_LIGHT_BYTES and tensor.is_contiguous():
+                    self.layout: Layout = (tensor.shape, tensor.dtype)
+                    self.version = tensor._version if is_grad_enabled() else version_of(tensor)
+                    self._values, self.is_copy, allowance.used = tensor.clone(), True, used
+                    return
+            except RuntimeError:
+                pass  # It is sparse, nested or made for inference.
+        self._describe(tensor)
         if not self.is_parameter:
             self._hold(tensor, allowance, copies=copies)
 
@@ -75,7 +80,8 @@ class Held:
         with without_function_modes():
             self.requires_grad = tensor.requires_grad
             self.device = tensor.device
-            self.layout = (shape_of(tensor), tensor.dtype)
+            shape = shape_of(tensor)
+            self.layout = (None if shape is None else tuple(shape), tensor.dtype)
             self.is_parameter = isinstance(tensor, nn.Parameter)
             if not self.is_parameter:
                 self.version = version_of(tensor)
@@ -91,7 +97,7 @@ class Held:
             self._copy(tensor)
             return
         storage = tensor.untyped_storage()
-        if allowance.is_regular(storage) or not self._keep(tensor, allowance):
+        if allowance.is_regular(storage, WeakStorage) or not self._keep(tensor, allowance):
             self._view = storages.WeakView(tensor, storage)
 
     def _keep(self, tensor: Tensor, allowance: Allowance) -> bool:

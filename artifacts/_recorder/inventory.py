@@ -1,15 +1,18 @@
 """Cached lists of each model's tensors, since walking the modules at every step costs too much."""
 
+import sys
 import weakref
 from collections.abc import Callable
 from itertools import compress
-from operator import attrgetter
+from operator import attrgetter, getitem
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from .._containment import contained
 from .._torch.modules import argument_names, own_attributes, unwrap
+from .held import TensorRef
 from .module_refs import Contents, ModuleRef, WeightlessRef
 from .saved_state import Slot, StateSlots, is_state
 
@@ -17,16 +20,18 @@ MAX_ROOTS = 256
 # Models change early if at all, so the walk is repeated at calls 1, 2, 4, ... and then rarely.
 _SLOWEST_REFRESH = 128
 
+_referent, _table = weakref.ref.__call__, attrgetter("_parameters")
 _gradient, _is_leaf = attrgetter("grad"), attrgetter("is_leaf")
 
 
 class _Newcomers:
-    # How many models have begun to train.
-    count = 0
+    """How many models have begun to train."""
+
+    def __init__(self) -> None:
+        self.count = 0
 
 
-def newcomers() -> int:
-    return _Newcomers.count
+newcomers = _Newcomers()
 
 
 class Inventory:
@@ -37,8 +42,12 @@ class Inventory:
         self._obituary = weakref.ref(root, on_death)
         if (inner := unwrap(root)) is not root:
             self.root.inner = ModuleRef.of(inner)
-        self._parameters: list[tuple[Any, str]] = []
+        # Parameter i is `_names[i]` of `_owners[i]`: two lists, so that `map` can walk them in C.
+        self._owners: list[Any] = []
+        self._names: list[str] = []
         self.has_parameters = False
+        # Tells it from others without keeping it, where an id may be used again.
+        self.token = object()
         self.state: StateSlots | None = None
         self.argument_names: tuple[str, ...] = ()
         # Python's and NumPy's generators cost a third of a small step to copy. So they are copied
@@ -47,25 +56,28 @@ class Inventory:
         self.is_fresh = False
         # id(parameter) -> whether any backward so far gave it a gradient.
         self.had_gradient: dict[int, bool] = {}
-        # Each parameter's id, then the type of each one's gradient, at the last backward.
-        self._gradient_pattern: list[object] = []
+        # At the last backward: the parameters if all were leaves, their ids, the gradients' types.
+        self._leaves: list[TensorRef] = []
+        self._parameter_ids: list[int] = []
+        self._gradient_types: list[type] = []
         self._has_gradient: list[bool] = []
         # Only events hold it, so it goes with the last pass that called the module.
         self._weightless: Callable[[], WeightlessRef | None] = lambda: None
         self._is_light = False
         self._newcomers_at_backward: int | None = None
-        self._calls = 0
-        self._next_refresh = 1
+        self.calls = 0
+        self.next_refresh = 1
 
     def note_call(self, root: nn.Module) -> None:
-        self._calls += 1
-        self.is_fresh = self._calls >= self._next_refresh
+        self.calls += 1
+        self.is_fresh = self.calls >= self.next_refresh
         if self.is_fresh:
-            self._next_refresh = self._calls + min(self._calls, _SLOWEST_REFRESH)
+            self.next_refresh = self.calls + min(self.calls, _SLOWEST_REFRESH)
             self._refresh(root)
 
     def _refresh(self, root: nn.Module) -> None:
         self.argument_names = argument_names(root)
+        self._forget_leaves()
         parameters: dict[int, Slot] = {}
         buffers: list[Slot] = []
         attributes: list[Slot] = []
@@ -81,7 +93,9 @@ class Inventory:
             if not type(module).__module__.startswith(("torch.", "transformers.")):
                 own = own_attributes(module)
                 attributes += [(owner, name) for name, value in own if is_state(value)]
-        self._parameters, self.has_parameters = list(parameters.values()), bool(parameters)
+        self._owners = [owner for owner, _ in parameters.values()]
+        self._names = [name for _, name in parameters.values()]
+        self.has_parameters = bool(parameters)
         state = StateSlots(buffers, attributes)
         self.state = None if state.is_empty else state
         self._is_light = not parameters and Contents(root).is_light()
@@ -104,34 +118,58 @@ class Inventory:
     @property
     def lasts(self) -> bool:
         """Whether it is a model, or a module that was not just built for one call."""
-        return self.has_parameters or self._calls > 1
+        return self.has_parameters or self.calls > 1
 
     @property
     def is_retired(self) -> bool:
         """Whether another model has begun to train since this one's last backward."""
-        return self._newcomers_at_backward not in (None, _Newcomers.count)
+        return self._newcomers_at_backward not in (None, newcomers.count)
 
-    def gradients(self) -> list[Tensor]:
-        """The gradients after a backward, noting which parameters have had one."""
-        if self._newcomers_at_backward is None and self.has_parameters:
-            _Newcomers.count += 1
-        self._newcomers_at_backward = _Newcomers.count
+    def gradients(self, in_haste: bool) -> list[Tensor]:
+        """The gradients after a backward, noting which parameters have had one.
+
+        `in_haste` trusts the last list of parameters for as long as the same ones have gradients.
+        """
+        if self._newcomers_at_backward != newcomers.count:
+            newcomers.count += self._newcomers_at_backward is None and self.has_parameters
+            self._newcomers_at_backward = newcomers.count
+        if in_haste and self._leaves:
+            try:
+                found = list(map(_gradient, map(_referent, self._leaves)))
+                if list(map(type, found)) == self._gradient_types:
+                    return list(compress(found, self._has_gradient))
+            except AttributeError:
+                pass  # One of them has been freed.
+        return self._look_for_gradients()
+
+    def _look_for_gradients(self) -> list[Tensor]:
         try:
-            parameters = [owner()._parameters[name] for owner, name in self._parameters]
+            tables = map(_table, map(_referent, self._owners))
+            parameters = list(map(getitem, tables, self._names))
             are_leaves = all(map(_is_leaf, parameters))
         except (KeyError, AttributeError):
             # A layer is gone, or pruning has renamed a parameter, or one was set to None.
             root = self.root.original()
-            self._next_refresh = 0
+            self.next_refresh = 0
             parameters = [] if root is None else list(nn.Module.parameters(root))
             are_leaves = False
         # Reading the gradient of any other tensor than a leaf warns.
         found = list(map(_gradient if are_leaves else _gradient_if_leaf, parameters))
-        pattern = [*map(id, parameters), *map(type, found)]
-        if pattern != self._gradient_pattern:
-            self._gradient_pattern = pattern
+        ids, types = list(map(id, parameters)), list(map(type, found))
+        if ids != self._parameter_ids or not are_leaves:
+            self._leaves = list(map(TensorRef, parameters)) if are_leaves else []
+        if ids != self._parameter_ids or types != self._gradient_types:
+            self._parameter_ids, self._gradient_types = ids, types
             self._note_gradients(parameters, found)
         return list(compress(found, self._has_gradient))
+
+    def look_again(self) -> None:
+        """Walk the model at its next call."""
+        self.next_refresh = 0
+        self._forget_leaves()
+
+    def _forget_leaves(self) -> None:
+        self._leaves, self._parameter_ids = [], []
 
     def _note_gradients(self, parameters: list[Any], found: list[Tensor | None]) -> None:
         self._has_gradient = [gradient is not None for gradient in found]
@@ -153,26 +191,27 @@ class Inventories:
         self.by_id: dict[int, Inventory] = {}
         self._on_death = on_death
 
-    def of(self, root: nn.Module) -> Inventory:
-        inventory = self.by_id.get(id(root)) or self._add(root)
-        inventory.note_call(root)
-        return inventory
-
-    def _add(self, root: nn.Module) -> Inventory:
+    def add(self, root: nn.Module) -> Inventory:
         if len(self.by_id) >= MAX_ROOTS:
-            self.by_id.popitem()
+            self.by_id.popitem()[1].look_again()
         key = id(root)
         inventory = self.by_id[key] = Inventory(root, lambda _: self._bury(key))
         return inventory
 
     def _bury(self, key: int) -> None:
         inventory = self.by_id.pop(key, None)
-        if inventory is not None:
-            self._on_death(inventory)
+        if inventory is not None and not sys.is_finalizing():
+            with contained():
+                inventory.look_again()
+                self._on_death(inventory)
 
     def roots(self) -> list[nn.Module]:
         found = (inventory.root.original() for inventory in list(self.by_id.values()))
         return [root for root in found if root is not None]
+
+    def look_again(self) -> None:
+        for inventory in list(self.by_id.values()):
+            inventory.look_again()
 
     def retired_roots(self) -> list[nn.Module]:
         found = (model.root.original() for model in list(self.by_id.values()) if model.is_retired)

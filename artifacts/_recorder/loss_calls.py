@@ -6,12 +6,10 @@ called directly does run under it, so the mode also leaves when asked whether th
 """
 
 import sys
-from collections.abc import Callable
-from threading import get_ident
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
-from torch import overrides
+from torch import Tensor, overrides
 from torch.compiler import is_dynamo_compiling
 
 from .._host.tracebacks import drop_own_frame
@@ -21,24 +19,19 @@ from .listener import Listener
 from .switch import this_thread
 
 _MAX_CALL_SITES = 4096
-Relay = Callable[[Any, Any, Any], Any]
 
-# Compiled from text to have a single line, which `_relay_for` moves to the caller's.
+# Compiled from text to have a single line, which `_note_site` moves to the caller's.
 _RELAY: CodeType = eval(
     "lambda relayed_function, relayed_args, relayed_kwargs: "
     "relayed_function(*relayed_args, **relayed_kwargs)"
 ).__code__
 
 
-class _Entered:
-    threads: set[int] = set()  # noqa: RUF012
-
-
 class LossCalls(internals.FunctionMode):
     def __init__(self, listener: Listener) -> None:
         super().__init__()
         self._listener = listener
-        self._relays: dict[tuple[int, int], tuple[CodeType, CodeType]] = {}
+        self._sites: dict[tuple[int, int], tuple[CodeType, CodeType]] = {}
         self._overrides = internals.watched_overrides(self.leave)
         internals.hide_from_dynamo(LossCalls.__torch_function__.__code__, callees_too=True)
 
@@ -48,8 +41,8 @@ class LossCalls(internals.FunctionMode):
             count = mode_count()
             if not count or (count == 1 and internals.is_device_mode(mode_at(0))):
                 internals.push_mode(self)
-                _Entered.threads.add(get_ident())
-                overrides.__class__ = self._overrides
+                if type(overrides) is ModuleType:
+                    overrides.__class__ = self._overrides
 
     def leave(self) -> None:
         count = mode_count()
@@ -62,16 +55,12 @@ class LossCalls(internals.FunctionMode):
             for mode in reversed(modes):
                 if mode is not self:
                     internals.push_mode(mode)
-        else:
-            return
-        _Entered.threads.discard(get_ident())
-        if not _Entered.threads:
-            overrides.__class__ = ModuleType
 
-    def leave_for_good(self) -> None:
+    def leave_no_trace(self) -> None:
+        """For Dynamo, which looks at the class of `torch.overrides` too."""
         self.leave()
-        _Entered.threads.clear()
-        overrides.__class__ = ModuleType
+        if type(overrides) is self._overrides:
+            overrides.__class__ = ModuleType
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -81,8 +70,12 @@ class LossCalls(internals.FunctionMode):
             return func(*args, **kwargs)
         caller = sys._getframe(1)
         if caller.f_code.co_name == "handle_torch_function":
-            caller = _caller_of(caller)
-        relay = self._relay_for(caller)
+            # A function written in Python reaches us through two more frames.
+            caller = (caller.f_back and caller.f_back.f_back) or caller
+        key = (id(caller.f_code), caller.f_lasti)
+        site = self._sites.get(key) or self._note_site(key, caller)
+        # It passes for the caller's line, so that warnings still point there.
+        relay = FunctionType(site[0], caller.f_globals)
         listener, nesting = self._listener, this_thread.nesting
         depth = nesting.depth
         pass_ = None if depth else listener.function_starts(func, args, kwargs, caller)
@@ -100,27 +93,19 @@ class LossCalls(internals.FunctionMode):
         finally:
             nesting.depth = depth
         if pass_ is not None:
-            listener.function_returned(pass_, result)
+            if type(result) is Tensor:
+                pass_.note_results(result)
+            else:
+                listener.function_returned(pass_, result)
         return result
 
-    def _relay_for(self, caller: FrameType) -> Relay:
-        """A function that passes for the caller's line, so that warnings still point there."""
+    def _note_site(self, key: tuple[int, int], caller: FrameType) -> tuple[CodeType, CodeType]:
+        if len(self._sites) >= _MAX_CALL_SITES:
+            self._sites.clear()
         code = caller.f_code
-        key = (id(code), caller.f_lasti)
-        known = self._relays.get(key)
-        if known is None:
-            if len(self._relays) >= _MAX_CALL_SITES:
-                self._relays.clear()
-            moved = _RELAY.replace(
-                co_filename=code.co_filename,
-                co_name=code.co_name,
-                co_firstlineno=caller.f_lineno or 1,
-            )
-            # The code is kept so that its id stays its own. Its globals are the user's to free.
-            known = self._relays[key] = (moved, code)
-        return FunctionType(known[0], caller.f_globals)
-
-
-def _caller_of(frame: FrameType) -> FrameType:
-    """The frame that called torch; a function written in Python reaches us through two more."""
-    return frame.f_back.f_back if frame.f_back and frame.f_back.f_back else frame
+        moved = _RELAY.replace(
+            co_filename=code.co_filename, co_name=code.co_name, co_firstlineno=caller.f_lineno or 1
+        )
+        # The code is kept so that its id stays its own. Its globals are the user's to free.
+        site = self._sites[key] = (moved, code)
+        return site

@@ -14,12 +14,13 @@ from .._containment import Unavailable, contained, say
 from .._host.sites import Site
 from .._records.clues import Loader
 from .._torch import internals, trees
+from .._torch.internals import current_autograd_node, mode_count
 from .._torch.modules import unwrap
 from . import patches, relevance
+from .allowance import MAX_LIGHT_BYTES
 from .guard import harmless, hide_guard_from_dynamo
 from .health import Health
-from .held import Held
-from .history import InputLayout
+from .held import Held, TensorRef
 from .inventory import Inventories, Inventory
 from .joining import join
 from .listener import Args, Kwargs
@@ -28,6 +29,7 @@ from .loss_calls import LossCalls
 from .passes import Pass
 from .places import Place, site_at, user_place
 from .readings import gradients_of, learning_rate
+from .relevance import is_real_work, may_draw
 from .state import BEATS, RunState
 from .switch import switch, this_thread
 from .tracks import Track, Tracks
@@ -39,13 +41,15 @@ class Observer:
     def __init__(self, state: RunState) -> None:
         self.state = state
         self.loss_calls = LossCalls(self)
-        self.compiled_call_starts: Callable[[], None] = self.loss_calls.leave
+        self.compiled_call_starts: Callable[[], None] = self.loss_calls.leave_no_trace
         # Set in the eager stretches of a compiled function, where a mode would cause recompiles.
         self.compile_callback: object = None
         self.faults_seen: set[tuple[str, type]] = set()
         # Outlasts `forget`: a loader starts before the model call that begins a notebook's run.
         self.loaders: deque[Loader] = deque(maxlen=4)
         self._remove_patches: Callable[[], None] | None = None
+        # Not one of the patches, since our weak references outlast those in a forked child.
+        self._restore_swaps: Callable[[], None] | None = None
         self._begin()
 
     def _begin(self) -> None:
@@ -64,11 +68,15 @@ class Observer:
     def let_go(self) -> None:
         """Our objects refer to each other, so the user's tensors would wait for the collector."""
         self._drop_record()
+        self.health.write_glanced_rows()
         self.state.drop_kept()
+        if self._restore_swaps is not None:
+            self._restore_swaps()
 
     def _drop_record(self) -> None:
         self.health.forget_bad_step()
         self.health.unread.clear()
+        self.inventories.look_again()
         for track in self._tracks.recording():
             track.drop_passes(self.state.step)
 
@@ -76,7 +84,11 @@ class Observer:
         with contained(self._give_up):
             try:
                 hide_guard_from_dynamo()
+                # A module may be freed in the middle of a compiled function.
+                internals.hide_from_dynamo(Observer._forget_model.__code__, callees_too=True)
                 self._remove_patches = patches.install(self)
+                if self._restore_swaps is None:
+                    self._restore_swaps = internals.overlook_in_swaps(TensorRef, self._on_swap)
             except Unavailable as reason:
                 self._give_up(str(reason))
 
@@ -86,7 +98,7 @@ class Observer:
 
     def detach(self) -> None:
         self.state.count_compiled_step()
-        self.loss_calls.leave_for_good()
+        self.loss_calls.leave_no_trace()
         if self._remove_patches is not None:
             self._remove_patches()
             self._remove_patches = None
@@ -147,18 +159,26 @@ class Observer:
 
     @harmless
     def module_starts(self, module: nn.Module, args: Args, kwargs: Kwargs) -> Pass | None:
-        self.loss_calls.leave()
+        if mode_count():
+            self.loss_calls.leave()
         state, track = self.state, self._here.track
-        self._beat()
-        if not track.records or not relevance.is_real_work():
+        state.counts[BEATS] += 1
+        for listener in state.listeners:
+            listener()
+        if not track.records or not is_real_work():
             return None
         if args and type(args[0]) is not Tensor and relevance.is_proxy(args[0]):
             return None
-        inventory = self.inventories.of(module)
+        inventory = self.inventories.by_id.get(id(module)) or self.inventories.add(module)
+        inventory.note_call(module)
         pass_ = track.current
         if pass_.closed or relevance.begins_new_pass(pass_, inventory, args, kwargs):
             pass_ = self._begin_pass(track)
-        target = inventory.root if inventory.has_parameters else inventory.weightless_target(module)
+        if inventory.has_parameters:
+            target: Callable[[], Any] = inventory.root
+            pass_.only_model = inventory if pass_.only_model in (None, inventory) else False
+        else:
+            target = inventory.weightless_target(module)
         event = pass_.add("module", target, args, kwargs, user_place(_getframe(3)))
         event.inventory, event.training = inventory, getattr(module, "training", None)
         if inventory.draws_beyond_torch or (inventory.is_fresh and inventory.lasts):
@@ -198,10 +218,10 @@ class Observer:
             return None
         if not is_grad_enabled() and _noted_custom_function(pass_, caller):
             return None
-        if not relevance.belongs_to(pass_, args, kwargs) or internals.is_transforming():
+        is_linked = args and type(args[0]) is Tensor and pass_.link_of(args[0])
+        if not (is_linked or relevance.belongs_to(pass_, args, kwargs)) or not is_real_work():
             return None
-        place = user_place(caller)
-        pass_.add("function", _constant(func), args, kwargs, place, relevance.may_draw(name))
+        pass_.add("function", _constant(func), args, kwargs, user_place(caller), may_draw(name))
         return pass_
 
     @harmless
@@ -229,10 +249,14 @@ class Observer:
     @harmless
     def backward_starts(self) -> Pass | None:
         self.loss_calls.leave()
-        self._beat()
-        if not relevance.is_real_work() or internals.current_autograd_node() is not None:
+        self.state.counts[BEATS] += 1
+        for listener in self.state.listeners:
+            listener()
+        if not is_real_work() or current_autograd_node() is not None:
             return None
-        return self._pass_for_backward(self._here.track)
+        pass_ = self._here.track.current
+        is_under_way = pass_.events and not pass_.closed
+        return pass_ if is_under_way else self._pass_for_backward(self._here.track)
 
     def _pass_for_backward(self, track: Track) -> Pass:
         pass_ = track.current
@@ -253,18 +277,25 @@ class Observer:
     def backward_returned(self, pass_: Pass, backward: Any, args: Args, kwargs: Kwargs) -> None:
         health, track = self.health, self._here.track
         is_whole = not pass_.carried or join(pass_, track.previous)
-        row = track.row = {
-            "step": self.state.step,
-            "lr": track.row["lr"] if track.row else None,
-            "inputs": _inputs_of(pass_, track),
-            "loss": None,
-            "grad_norm": None,
-        }
+        if (layout := pass_.input_layout()) != track.layout:
+            track.describe(layout, pass_)
         loss = args[0] if args else kwargs.get("tensors")
         if type(loss) is not Tensor:
             loss = next(iter(trees.flatten(loss, Tensor)), None)
         self._backward_place = user_place(_getframe(3))
-        gradients = gradients_of(pass_, self.state, is_whole)
+        may_glance = health.thinning.glances_left > 0
+        gradients = gradients_of(pass_, self.state, is_whole, may_glance)
+        if may_glance and health.is_fine_at_a_glance(pass_, loss, gradients, track.inputs):
+            track.row = track.rate = None
+            pass_.close()
+            return
+        row = track.row = {
+            "step": self.state.step,
+            "lr": track.rate,
+            "inputs": track.inputs,
+            "loss": None,
+            "grad_norm": None,
+        }
         # A healthy backward is never run again, so only a doubtful one goes in the pass.
         if not health.check(pass_, row, loss, gradients):
             pass_.add("backward", _constant(backward), args, kwargs, self._backward_place)
@@ -282,11 +313,19 @@ class Observer:
     def optimizer_starts(self, optimizer: Any) -> None:
         if this_thread.nesting.is_paused:
             return
-        self.loss_calls.leave()
+        if mode_count():
+            self.loss_calls.leave()
         self._here.track.step_is_open = True
-        self.state.note_optimizer(optimizer)
-        if self.health.unread:
+        if self.state.latest_optimizer() is not optimizer:
+            self._note_optimizer(optimizer)
+        # Asking about an event would spoil the capture of a CUDA graph.
+        if self.health.unread and is_real_work():
             self.health.read_finished()
+
+    def _note_optimizer(self, optimizer: Any) -> None:
+        if self.state.note_optimizer(optimizer):
+            # A new optimizer is how new layers come to be trained.
+            self.inventories.look_again()
 
     @harmless
     def optimizer_returned(self, optimizer: Any) -> None:
@@ -298,10 +337,12 @@ class Observer:
         self.state.count_step()
         # Past our hook and torch's wrapper of `step`.
         self._update_place = user_place(_getframe(4))
-        self.loss_calls.leave()
-        track.current.close()
+        if mode_count():
+            self.loss_calls.leave()
+        if not track.current.closed:
+            track.current.close()
         if track.row is not None:
-            track.row["lr"] = learning_rate(optimizer)
+            track.rate = track.row["lr"] = learning_rate(optimizer)
         is_bare = not self.inventories.by_id and track.records
         if is_bare and not self.compile_callback and not nesting.depth:
             # Bare parameters have no module call to begin a pass, so the update does.
@@ -311,19 +352,19 @@ class Observer:
             listener()
 
     @harmless
-    def tensors_swapped(self, tensor: Tensor) -> None:
+    def _on_swap(self, tensor: Tensor) -> None:
         self._here.track.current.forget_tensor(tensor)
-
-    def _beat(self) -> None:
-        self.state.counts[BEATS] += 1
-        for listener in self.state.listeners:
-            listener()
 
     def _begin_pass(self, track: Track) -> Pass:
         if self.health.unread:
             self.health.read_finished()
         self._tracks.latest = track
-        pass_ = track.begin_pass(self.state.step)
+        finished = track.current
+        if not finished.closed:
+            finished.close()
+        if finished.events:
+            track.previous = finished if finished.used <= MAX_LIGHT_BYTES else None
+        pass_ = track.current = Pass(self.state.step)
         if self.state.keep_models:
             pass_.relies_on_regulars = False
         return pass_
@@ -356,16 +397,6 @@ def _noted_custom_function(pass_: Pass, caller: FrameType) -> bool:
         event.grad_enabled = event.is_custom_function = True
         pass_.custom_functions = {**pass_.custom_functions, number: len(pass_.events) - 1}
     return True
-
-
-def _inputs_of(pass_: Pass, track: Track) -> list[InputLayout]:
-    if not pass_.module_calls:
-        return []
-    call = pass_.module_calls[0]
-    layout = (id(call.inventory), len(call.noted_args), *call.noted_kwargs, pass_.input_layout())
-    if layout != track.described[0]:
-        track.described = (layout, pass_.describe_inputs())
-    return track.described[1]
 
 
 def _constant(value: object) -> Callable[[], Any]:

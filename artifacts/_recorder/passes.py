@@ -22,8 +22,8 @@ from .._torch.modules import named_arguments
 from .._values import peek
 from .._values.text import dtype_name
 from .allowance import Allowance
-from .ambient import RandomState, autocast_state
-from .held import Held, Link, TensorRef
+from .ambient import RandomState, autocast_state, cpu_state, gpu_may_be_started
+from .held import Held, Link, TensorRef, link_to
 from .history import InputLayout
 from .inventory import Inventory
 from .objects import CONSTANTS, LONG_TEXT, Kept, Notes, items_of
@@ -35,6 +35,7 @@ MAX_MODULE_CALLS = 256
 _MAX_DESCRIBED_CALLS = 8
 _MAX_DESCRIBED_INPUTS = 16
 
+_SETTINGS = CONSTANTS | {str}
 _layout = attrgetter("layout")
 
 EventKind = Literal["module", "function", "backward"]
@@ -52,7 +53,9 @@ class Event:
     place: Place | None
     grad_enabled: bool
     autocast: tuple[tuple[str, torch.dtype], ...] = ()
-    random_state: RandomState | None = None
+    # The generators' state, if the call may draw. Most need only the CPU's.
+    cpu_state: Tensor | None = None
+    _random_state: RandomState | None = None
     inventory: Inventory | None = None
     state: Iterable[Saved] = ()
     # None for a module without modes, such as a frozen TorchScript one.
@@ -69,6 +72,12 @@ class Event:
     @property
     def kwargs(self) -> dict[str, Any]:
         return {name: _with_objects(value) for name, value in self.noted_kwargs.items()}
+
+    @property
+    def random_state(self) -> RandomState | None:
+        if self._random_state is None and self.cpu_state is not None:
+            self._random_state = RandomState(self.cpu_state)
+        return self._random_state
 
     @property
     def site(self) -> Site | None:
@@ -105,6 +114,8 @@ class Pass(Allowance):
     # The tensors that came from outside with a graph, and whether the pass took in their making.
     carried: tuple[Held, ...] = ()
     is_joined = False
+    # The one module with parameters that it called; False if there are several.
+    only_model: Inventory | Literal[False] | None = None
     # Parameters that the pass used outside any module.
     loose_parameters: tuple[Held, ...] = ()
     _objects: tuple[Held | Kept, ...] = ()
@@ -158,7 +169,7 @@ class Pass(Allowance):
             return link
         if self.custom_functions and tensor.grad_fn is not None:
             event = self.custom_functions.get(internals.sequence_number(tensor.grad_fn) or -1)
-            return None if event is None else Link(event, tensor.output_nr, TensorRef(tensor))
+            return None if event is None else link_to(tensor, event, tensor.output_nr)
         return None
 
     def uses_own_results(self, tensors: list[Tensor]) -> bool:
@@ -177,8 +188,8 @@ class Pass(Allowance):
         event.kind = kind
         event.target = target
         event.noted_args = tuple(map(self._recorded, args))
-        if not kwargs or CONSTANTS.issuperset(map(type, kwargs.values())):
-            event.noted_kwargs = kwargs.copy()
+        if not kwargs or _SETTINGS.issuperset(map(type, kwargs.values())):
+            event.noted_kwargs = kwargs
         else:
             event.noted_kwargs = {name: self._recorded(value) for name, value in kwargs.items()}
         event.place = place
@@ -186,7 +197,9 @@ class Pass(Allowance):
         if any_autocast():
             event.autocast = autocast_state()
         if draws:
-            event.random_state = RandomState()
+            event.cpu_state = cpu_state()
+            if gpu_may_be_started() and event.random_state is not None:
+                event.random_state.look_at_gpu()
         self.events.append(event)
         return event
 
@@ -194,11 +207,12 @@ class Pass(Allowance):
         """Remember the last event's tensors, weakly."""
         event = len(self.events) - 1
         if type(result) is Tensor:
-            self._links[id(result)] = Link(event, 0, TensorRef(result))
+            link = self._links[id(result)] = Link()
+            link.event, link.position, link.tensor = event, 0, TensorRef(result)
             return
         for position, tensor in enumerate(trees.flatten(result, Tensor)):
             if not isinstance(tensor, nn.Parameter):
-                self._links[id(tensor)] = Link(event, position, TensorRef(tensor))
+                self._links[id(tensor)] = link_to(tensor, event, position)
 
     def note_error(self, error: BaseException) -> None:
         self.events[-1].raised = (id(error), type(error))
@@ -235,7 +249,7 @@ class Pass(Allowance):
         self.used += before.used
         self.loose_parameters += before.loose_parameters
         self._objects += before._objects
-        self.is_joined = True
+        self.is_joined, self.only_model = True, False
 
     def held_inputs(self) -> dict[str, Held]:
         """What the first call took from outside the pass, by name; then what other models took."""
@@ -255,9 +269,18 @@ class Pass(Allowance):
             for name, (shape, dtype) in layouts.items()
         ]
 
-    def input_layout(self) -> list[tuple[Any, ...]]:
-        """Cheap to compare, so that equal batches can share one description."""
-        return list(map(_layout, self._held.values()))
+    def input_layout(self) -> list[object]:
+        """Cheap to make, and equal for passes whose inputs are described alike."""
+        if not self.module_calls:
+            return []
+        call = self.module_calls[0]
+        given = map(_layout, self._held.values())
+        return [
+            call.inventory and call.inventory.token,
+            len(call.noted_args),
+            *call.noted_kwargs,
+            *given,
+        ]
 
     def _recorded(self, value: Any, depth: int = trees.MAX_DEPTH) -> Any:
         if type(value) is not Tensor:
@@ -266,10 +289,11 @@ class Pass(Allowance):
             if not issubclass(type(value), Tensor):
                 return self._recorded_object(value, depth)
         key = id(value)
-        if key in self._links or self.custom_functions:
-            link = self.link_of(value)
-            if link is not None:
-                return link
+        link = self._links.get(key)
+        if link is not None and link.tensor() is value:
+            return link
+        if self.custom_functions and (link := self.link_of(value)) is not None:
+            return link
         if key in self._held:
             held = self._held[key]
             if (held.is_parameter or held.version == version_of(value)) and held.source() is value:

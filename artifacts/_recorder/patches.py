@@ -23,7 +23,6 @@ from .._host.imports import when_imported
 from .._host.tracebacks import drop_own_frame
 from .._torch import internals
 from . import samples, stack_room
-from .held import TensorRef
 from .listener import Listener
 from .stack_room import LEVELS_ON_OUR_OWN
 from .switch import switch, this_thread
@@ -34,27 +33,36 @@ def _wrap_module_call(original: Callable[..., Any]) -> Callable[..., Any]:
     def module_call(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return original(*args, **kwargs)
-        nesting, listener, pass_ = this_thread.nesting, switch.listener, None
+        nesting = this_thread.nesting
         depth = nesting.depth
-        if not depth:
-            if listener is not None:
-                pass_ = listener.module_starts(args[0], args[1:], kwargs)
-        elif depth >= LEVELS_ON_OUR_OWN and depth >= nesting.lent:
+        if 0 < depth < LEVELS_ON_OUR_OWN:
+            # A layer inside a model: by far the most calls, so they have their own short way.
+            try:
+                nesting.depth = depth + 1
+                return original(*args, **kwargs)
+            except BaseException as error:
+                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                raise
+            finally:
+                nesting.depth = depth
+        if depth and depth >= nesting.lent:
             stack_room.lend(nesting)
+        listener = None if depth else switch.listener
+        pass_ = None if listener is None else listener.module_starts(args[0], args[1:], kwargs)
         try:
             nesting.depth = depth + 1
             result = original(*args, **kwargs)
         except BaseException as error:
-            if pass_ is not None and listener is not None:
+            if listener is not None and pass_ is not None:
                 listener.call_raised(pass_, error)
             # Not a call to `drop_own_frame`, which a RecursionError would leave no room for.
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             raise
         finally:
             nesting.depth = depth
-            if nesting.lent and depth < LEVELS_ON_OUR_OWN:
+            if depth == LEVELS_ON_OUR_OWN:
                 stack_room.take_back(nesting)
-        if pass_ is not None and listener is not None:
+        if listener is not None and pass_ is not None:
             listener.module_returned(pass_, result)
         return result
 
@@ -173,7 +181,6 @@ def _install(listener: Listener, undo: ExitStack) -> None:
     worker = sys.modules.get(samples.WORKER_MODULE)
     if hasattr(worker, "_worker_loop") and hasattr(worker, "ExceptionWrapper"):
         wrap(worker, "_worker_loop", samples.WorkerLoop)
-    undo.callback(internals.overlook_in_swaps(TensorRef, listener.tensors_swapped))
     undo.callback(when_imported(internals.DYNAMO_FRAMES, wrap_dynamo))
     undo.callback(register_optimizer_step_pre_hook(_before_step).remove)
     undo.callback(register_optimizer_step_post_hook(_after_step).remove)

@@ -24,25 +24,25 @@ def readable_loss(loss: Tensor) -> Tensor | None:
     return loss if is_readable(loss) and loss.numel() == 1 and loss.is_floating_point() else None
 
 
-def gradients_of(pass_: Pass, state: RunState, is_whole: bool) -> list[Tensor]:
+def gradients_of(pass_: Pass, state: RunState, is_whole: bool, in_haste: bool) -> list[Tensor]:
     """Those of the pass's models and loose parameters.
 
     If they have none, or backward went on beyond the pass, then the optimizers' too.
     """
-    if is_whole and len(pass_.module_calls) == 1 and not pass_.loose_parameters:
-        only = pass_.module_calls[0].inventory
-        if only is not None and (found := only.gradients()):
-            return found
-    inventories = {id(call.inventory): call.inventory for call in pass_.module_calls}
-    found = [grad for model in inventories.values() if model for grad in model.gradients()]
+    only = pass_.only_model
+    if only and is_whole and not pass_.loose_parameters and (found := only.gradients(in_haste)):
+        return found
+    models = [call.inventory for call in pass_.module_calls if call.has_parameters]
+    distinct = dict.fromkeys(filter(None, models))
+    found = [gradient for model in distinct for gradient in model.gradients(in_haste)]
     others = pass_.living_loose_parameters()
     if not (found and is_whole):
         groups = [group for optimizer in state.optimizers() for group in optimizer.param_groups]
         others += [parameter for group in groups for parameter in group["params"]]
-    if len(inventories) < 2 and not others:
+    if len(distinct) < 2 and not others:
         return found
     found += [grad for other in others if other.is_leaf and (grad := other.grad) is not None]
-    return list({id(grad): grad for grad in found}.values())
+    return list(dict(zip(map(id, found), found, strict=True)).values())
 
 
 def stacked(scalars: list[Tensor]) -> Tensor:

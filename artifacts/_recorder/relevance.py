@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 
 from .._devices import CUDA
-from .._torch import internals, trees
+from .._torch import trees
+from .._torch.internals import dispatch_mode_count, is_compiling, is_in_functorch, is_jit_tracing
 from .allowance import MAX_HELD_BYTES, MAX_LIGHT_BYTES
+from .ambient import gpu_is_started, gpu_may_be_started
 from .inventory import Inventory
 from .passes import Pass
 
@@ -23,7 +24,6 @@ INSPECTIONS = frozenset(
 # These take a result's values out of the graph.
 EXITS = frozenset({"__float__", "item", "numpy", "tolist"})
 _TENSOR_PROPERTIES = frozenset({"T", "mT", "H", "mH", "data", "real", "imag"})
-_gpu_is_started = CUDA.start_check()
 
 _DRAWS = re.compile(
     "rand|drop|normal|bernoulli|nomial|gumbel|uniform|rrelu|poisson|exponential|cauchy|geometric"
@@ -44,8 +44,6 @@ def gives_tensor(func: Any, name: str) -> bool:
 
 def belongs_to(pass_: Pass, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """Anything else, such as loading the next batch, is held when the pass comes to use it."""
-    if args and type(args[0]) is Tensor and pass_.link_of(args[0]) is not None:
-        return True
     tensors = trees.flatten((args, kwargs) if kwargs else args, Tensor)
     if pass_.uses_own_results(tensors):
         return True
@@ -53,9 +51,10 @@ def belongs_to(pass_: Pass, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bo
 
 
 def is_real_work() -> bool:
-    if internals.is_transforming() or is_compiling():
+    """False while tensors are being traced, faked or batched, or go into a CUDA graph."""
+    if is_jit_tracing() or dispatch_mode_count() or is_in_functorch() or is_compiling():
         return False
-    return not (_gpu_is_started() and CUDA.is_capturing())
+    return not (gpu_may_be_started() and gpu_is_started() and CUDA.is_capturing())
 
 
 def is_proxy(value: Any) -> bool:

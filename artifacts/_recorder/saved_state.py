@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import compress
-from operator import attrgetter
+from operator import attrgetter, getitem
 from typing import Any, NamedTuple
 
 import torch
@@ -25,7 +26,7 @@ _JOINED_TYPES = (torch.float32, torch.int64)
 Owner = Callable[[], nn.Module | None]
 Slot = tuple[Owner, str]
 
-_traits = attrgetter("shape", "dtype", "device", "requires_grad")
+_referent, _table = weakref.ref.__call__, attrgetter("_buffers")
 
 
 class Saved(NamedTuple):
@@ -43,7 +44,19 @@ class _Group(NamedTuple):
     members: list[bool]
     slots: list[Slot]
     shapes: list[torch.Size]
+    join: Callable[[list[Tensor]], Tensor]
     size: int
+
+
+class _Plan(NamedTuple):
+    # Of the buffers that it was made for.
+    ids: list[int]
+    groups: list[_Group]
+    # The positions of those in no group.
+    singles: list[int]
+
+
+_NO_PLAN = _Plan([], [], [])
 
 
 class StateSlots:
@@ -51,10 +64,12 @@ class StateSlots:
 
     def __init__(self, buffers: list[Slot], attributes: list[Slot]) -> None:
         self._buffers = [slot for slot in buffers if not _is_table(_buffer_in(slot))]
+        # As two lists, so that `map` can walk them in C.
+        self._owners = [weakref.ref(owner()) for owner, _ in self._buffers]
+        self._names = [name for _, name in self._buffers]
         self._attributes = attributes
         self.is_empty = not (self._buffers or attributes)
-        # What the buffers were like, their groups, and the positions of those in no group.
-        self._plan: tuple[list[Any], list[_Group], list[int]] = ([], [], [])
+        self._plan = _NO_PLAN
 
     def save(self, allowance: Allowance) -> SavedState:
         state = SavedState()
@@ -71,36 +86,50 @@ class StateSlots:
         return state
 
     def _save_buffers(self, state: SavedState, allowance: Allowance) -> None:
-        buffers = list(map(_buffer_in, self._buffers))
-        traits = [_traits(buffer) if _has_shape(buffer) else None for buffer in buffers]
-        if traits != self._plan[0]:
-            self._plan = (traits, *self._grouped(buffers))
-        _, groups, singles = self._plan
-        for group in groups:
-            if allowance.take(group.size):
-                joined = internals.joined(list(compress(buffers, group.members)))
-                state.joined.append((group, joined))
-        for position in singles:
+        try:
+            buffers = list(map(getitem, map(_table, map(_referent, self._owners)), self._names))
+        except (AttributeError, KeyError):
+            buffers = list(map(_buffer_in, self._buffers))
+        ids = list(map(id, buffers))
+        joined = self._joined(buffers) if ids == self._plan.ids else None
+        if joined is None:
+            self._plan = self._plan_for(buffers, ids)
+            joined = self._joined(buffers) or []
+        state.joined = [pair for pair in joined if allowance.take(pair[0].size)]
+        for position in self._plan.singles:
             buffer = buffers[position]
-            if allowance.take(buffer.numel() * buffer.element_size()):
+            if _is_copied(buffer) and allowance.take(buffer.numel() * buffer.element_size()):
                 had_graph = buffer.grad_fn is not None
                 values = (buffer.detach() if had_graph else buffer).clone()
                 state.buffers.append(Saved(*self._buffers[position], values, had_graph))
 
-    def _grouped(self, buffers: list[Any]) -> tuple[list[_Group], list[int]]:
+    def _joined(self, buffers: list[Any]) -> list[tuple[_Group, Tensor]] | None:
+        """None if a buffer has changed its kind or size since the plan was made."""
+        found = []
+        for group in self._plan.groups:
+            try:
+                joined = group.join(list(compress(buffers, group.members)))
+            except (RuntimeError, TypeError):
+                return None
+            if joined.nbytes != group.size or joined.requires_grad:
+                return None
+            found.append((group, joined))
+        return found
+
+    def _plan_for(self, buffers: list[Any], ids: list[int]) -> _Plan:
         alike: dict[object, list[int]] = {}
         for position, buffer in enumerate(buffers):
-            if _has_shape(buffer) and not _is_table(buffer):
-                key = (buffer.dtype, buffer.device) if _can_join(buffer) else position
-                alike.setdefault(key, []).append(position)
+            key = (buffer.dtype, buffer.device, buffer.dim()) if _can_join(buffer) else position
+            alike.setdefault(key, []).append(position)
         groups = []
         for positions in (set(found) for found in alike.values() if len(found) > 1):
             members = [position in positions for position in range(len(buffers))]
             chosen = list(compress(buffers, members))
             slots = list(compress(self._buffers, members))
+            join = torch.cat if chosen[0].dim() == 1 else internals.joined
             size = sum(buffer.nbytes for buffer in chosen)
-            groups.append(_Group(members, slots, [buffer.shape for buffer in chosen], size))
-        return groups, [found[0] for found in alike.values() if len(found) == 1]
+            groups.append(_Group(members, slots, [buffer.shape for buffer in chosen], join, size))
+        return _Plan(ids, groups, [found[0] for found in alike.values() if len(found) == 1])
 
 
 class SavedState:
@@ -139,14 +168,15 @@ def _buffer_in(slot: Slot) -> Any:
     return None if module is None else module._buffers.get(slot[1])
 
 
-def _has_shape(buffer: Any) -> bool:
-    return type(buffer) is Tensor and not buffer.is_nested
-
-
 def _is_table(buffer: Any) -> bool:
-    return _has_shape(buffer) and bool(buffer.numel() > _MAX_COPIED_ELEMENTS)
+    return type(buffer) is Tensor and buffer.numel() > _MAX_COPIED_ELEMENTS
 
 
-def _can_join(buffer: Tensor) -> bool:
-    is_usual = buffer.dtype in _JOINED_TYPES and not buffer.requires_grad
-    return is_usual and storages.is_plain(buffer) and buffer.is_contiguous()
+def _is_copied(buffer: Any) -> bool:
+    return type(buffer) is Tensor and buffer.numel() <= _MAX_COPIED_ELEMENTS
+
+
+def _can_join(buffer: Any) -> bool:
+    if not _is_copied(buffer) or buffer.dtype not in _JOINED_TYPES or buffer.requires_grad:
+        return False
+    return storages.is_plain(buffer) and buffer.is_contiguous()

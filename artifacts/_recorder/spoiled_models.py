@@ -57,6 +57,8 @@ class SpoiledModels:
         # Whether one with parameters has been freed, and whether its weights held NaN or Inf then.
         self.has_lost_one = False
         self.died_spoiled = False
+        # An export is about to look at them, and its imports would set off the collector.
+        self.are_awaited = False
         self._take_contents()
         internals.hide_from_dynamo(_announce.__code__, callees_too=True)
         internals.hide_from_dynamo(SpoiledModels._on_collection.__code__, callees_too=True)
@@ -111,10 +113,10 @@ class SpoiledModels:
     def _on_collection(self, phase: str, info: dict[str, int]) -> None:
         if info["generation"] == _OLDEST_GENERATION and self._may_look():
             with contained(), internals.without_function_modes():
-                if phase == "start":
-                    self._let_go_of_contents()
-                else:
+                if phase != "start":
                     self._take_contents()
+                elif not (self.are_awaited and _collection_is_automatic()):
+                    self._let_go_of_contents()
 
     def _may_look(self) -> bool:
         if sys.is_finalizing() or os.getpid() != self._process:
@@ -154,6 +156,10 @@ def _announce(follower: weakref.ref[SpoiledModels], position: int, _dead: object
     if models is not None and not sys.is_finalizing():
         with contained(), internals.without_function_modes():
             models.note_death(position)
+
+
+def _collection_is_automatic() -> bool:
+    return gc.isenabled() and gc.get_count()[0] >= gc.get_threshold()[0]
 
 
 def _has_parameters(module: nn.Module) -> bool:

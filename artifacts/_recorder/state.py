@@ -34,7 +34,7 @@ class RunState:
         self._optimizers: weakref.WeakValueDictionary[int, Optimizer] = (
             weakref.WeakValueDictionary()
         )
-        self._latest_optimizer: weakref.ref[Optimizer] | None = None
+        self.latest_optimizer: Callable[[], Optimizer | None] = lambda: None
         self._kept: dict[type, object] = {}
 
     @property
@@ -63,13 +63,14 @@ class RunState:
     def optimizers(self) -> list[Optimizer]:
         return list(self._optimizers.values())
 
-    def note_optimizer(self, optimizer: Optimizer) -> None:
-        if self._latest_optimizer is not None and self._latest_optimizer() is optimizer:
-            return
-        self._latest_optimizer = weakref.ref(optimizer)
-        if id(optimizer) not in self._optimizers:
+    def note_optimizer(self, optimizer: Optimizer) -> bool:
+        """Returns whether it is new."""
+        self.latest_optimizer = weakref.ref(optimizer)
+        is_new = id(optimizer) not in self._optimizers
+        if is_new:
             self._optimizers[id(optimizer)] = optimizer
             self.keep(optimizer)
+        return is_new
 
     def keep(self, value: object) -> None:
         """Under `keep_models`, the latest of each class outlives the function that made it."""
@@ -82,5 +83,5 @@ class RunState:
     def clear(self) -> None:
         self.count_compiled_step()
         self.counts[STEPS], self.history = 0, History()
-        self._latest_optimizer = None
+        self.latest_optimizer = lambda: None
         self._optimizers.clear()

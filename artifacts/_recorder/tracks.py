@@ -6,10 +6,11 @@ import sys
 import threading
 import weakref
 
-from .allowance import MAX_LIGHT_BYTES
 from .history import InputLayout, Row
 from .inventory import Inventory
 from .passes import Pass
+
+_MAX_DESCRIPTIONS = 64
 
 
 class Track:
@@ -17,10 +18,10 @@ class Track:
 
     # The pass before, if it is small enough to keep.
     previous: Pass | None = None
+    # The latest backward's, unless a glance did for it, and the learning rate of the update before.
     row: Row | None = None
+    rate: float | None = None
     step_is_open = False
-    # The inputs' layout, and its description.
-    described: tuple[object, list[InputLayout]] = (None, [])
     # Only the thread that began the recording, and those that run backward, make passes.
     records = False
     # While this thread exports: the current and the previous pass of the track that it is about.
@@ -29,15 +30,18 @@ class Track:
     def __init__(self) -> None:
         self.thread = threading.get_ident()
         self.current = Pass(0)
+        # The latest `Pass.input_layout`, and its description. Equal batches share one.
+        self.layout: list[object] = []
+        self.inputs: list[InputLayout] = []
+        self._descriptions: dict[object, list[InputLayout]] = {}
 
-    def begin_pass(self, step: int) -> Pass:
-        finished = self.current
-        if not finished.closed:
-            finished.close()
-        if finished.events:
-            self.previous = finished if finished.used <= MAX_LIGHT_BYTES else None
-        pass_ = self.current = Pass(step)
-        return pass_
+    def describe(self, layout: list[object], pass_: Pass) -> None:
+        key = tuple(layout)
+        if key not in self._descriptions:
+            if len(self._descriptions) >= _MAX_DESCRIPTIONS:
+                self._descriptions.clear()
+            self._descriptions[key] = pass_.describe_inputs()
+        self.layout, self.inputs = layout, self._descriptions[key]
 
     def drop_state_of(self, inventory: Inventory) -> None:
         for pass_ in filter(None, (self.current, self.previous)):

@@ -52,4 +52,7 @@ def size_reached(value: object, most_bytes: int, most_objects: int, *barred: typ
 def _referents(value: object) -> list[Any]:
     if type(value) is FunctionType:
         return [value.__closure__, value.__defaults__, value.__kwdefaults__]
+    if type(value) is dict:
+        # From Python 3.13, the collector does not see into an instance's dict.
+        return [*value, *value.values()]
     return [] if issubclass(type(value), _CODE) else gc.get_referents(value)

@@ -7,6 +7,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
@@ -47,9 +48,9 @@ without_function_modes: Callable[[], AbstractContextManager[Any]] = _find(
 without_dispatch_modes: Callable[[], AbstractContextManager[Any]] = _find(
     "_C._DisableTorchDispatch", nullcontext
 )
-_is_jit_tracing = _find("_C._is_tracing", torch.jit.is_tracing)
-_dispatch_mode_count = _find("_C._len_torch_dispatch_stack", nothing)
-_is_in_functorch = _find("_C._are_functorch_transforms_active", nothing)
+is_jit_tracing = _find("_C._is_tracing", torch.jit.is_tracing)
+dispatch_mode_count = _find("_C._len_torch_dispatch_stack", nothing)
+is_in_functorch = _find("_C._are_functorch_transforms_active", nothing)
 _foreach_norm = _find("_foreach_norm")
 # All the tensors' elements in one dimension.
 joined: Callable[[list[Tensor]], Tensor] = _find(
@@ -57,9 +58,17 @@ joined: Callable[[list[Tensor]], Tensor] = _find(
 )
 
 
+# For use outside compiled code, where it is one read of a flag.
+is_compiling: Callable[[], bool] = (
+    partial(vars(torch.compiler).__getitem__, "_is_compiling_flag")
+    if hasattr(torch.compiler, "_is_compiling_flag")
+    else torch.compiler.is_compiling
+)
+
+
 def is_transforming() -> bool:
     """Whether tensors are being traced, faked or batched, and so are not a real step's."""
-    return bool(_is_jit_tracing() or _dispatch_mode_count() or _is_in_functorch())
+    return bool(is_jit_tracing() or dispatch_mode_count() or is_in_functorch())
 
 
 def is_device_mode(mode: object) -> bool:
@@ -258,3 +267,25 @@ def watched_overrides(on_question: Callable[[], None]) -> type[ModuleType]:
 def is_fake(tensor: Tensor) -> bool:
     """Whether it only claims to have values, as under `FakeTensorMode`."""
     return isinstance(tensor, _find("_subclasses.FakeTensor", ()))
+
+
+class WeakStorage:
+    """In older torch, a storage that comes out of Python's `weakref` may be freed in use.
+
+    Where torch has no weak pointers of its own, this one is dead from the start.
+    """
+
+    _pointer: int | None = None
+
+    def __init__(self, storage: torch.UntypedStorage) -> None:
+        self._free = getattr(storage, "_free_weak_ref", None)
+        if self._free is not None and hasattr(storage, "_new_with_weak_ptr"):
+            self._pointer = storage._weak_ref()
+
+    def __call__(self) -> Any:
+        pointer = self._pointer
+        return None if pointer is None else torch.UntypedStorage._new_with_weak_ptr(pointer)
+
+    def __del__(self) -> None:
+        if self._pointer is not None and self._free is not None:
+            self._free(self._pointer)

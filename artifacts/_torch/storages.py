@@ -1,7 +1,5 @@
 """The memory behind tensors: how much of it one keeps alive, and views that keep none."""
 
-from weakref import ref
-
 import torch
 from torch import Tensor, UntypedStorage, nn
 
@@ -64,7 +62,7 @@ class WeakView:
     """A tensor's place in a storage that others keep alive."""
 
     def __init__(self, tensor: Tensor, storage: UntypedStorage) -> None:
-        self._storage = ref(storage)
+        self._storage = internals.WeakStorage(storage)
         self._size = storage.nbytes()
         self._dtype = tensor.dtype
         self._place = (tensor.storage_offset(), tensor.shape, tensor.stride())

@@ -303,3 +303,14 @@ def test_buffers_are_played_back_as_the_forward_met_them(recorder):
     state = recorder.observer.current.module_calls[-1].state
     saved = {paths[id(owner())] + name: value for owner, name, value, _ in state}
     torch.testing.assert_close(saved, before, rtol=0, atol=0)
+
+
+def test_a_buffer_that_changes_its_size_in_place_is_saved_at_the_new_one(recorder):
+    model = nn.Identity()
+    for name in "ab":
+        model.register_buffer(name, torch.zeros(2))
+    for size in (2, 2, 2, 2, 5):
+        model.a.data = torch.ones(size)
+        model(torch.ones(1))
+    state = recorder.observer.current.module_calls[-1].state
+    assert {saved.name: saved.value.tolist() for saved in state} == {"a": [1] * 5, "b": [0] * 2}

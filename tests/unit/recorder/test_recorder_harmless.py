@@ -395,7 +395,7 @@ def test_a_fault_of_ours_costs_one_pass_and_leaves_its_traceback(lenient, record
 
 
 def test_a_bad_step_is_found_though_every_forward_meets_a_fault(lenient, recorder, monkeypatch):
-    monkeypatch.setattr(recorder.observer.inventories, "of", None)
+    monkeypatch.setattr(recorder.observer.inventories, "add", None)
     model = nn.Linear(2, 1)
     optimizer = torch.optim.SGD(model.parameters())
     for value in (1.0, 1.0, float("nan")):

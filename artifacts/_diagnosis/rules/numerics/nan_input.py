@@ -85,9 +85,11 @@ def _in_weights(case: Case, chain: NonFiniteChain, weight: TensorRecord) -> Find
         made = describe_source(case, made_where(case, weight))
         hint = "Check how it is initialised, loaded or updated; `torch.empty` holds garbage."
         return replace(spoiled, evidence=[made], hint=hint)
+    norm = before[-1].grad_norm
+    gradients = "finite gradients" if norm is None else f"gradient norm ({number(norm)})"
     healthy = (
-        f"Step {before[-1].step} had a finite loss ({number(before[-1].loss)}) and gradient norm "
-        f"({number(before[-1].grad_norm)}), so its update did it."
+        f"Step {before[-1].step} had a finite loss ({number(before[-1].loss)}) and {gradients}, "
+        "so its update did it."
     )
     eps = _optimizer_eps(case)
     if weight.dtype == "float16" and eps is not None and eps < _SMALLEST_HALF:
