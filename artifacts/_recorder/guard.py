@@ -13,6 +13,8 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 def harmless(method: Method) -> Method:
     """A fault in the method costs one pass's record, never the user's run; and Dynamo stays out."""
 
+    where = f"_recorder.pass_maker.{method.__name__}"
+
     @functools.wraps(method)
     def guarded(*args: Any) -> Any:
         callback = args[0].compile_callback = set_compile_callback(None)
@@ -25,7 +27,7 @@ def harmless(method: Method) -> Method:
             args[0].abandon_pass()
             if is_strict():
                 raise
-            _note(error, f"_recorder.observer.{method.__name__}", args[0].faults_seen)
+            _note(error, where, args[0].faults_seen)
             return None
         finally:
             if callback is not None:

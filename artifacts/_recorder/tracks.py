@@ -35,6 +35,11 @@ class Track:
         self.inputs: list[InputLayout] = []
         self._descriptions: dict[object, list[InputLayout]] = {}
 
+    @property
+    def has_failed(self) -> bool:
+        events = self.current.events[-1:]
+        return bool(events) and events[0].raised is not None
+
     def describe(self, layout: list[object], pass_: Pass) -> None:
         key = tuple(layout)
         if key not in self._descriptions:
@@ -75,12 +80,13 @@ class Tracks:
         return [track for known in self._recording if (track := known()) is not None]
 
     def passes_to_show(self) -> tuple[Pass, Pass | None]:
-        """This thread's, unless it has none, or has left the training to one that is done."""
+        """This thread's, unless it has none, or has left the training to one that is done or failed."""
         own = self.here.track
         if own.shown is not None:
             return own.shown
         latest = self.latest
         has_own = bool(own.current.events or own.previous)
-        is_own = latest is own or (has_own and latest.thread in sys._current_frames())
+        is_at_work = latest.thread in sys._current_frames() and not latest.has_failed
+        is_own = latest is own or (has_own and (is_at_work or own.has_failed))
         track = own if is_own else latest
         return track.current, track.previous

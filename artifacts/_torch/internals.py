@@ -275,7 +275,7 @@ class WeakStorage:
     Where torch has no weak pointers of its own, this one is dead from the start.
     """
 
-    _pointer: int | None = None
+    _pointer: Any = None
 
     def __init__(self, storage: torch.UntypedStorage) -> None:
         self._free = getattr(storage, "_free_weak_ref", None)

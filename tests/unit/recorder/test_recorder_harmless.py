@@ -389,7 +389,7 @@ def test_a_fault_of_ours_costs_one_pass_and_leaves_its_traceback(lenient, record
     recorder.on_row = lambda row: 1 / (row["step"] > 1)
     plain()
     (fault,) = take_faults()
-    assert (fault["where"], fault["count"]) == ("_recorder.observer.backward_returned", 2)
+    assert (fault["where"], fault["count"]) == ("_recorder.pass_maker.backward_returned", 2)
     assert 'lambda row: 1 / (row["step"] > 1)' in fault["traceback"]
     assert (recorder.fault, recorder.step, recorder.history.count) == (None, 4, 4)
 

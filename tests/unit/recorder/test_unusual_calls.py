@@ -5,6 +5,7 @@ import sys
 import threading
 import warnings
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -270,3 +271,12 @@ def test_a_forked_child_has_the_record_and_adds_nothing_to_it(recorder):
             finally:
                 os._exit(status)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_an_error_in_a_pool_s_thread_is_shown_with_that_thread_s_pass(recorder):
+    mine, theirs = nn.Linear(2, 1), nn.Linear(2, 1)
+    mine(torch.ones(2))
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(train, theirs, 1).result()
+        assert pool.submit(theirs, torch.ones(3)).exception()
+        assert recorder.observer.current.module_calls[0].target() is theirs

@@ -1,0 +1,304 @@
+"""Turns what the wrappers see into passes, rows and a step count."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from sys import _getframe
+from types import FrameType
+from typing import Any
+
+from torch import Tensor, is_grad_enabled, nn
+
+from .._records.clues import Loader
+from .._torch import internals, trees
+from .._torch.internals import current_autograd_node, mode_count
+from . import relevance
+from .allowance import MAX_LIGHT_BYTES
+from .guard import harmless
+from .health import Health
+from .inventory import Inventories, Inventory
+from .joining import join
+from .listener import Args, Kwargs
+from .loaders import batching
+from .loss_calls import LossCalls
+from .passes import Pass
+from .places import Place, site_at, user_place
+from .readings import gradients_of, learning_rate
+from .relevance import is_real_work, may_draw
+from .state import BEATS, RunState
+from .switch import switch, this_thread
+from .tracks import Track, Tracks
+
+
+class PassMaker:
+    """The `Listener`. Its `harmless` methods run at every step, on cold caches: each line costs."""
+
+    def __init__(self, state: RunState) -> None:
+        self.state = state
+        self.loss_calls = LossCalls(self)
+        self.compiled_call_starts: Callable[[], None] = self.loss_calls.leave_no_trace
+        # Set in the eager stretches of a compiled function, where a mode would cause recompiles.
+        self.compile_callback: object = None
+        self.faults_seen: set[tuple[str, type]] = set()
+        # Outlasts `forget`: a loader starts before the model call that begins a notebook's run.
+        self.loaders: deque[Loader] = deque(maxlen=4)
+        self._begin()
+
+    def _begin(self) -> None:
+        self.inventories = Inventories(self._forget_model)
+        self.health = Health(self.state)
+        self._tracks = Tracks()
+        self._here = self._tracks.here
+        # The user's lines of the latest optimizer step and the latest finished backward.
+        self._update_place: Place | None = None
+        self._backward_place: Place | None = None
+
+    def abandon_pass(self) -> None:
+        """After a fault of ours: half a pass would be played back as if it were whole."""
+        self._here.track.drop_passes(self.state.step)
+
+    @harmless
+    def module_starts(self, module: nn.Module, args: Args, kwargs: Kwargs) -> Pass | None:
+        if mode_count():
+            self.loss_calls.leave()
+        state, track = self.state, self._here.track
+        state.counts[BEATS] += 1
+        for listener in state.listeners:
+            listener()
+        if not track.records or not is_real_work():
+            return None
+        if args and type(args[0]) is not Tensor and relevance.is_proxy(args[0]):
+            return None
+        inventory = self.inventories.by_id.get(id(module)) or self.inventories.add(module)
+        inventory.note_call(module)
+        pass_ = track.current
+        if pass_.closed or relevance.begins_new_pass(pass_, inventory, args, kwargs):
+            pass_ = self._begin_pass(track)
+        if inventory.has_parameters:
+            target: Callable[[], Any] = inventory.root
+            pass_.only_model = inventory if pass_.only_model in (None, inventory) else False
+        else:
+            target = inventory.weightless_target(module)
+        event = pass_.add("module", target, args, kwargs, user_place(_getframe(3)))
+        event.inventory, event.training = inventory, getattr(module, "training", None)
+        if inventory.draws_beyond_torch or (inventory.is_fresh and inventory.lasts):
+            assert event.random_state is not None
+            event.random_state.look_beyond_torch()
+        if inventory.state is not None:
+            event.state = inventory.state.save(pass_)
+        pass_.module_calls.append(event)
+        if state.keep_models and inventory.has_parameters:
+            state.keep(module)
+        return pass_
+
+    @harmless
+    def module_returned(self, pass_: Pass, result: Any) -> None:
+        pass_.note_results(result)
+        call = pass_.events[-1]
+        if call.inventory and call.inventory.is_fresh and call.random_state:
+            call.inventory.draws_beyond_torch |= call.random_state.has_moved_beyond_torch()
+        if switch.listener is self and not self.compile_callback:
+            self.loss_calls.enter()
+
+    @harmless
+    def call_raised(self, pass_: Pass, error: BaseException) -> None:
+        pass_.note_error(error)
+
+    @harmless
+    def function_starts(
+        self, func: Any, args: Args, kwargs: Kwargs, caller: FrameType
+    ) -> Pass | None:
+        name = getattr(func, "__name__", "")
+        pass_ = self._here.track.current
+        if name in relevance.INSPECTIONS and not relevance.gives_tensor(func, name):
+            if name in relevance.EXITS and isinstance(args[0], Tensor) and pass_.link_of(args[0]):
+                pass_.exits = [*pass_.exits[-3:], (name.strip("_"), site_at(user_place(caller)))]
+            return None
+        if switch.listener is not self or not pass_.is_open():
+            return None
+        if not is_grad_enabled() and _noted_custom_function(pass_, caller):
+            return None
+        is_linked = args and type(args[0]) is Tensor and pass_.link_of(args[0])
+        if not (is_linked or relevance.belongs_to(pass_, args, kwargs)) or not is_real_work():
+            return None
+        pass_.add("function", _constant(func), args, kwargs, user_place(caller), may_draw(name))
+        return pass_
+
+    @harmless
+    def function_returned(self, pass_: Pass, result: Any) -> None:
+        pass_.note_results(result)
+
+    @harmless
+    def unrecorded_function_raised(
+        self, func: Any, args: Args, kwargs: Kwargs, caller: FrameType, error: BaseException
+    ) -> None:
+        pass_ = self._here.track.current
+        is_property = getattr(func, "__name__", "") in ("__get__", "__set__")
+        is_listening = switch.listener is self and pass_.is_open()
+        if is_listening and not is_property and not internals.is_transforming():
+            pass_.add("function", _constant(func), args, kwargs, user_place(caller))
+            pass_.note_error(error)
+
+    @harmless
+    def loss_scaled(self, loss: Any, scaled: Any, scale: Tensor | None) -> None:
+        if isinstance(loss, Tensor) and scaled is not loss and scale is not None:
+            track = self._here.track
+            with internals.without_function_modes():
+                self._pass_for_backward(track).scaled = (loss.detach(), scale.clone())
+
+    @harmless
+    def backward_starts(self) -> Pass | None:
+        self.loss_calls.leave()
+        self.state.counts[BEATS] += 1
+        for listener in self.state.listeners:
+            listener()
+        if not is_real_work() or current_autograd_node() is not None:
+            return None
+        pass_ = self._here.track.current
+        is_under_way = pass_.events and not pass_.closed
+        return pass_ if is_under_way else self._pass_for_backward(self._here.track)
+
+    def _pass_for_backward(self, track: Track) -> Pass:
+        pass_ = track.current
+        if not track.records:
+            self._tracks.enlist(track)
+        elif not pass_.closed and (pass_.events or pass_.step == self.state.step):
+            return pass_
+        return self._begin_pass(track)
+
+    @harmless
+    def backward_raised(
+        self, pass_: Pass, backward: Any, args: Args, kwargs: Kwargs, error: BaseException
+    ) -> None:
+        pass_.add("backward", _constant(backward), args, kwargs, user_place(_getframe(3)))
+        pass_.note_error(error)
+
+    @harmless
+    def backward_returned(self, pass_: Pass, backward: Any, args: Args, kwargs: Kwargs) -> None:
+        health, track = self.health, self._here.track
+        is_whole = not pass_.carried or join(pass_, track.previous)
+        if (layout := pass_.input_layout()) != track.layout:
+            track.describe(layout, pass_)
+        loss = args[0] if args else kwargs.get("tensors")
+        if type(loss) is not Tensor:
+            loss = next(iter(trees.flatten(loss, Tensor)), None)
+        self._backward_place = user_place(_getframe(3))
+        may_glance = health.thinning.glances_left > 0
+        gradients = gradients_of(pass_, self.state, is_whole, may_glance)
+        if may_glance and health.is_fine_at_a_glance(pass_, loss, gradients, track.inputs):
+            track.row = track.rate = None
+            pass_.close()
+            return
+        row = track.row = {
+            "step": self.state.step,
+            "lr": track.rate,
+            "inputs": track.inputs,
+            "loss": None,
+            "grad_norm": None,
+        }
+        # A healthy backward is never run again, so only a doubtful one goes in the pass.
+        if not health.check(pass_, row, loss, gradients):
+            pass_.add("backward", _constant(backward), args, kwargs, self._backward_place)
+            if health.bad is not None and health.bad.pass_ is pass_:
+                health.bad.before = track.previous
+        pass_.close()
+
+    @harmless
+    def loader_starts(self, loader: object) -> None:
+        found = batching(loader, any_sampler=False)
+        if found is not None:
+            self.loaders.append(found)
+
+    @harmless
+    def optimizer_starts(self, optimizer: Any) -> None:
+        if this_thread.nesting.is_paused:
+            return
+        if mode_count():
+            self.loss_calls.leave()
+        self._here.track.step_is_open = True
+        if self.state.latest_optimizer() is not optimizer:
+            self._note_optimizer(optimizer)
+        # Asking about an event would spoil the capture of a CUDA graph.
+        if self.health.unread and is_real_work():
+            self.health.read_finished()
+
+    def _note_optimizer(self, optimizer: Any) -> None:
+        if self.state.note_optimizer(optimizer):
+            # A new optimizer is how new layers come to be trained.
+            self.inventories.look_again()
+
+    @harmless
+    def optimizer_returned(self, optimizer: Any) -> None:
+        track, nesting = self._here.track, this_thread.nesting
+        # A subclass or wrapper that calls another step() fires the hooks twice, nested.
+        if nesting.is_paused or not track.step_is_open:
+            return
+        track.step_is_open = False
+        self.state.count_step()
+        # Past our hook and torch's wrapper of `step`.
+        self._update_place = user_place(_getframe(4))
+        if mode_count():
+            self.loss_calls.leave()
+        if not track.current.closed:
+            track.current.close()
+        if track.row is not None:
+            track.rate = track.row["lr"] = learning_rate(optimizer)
+        is_bare = not self.inventories.by_id and track.records
+        if is_bare and not self.compile_callback and not nesting.depth:
+            # Bare parameters have no module call to begin a pass, so the update does.
+            self._begin_pass(track)
+            self.loss_calls.enter()
+        for listener in self.state.listeners:
+            listener()
+
+    @harmless
+    def _on_swap(self, tensor: Tensor) -> None:
+        self._here.track.current.forget_tensor(tensor)
+
+    def _begin_pass(self, track: Track) -> Pass:
+        if self.health.unread:
+            self.health.read_finished()
+        self._tracks.latest = track
+        finished = track.current
+        if not finished.closed:
+            finished.close()
+        if finished.events:
+            track.previous = finished if finished.used <= MAX_LIGHT_BYTES else None
+        pass_ = track.current = Pass(self.state.step)
+        if self.state.keep_models:
+            pass_.relies_on_regulars = False
+        return pass_
+
+    def _forget_model(self, inventory: Inventory) -> None:
+        """A deleted model's passes cannot be played back, and hold its batches."""
+        if inventory.survives_as_twin():
+            return
+        for track in self._tracks.recording():
+            if not inventory.has_parameters:
+                track.drop_state_of(inventory)
+            elif track.current.calls(inventory):
+                track.drop_passes(self.state.step)
+            elif track.previous is not None and track.previous.calls(inventory):
+                track.previous = None
+
+
+def _noted_custom_function(pass_: Pass, caller: FrameType) -> bool:
+    """A mode sees only the ops inside a custom Function; the pass needs the Function."""
+    found = internals.custom_function_call(caller)
+    if found is None:
+        return False
+    function, args, frame = found
+    # Its node was made last, since nothing makes one while gradients are off.
+    number = internals.next_sequence_number() - 1
+    if number not in pass_.custom_functions:
+        # Looked up at the playback, which wraps `apply`.
+        apply = partial(getattr, function, "apply")
+        event = pass_.add("function", apply, args, {}, user_place(frame))
+        event.grad_enabled = event.is_custom_function = True
+        pass_.custom_functions = {**pass_.custom_functions, number: len(pass_.events) - 1}
+    return True
+
+
+def _constant(value: object) -> Callable[[], Any]:
+    """Not a lambda in place, whose cell would slow down every call of the method around it."""
+    return lambda: value
