@@ -154,6 +154,10 @@ class Held:
             self._values = values
 
     @property
+    def holds_nothing(self) -> bool:
+        return self._values is None
+
+    @property
     def was_overwritten(self) -> bool:
         if self.is_copy or self.version is None:
             return False

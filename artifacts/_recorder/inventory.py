@@ -89,15 +89,16 @@ class Inventory:
             if isinstance(module, torch.jit.ScriptModule):
                 continue
             owner = self.root if module is root else plain
-            buffers += [(owner, name) for name in module._buffers]
-            if not type(module).__module__.startswith(("torch.", "transformers.")):
-                own = own_attributes(module)
-                attributes += [(owner, name) for name, value in own if is_state(value)]
+            is_stock = type(module).__module__.startswith(("torch.", "transformers."))
+            own = module._buffers.items()
+            buffers += [(owner, name) for name, value in own if value is not None or not is_stock]
+            if not is_stock:
+                found = own_attributes(module)
+                attributes += [(owner, name) for name, value in found if is_state(value)]
         self._owners = [owner for owner, _ in parameters.values()]
         self._names = [name for _, name in parameters.values()]
         self.has_parameters = bool(parameters)
-        state = StateSlots(buffers, attributes)
-        self.state = None if state.is_empty else state
+        self.state = StateSlots(buffers, attributes) if buffers or attributes else None
         self._is_light = not parameters and Contents(root).is_light()
 
     def weightless_target(self, root: nn.Module) -> Callable[[], nn.Module | None]:
@@ -165,7 +166,7 @@ class Inventory:
 
     def look_again(self) -> None:
         """Walk the model at its next call."""
-        self.next_refresh = 0
+        self.next_refresh, self.state = 0, None
         self._forget_leaves()
 
     def _forget_leaves(self) -> None:

@@ -22,7 +22,7 @@ from .listener import Args, Kwargs
 from .loaders import batching
 from .loss_calls import LossCalls
 from .passes import Pass
-from .places import Place, site_at, user_place
+from .places import Place, user_place
 from .readings import gradients_of, learning_rate
 from .relevance import is_real_work, may_draw
 from .state import BEATS, RunState
@@ -112,7 +112,7 @@ class PassMaker:
         pass_ = self._here.track.current
         if name in relevance.INSPECTIONS and not relevance.gives_tensor(func, name):
             if name in relevance.EXITS and isinstance(args[0], Tensor) and pass_.link_of(args[0]):
-                pass_.exits = [*pass_.exits[-3:], (name.strip("_"), site_at(user_place(caller)))]
+                pass_.exits = [*pass_.exits[-3:], (name.strip("_"), user_place(caller))]
             return None
         if switch.listener is not self or not pass_.is_open():
             return None

@@ -110,7 +110,7 @@ class Pass(Allowance):
     # A custom Function's node number -> its event. Its results are known only by their node.
     custom_functions: Mapping[int, int] = MappingProxyType({})
     # The latest calls that took a result's values into Python, such as `item`.
-    exits: Sequence[tuple[str, Site | None]] = ()
+    exits: Sequence[tuple[str, Place | None]] = ()
     # The tensors that came from outside with a graph, and whether the pass took in their making.
     carried: tuple[Held, ...] = ()
     is_joined = False

@@ -16,6 +16,7 @@ from .._containment import Unavailable
 from .._torch import internals, storages, trees
 from .._values import peek
 from .allowance import Allowance
+from .held import Held
 from .objects import Notes, restored
 
 # Larger buffers are tables and masks, which a forward does not change.
@@ -68,7 +69,8 @@ class StateSlots:
         self._owners = [weakref.ref(owner()) for owner, _ in self._buffers]
         self._names = [name for _, name in self._buffers]
         self._attributes = attributes
-        self.is_empty = not (self._buffers or attributes)
+        # id(tensor) -> its note, for those that are always there and so are left to the module.
+        self._constants: dict[int, Held] = {}
         self._plan = _NO_PLAN
 
     def save(self, allowance: Allowance) -> SavedState:
@@ -77,13 +79,22 @@ class StateSlots:
             self._save_buffers(state, allowance)
         for owner, name in self._attributes:
             module = owner()
-            if module is not None and name in vars(module):
-                value, had_graph = vars(module)[name], False
-                if value is not None:
-                    had_graph = any(t.grad_fn is not None for t in trees.flatten(value, Tensor, 2))
-                    value = Notes(allowance, copies=False).of(value)
-                state.attributes.append((owner, name, value, had_graph))
+            if module is None or name not in (attributes := vars(module)):
+                continue
+            value = attributes[name]
+            known = self._constants.get(id(value))
+            if value is None or (known is not None and known.source() is value):
+                state.attributes.append((owner, name, value if known is None else known, False))
+            else:
+                state.attributes.append((owner, name, *self._note(value, allowance)))
         return state
+
+    def _note(self, value: Any, allowance: Allowance) -> tuple[Any, bool]:
+        had_graph = any(tensor.grad_fn is not None for tensor in trees.flatten(value, Tensor, 2))
+        noted = Notes(allowance, copies=False).of(value)
+        if type(noted) is Held and noted.holds_nothing and not noted.requires_grad:
+            self._constants[id(value)] = noted
+        return noted, had_graph
 
     def _save_buffers(self, state: SavedState, allowance: Allowance) -> None:
         try:

@@ -80,7 +80,7 @@ class Tracks:
         return [track for known in self._recording if (track := known()) is not None]
 
     def passes_to_show(self) -> tuple[Pass, Pass | None]:
-        """This thread's, unless it has none, or has left the training to one that is done or failed."""
+        """This thread's, unless it has none, or the one that trained last is done or has failed."""
         own = self.here.track
         if own.shown is not None:
             return own.shown

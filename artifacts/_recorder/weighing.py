@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from collections import OrderedDict
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -13,6 +14,8 @@ from .._torch import storages
 from .held import MAX_COPIED_BYTES
 
 _FEW_OBJECTS = 512
+_TABLES = frozenset({dict, OrderedDict, set})
+_NUMBERS = frozenset({bool, int, float, type(None)})
 _CODE = (type, ModuleType, CodeType, BuiltinFunctionType)
 
 
@@ -54,5 +57,12 @@ def _referents(value: object) -> list[Any]:
         return [value.__closure__, value.__defaults__, value.__kwdefaults__]
     if type(value) is dict:
         # From Python 3.13, the collector does not see into an instance's dict.
-        return [*value, *value.values()]
+        keys = () if set(map(type, value)) <= {str} else value
+        return [*keys, *filter(_may_weigh, value.values())]
     return [] if issubclass(type(value), _CODE) else gc.get_referents(value)
+
+
+def _may_weigh(value: Any) -> bool:
+    """Most of a module's attributes are flags, and tables without hooks."""
+    kind = type(value)
+    return bool(value) if kind in _TABLES else kind not in _NUMBERS

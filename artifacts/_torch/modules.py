@@ -120,7 +120,10 @@ def argument_names(module: nn.Module) -> tuple[str, ...]:
     """The names of forward's positional parameters, past any decorators."""
     forward = peek.class_attribute(type(unwrap(module)), "forward")
     for _ in range(_MAX_DECORATORS):
-        forward = peek.attributes(forward).get("__wrapped__", forward)
+        inner = peek.attributes(forward).get("__wrapped__")
+        if inner is None:
+            break
+        forward = inner
     if type(forward) is not FunctionType:
         return ()
     return forward.__code__.co_varnames[1 : forward.__code__.co_argcount]

@@ -4,6 +4,7 @@ from torch import Tensor
 
 from ..._recorder.held import Held
 from ..._recorder.passes import Pass
+from ..._recorder.places import site_at
 from ..._records.clues import Backward, GraphExit, GraphHolder, StaleNode
 from ..._scene.live_frames import chain_positions, variables
 from ..._scene.scene import Scene
@@ -29,7 +30,7 @@ def graph_trouble(scene: Scene) -> Backward | None:
         loss_requires_grad=losses[0].requires_grad,
         stale=_stale(scene, losses),
         holders=_holders(scene, losses, pass_)[:_MAX_HOLDERS],
-        exits=[GraphExit(name, quote(site, scene)) for name, site in exits],
+        exits=[GraphExit(name, quote(site_at(place), scene)) for name, place in exits],
         update_site=quote(observer.update_site, scene) if observer else None,
         earlier_backward_site=quote(observer.backward_site, scene) if observer else None,
     )

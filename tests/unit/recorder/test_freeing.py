@@ -314,3 +314,14 @@ def test_a_buffer_that_changes_its_size_in_place_is_saved_at_the_new_one(recorde
         model(torch.ones(1))
     state = recorder.observer.current.module_calls[-1].state
     assert {saved.name: saved.value.tolist() for saved in state} == {"a": [1] * 5, "b": [0] * 2}
+
+
+def test_a_constant_attribute_is_saved_without_being_kept(recorder):
+    model = Using(lambda x: x)
+    model.mask = torch.ones(3)
+    for _ in range(14):
+        model(torch.ones(4)).backward()
+    state, memory = recorder.observer.current.module_calls[0].state, memory_of(model.mask)
+    assert [saved.value.tolist() for saved in state] == [[1, 1, 1]]
+    model.mask = None
+    assert (memory.expired(), list(state)) == (True, [])
