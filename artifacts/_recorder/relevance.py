@@ -20,6 +20,8 @@ INSPECTIONS = frozenset(
     {"__bool__", "__float__", "__format__", "__hash__", "__int__", "__len__", "__repr__"}
     | {"dim", "is_floating_point", "item", "numel", "numpy", "size", "stride", "tolist"}
     | {"__get__", "__set__"}
+    # What these make has no graph, and they are handed all that has been copied so far.
+    | {"__deepcopy__", "__reduce_ex__"}
 )
 # These take a result's values out of the graph.
 EXITS = frozenset({"__float__", "item", "numpy", "tolist"})
