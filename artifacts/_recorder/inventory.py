@@ -1,47 +1,54 @@
 """Cached lists of each model's tensors, since walking the modules at every step costs too much."""
 
+import sys
 import weakref
 from collections.abc import Callable
 from itertools import compress
 from operator import attrgetter, getitem
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from .._torch import trees
-from .._torch.modules import argument_names, own_attributes
-from .._values import peek
+from .._containment import contained
+from .._torch.modules import argument_names, own_attributes, unwrap
+from .held import TensorRef
+from .module_refs import Contents, ModuleRef, WeightlessRef
+from .saved_state import Slot, StateSlots, is_state
 
 MAX_ROOTS = 256
 # Models change early if at all, so the walk is repeated at calls 1, 2, 4, ... and then rarely.
 _SLOWEST_REFRESH = 128
-# Larger buffers are tables and masks, which a forward does not change.
-_MAX_COPIED_BUFFER_ELEMENTS = 2**14
 
+_referent, _table = weakref.ref.__call__, attrgetter("_parameters")
 _gradient, _is_leaf = attrgetter("grad"), attrgetter("is_leaf")
 
 
-class Saved(NamedTuple):
-    """A buffer or attribute of a module, as a forward met it."""
+class _Newcomers:
+    """How many models have begun to train."""
 
-    owner: weakref.ref[nn.Module]
-    name: str
-    value: Any
-    had_graph: bool
+    def __init__(self) -> None:
+        self.count = 0
+
+
+newcomers = _Newcomers()
 
 
 class Inventory:
-    """Holds the modules' tables, not the modules, so a deleted model is freed as usual."""
+    """Refers to every module weakly, so a deleted model or a removed layer is freed as usual."""
 
     def __init__(self, root: nn.Module, on_death: Callable[[Any], None]) -> None:
-        self.root = weakref.ref(root, on_death)
-        # Parameter i is `_tables[i][_names[i]]`: two lists, so that `map` can walk them in C.
-        self._tables: list[dict[str, Any]] = []
+        self.root = ModuleRef.of(root)
+        self._obituary = weakref.ref(root, on_death)
+        if (inner := unwrap(root)) is not root:
+            self.root.inner = ModuleRef.of(inner)
+        # Parameter i is `_names[i]` of `_owners[i]`: two lists, so that `map` can walk them in C.
+        self._owners: list[Any] = []
         self._names: list[str] = []
         self.has_parameters = False
-        self.buffers: list[tuple[weakref.ref[nn.Module], str]] = []
-        self.attributes: list[tuple[weakref.ref[nn.Module], str]] = []
+        # Tells it from others without keeping it, where an id may be used again.
+        self.token = object()
+        self.state: StateSlots | None = None
         self.argument_names: tuple[str, ...] = ()
         # Python's and NumPy's generators cost a third of a small step to copy. So they are copied
         # at the calls that refresh this list, and at every call once a forward has drawn from them.
@@ -49,66 +56,121 @@ class Inventory:
         self.is_fresh = False
         # id(parameter) -> whether any backward so far gave it a gradient.
         self.had_gradient: dict[int, bool] = {}
-        # Each parameter's id, then the type of each one's gradient, at the last backward.
-        self._gradient_pattern: list[object] = []
+        # At the last backward: the parameters if all were leaves, their ids, the gradients' types.
+        self._leaves: list[TensorRef] = []
+        self._parameter_ids: list[int] = []
+        self._gradient_types: list[type] = []
         self._has_gradient: list[bool] = []
-        self._calls = 0
-        self._next_refresh = 1
+        # Only events hold it, so it goes with the last pass that called the module.
+        self._weightless: Callable[[], WeightlessRef | None] = lambda: None
+        self._is_light = False
+        self._newcomers_at_backward: int | None = None
+        self.calls = 0
+        self.next_refresh = 1
 
     def note_call(self, root: nn.Module) -> None:
-        self._calls += 1
-        self.is_fresh = self._calls >= self._next_refresh
+        self.calls += 1
+        self.is_fresh = self.calls >= self.next_refresh
         if self.is_fresh:
-            self._next_refresh = self._calls + min(self._calls, _SLOWEST_REFRESH)
+            self.next_refresh = self.calls + min(self.calls, _SLOWEST_REFRESH)
             self._refresh(root)
 
     def _refresh(self, root: nn.Module) -> None:
-        modules = list(root.modules())
         self.argument_names = argument_names(root)
-        self.drop_parameters()
-        self.buffers, self.attributes = [], []
-        seen: set[int] = set()
-        for module in modules:
+        self._forget_leaves()
+        parameters: dict[int, Slot] = {}
+        buffers: list[Slot] = []
+        attributes: list[Slot] = []
+        for module in nn.Module.modules(root):
+            plain = weakref.ref(module)
             for name, parameter in module._parameters.items():
-                if parameter is not None and id(parameter) not in seen:
-                    seen.add(id(parameter))
-                    self._tables.append(module._parameters)
-                    self._names.append(name)
-                    self.has_parameters = True
+                if parameter is not None:
+                    parameters.setdefault(id(parameter), (plain, name))
             if isinstance(module, torch.jit.ScriptModule):
                 continue
-            owner = weakref.ref(module)
-            self.buffers += [(owner, name) for name in module._buffers]
-            if not type(module).__module__.startswith(("torch.", "transformers.")):
-                self.attributes += [
-                    (owner, name) for name, value in own_attributes(module) if _is_state(value)
-                ]
+            owner = self.root if module is root else plain
+            is_stock = type(module).__module__.startswith(("torch.", "transformers."))
+            own = module._buffers.items()
+            buffers += [(owner, name) for name, value in own if value is not None or not is_stock]
+            if not is_stock:
+                found = own_attributes(module)
+                attributes += [(owner, name) for name, value in found if is_state(value)]
+        self._owners = [owner for owner, _ in parameters.values()]
+        self._names = [name for _, name in parameters.values()]
+        self.has_parameters = bool(parameters)
+        self.state = StateSlots(buffers, attributes) if buffers or attributes else None
+        self._is_light = not parameters and Contents(root).is_light()
 
-    def drop_parameters(self) -> None:
-        self._tables, self._names, self.has_parameters = [], [], False
+    def weightless_target(self, root: nn.Module) -> Callable[[], nn.Module | None]:
+        """What an event refers to a root without parameters by."""
+        if not self._is_light:
+            return self.root
+        target = self._weightless()
+        if target is None:
+            target = WeightlessRef(root)
+            self._weightless = weakref.ref(target)
+        return target
+
+    def survives_as_twin(self) -> bool:
+        """Asked when the root is freed."""
+        target = self._weightless()
+        return target is not None and target.stay_if_light()
 
     @property
     def lasts(self) -> bool:
         """Whether it is a model, or a module that was not just built for one call."""
-        return self.has_parameters or self._calls > 1
+        return self.has_parameters or self.calls > 1
 
-    def gradients(self) -> list[Tensor]:
-        """The gradients after a backward, noting which parameters have had one."""
+    @property
+    def is_retired(self) -> bool:
+        """Whether another model has begun to train since this one's last backward."""
+        return self._newcomers_at_backward not in (None, newcomers.count)
+
+    def gradients(self, in_haste: bool) -> list[Tensor]:
+        """The gradients after a backward, noting which parameters have had one.
+
+        `in_haste` trusts the last list of parameters for as long as the same ones have gradients.
+        """
+        if self._newcomers_at_backward != newcomers.count:
+            newcomers.count += self._newcomers_at_backward is None and self.has_parameters
+            self._newcomers_at_backward = newcomers.count
+        if in_haste and self._leaves:
+            try:
+                found = list(map(_gradient, map(_referent, self._leaves)))
+                if list(map(type, found)) == self._gradient_types:
+                    return list(compress(found, self._has_gradient))
+            except AttributeError:
+                pass  # One of them has been freed.
+        return self._look_for_gradients()
+
+    def _look_for_gradients(self) -> list[Tensor]:
         try:
-            parameters = list(map(getitem, self._tables, self._names))
+            tables = map(_table, map(_referent, self._owners))
+            parameters = list(map(getitem, tables, self._names))
             are_leaves = all(map(_is_leaf, parameters))
         except (KeyError, AttributeError):
-            # Pruning and parametrization rename parameters, and one may be set to None.
-            root = self.root()
-            self._next_refresh = 0
-            parameters, are_leaves = [] if root is None else list(root.parameters()), False
+            # A layer is gone, or pruning has renamed a parameter, or one was set to None.
+            root = self.root.original()
+            self.next_refresh = 0
+            parameters = [] if root is None else list(nn.Module.parameters(root))
+            are_leaves = False
         # Reading the gradient of any other tensor than a leaf warns.
         found = list(map(_gradient if are_leaves else _gradient_if_leaf, parameters))
-        pattern = [*map(id, parameters), *map(type, found)]
-        if pattern != self._gradient_pattern:
-            self._gradient_pattern = pattern
+        ids, types = list(map(id, parameters)), list(map(type, found))
+        if ids != self._parameter_ids or not are_leaves:
+            self._leaves = list(map(TensorRef, parameters)) if are_leaves else []
+        if ids != self._parameter_ids or types != self._gradient_types:
+            self._parameter_ids, self._gradient_types = ids, types
             self._note_gradients(parameters, found)
         return list(compress(found, self._has_gradient))
+
+    def look_again(self) -> None:
+        """Walk the model at its next call."""
+        self.next_refresh, self.state = 0, None
+        self._forget_leaves()
+
+    def _forget_leaves(self) -> None:
+        self._leaves, self._parameter_ids = [], []
 
     def _note_gradients(self, parameters: list[Any], found: list[Tensor | None]) -> None:
         self._has_gradient = [gradient is not None for gradient in found]
@@ -120,41 +182,9 @@ class Inventory:
             for weight, has_one in zip(parameters, self._has_gradient, strict=True)
         }
 
-    def state(self) -> list[Saved]:
-        """Copies of what a forward may change: small buffers, and state kept in attributes."""
-        saved = []
-        for owner, name in self.buffers:
-            module = owner()
-            buffer = None if module is None else module._buffers.get(name)
-            if type(buffer) is Tensor and buffer.numel() <= _MAX_COPIED_BUFFER_ELEMENTS:
-                had_graph = buffer.grad_fn is not None
-                saved.append(Saved(owner, name, _detached(buffer).clone(), had_graph))
-        for owner, name in self.attributes:
-            module = owner()
-            if module is not None and name in vars(module):
-                value = vars(module)[name]
-                if isinstance(value, torch.Generator):
-                    value = torch.Generator(value.device).set_state(value.get_state())
-                had_graph = any(t.grad_fn is not None for t in trees.flatten(value, Tensor, 2))
-                saved.append(
-                    Saved(owner, name, trees.replace(value, Tensor, _detached, 2), had_graph)
-                )
-        return saved
-
 
 def _gradient_if_leaf(parameter: Tensor | None) -> Any:
     return parameter.grad if parameter is not None and parameter.is_leaf else None
-
-
-def _detached(tensor: Tensor) -> Tensor:
-    return tensor if tensor.grad_fn is None else tensor.detach()
-
-
-def _is_state(value: Any) -> bool:
-    """Hidden states, which start as None or tensors, and generators."""
-    if value is None or peek.is_a(value, Tensor, torch.Generator):
-        return True
-    return type(value) in (tuple, list) and 0 < len(trees.flatten(value, Tensor, 2)) <= 64
 
 
 class Inventories:
@@ -162,24 +192,30 @@ class Inventories:
         self.by_id: dict[int, Inventory] = {}
         self._on_death = on_death
 
-    def of(self, root: nn.Module) -> Inventory:
+    def add(self, root: nn.Module) -> Inventory:
+        if len(self.by_id) >= MAX_ROOTS:
+            self.by_id.popitem()[1].look_again()
         key = id(root)
-        inventory = self.by_id.get(key)
-        if inventory is None:
-            if len(self.by_id) >= MAX_ROOTS:
-                self.by_id.popitem()
-            inventory = self.by_id[key] = Inventory(root, lambda _: self._bury(key))
-        inventory.note_call(root)
+        inventory = self.by_id[key] = Inventory(root, lambda _: self._bury(key))
         return inventory
 
     def _bury(self, key: int) -> None:
         inventory = self.by_id.pop(key, None)
-        if inventory is not None and inventory.has_parameters:
-            inventory.drop_parameters()
-            self._on_death(inventory)
+        if inventory is not None and not sys.is_finalizing():
+            with contained():
+                inventory.look_again()
+                self._on_death(inventory)
 
     def roots(self) -> list[nn.Module]:
-        found = (inventory.root() for inventory in list(self.by_id.values()))
+        found = (inventory.root.original() for inventory in list(self.by_id.values()))
+        return [root for root in found if root is not None]
+
+    def look_again(self) -> None:
+        for inventory in list(self.by_id.values()):
+            inventory.look_again()
+
+    def retired_roots(self) -> list[nn.Module]:
+        found = (model.root.original() for model in list(self.by_id.values()) if model.is_retired)
         return [root for root in found if root is not None]
 
     def starved(self, parameter: Tensor) -> bool:

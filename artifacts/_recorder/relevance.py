@@ -6,10 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 
 from .._devices import CUDA
-from .._torch import internals, trees
+from .._torch import trees
+from .._torch.internals import dispatch_mode_count, is_compiling, is_in_functorch, is_jit_tracing
+from .allowance import MAX_HELD_BYTES, MAX_LIGHT_BYTES
+from .ambient import gpu_is_started, gpu_may_be_started
 from .inventory import Inventory
 from .passes import Pass
 
@@ -18,11 +20,12 @@ INSPECTIONS = frozenset(
     {"__bool__", "__float__", "__format__", "__hash__", "__int__", "__len__", "__repr__"}
     | {"dim", "is_floating_point", "item", "numel", "numpy", "size", "stride", "tolist"}
     | {"__get__", "__set__"}
+    # What these make has no graph, and they are handed all that has been copied so far.
+    | {"__deepcopy__", "__reduce_ex__"}
 )
 # These take a result's values out of the graph.
 EXITS = frozenset({"__float__", "item", "numpy", "tolist"})
 _TENSOR_PROPERTIES = frozenset({"T", "mT", "H", "mH", "data", "real", "imag"})
-_gpu_is_started = CUDA.start_check()
 
 _DRAWS = re.compile(
     "rand|drop|normal|bernoulli|nomial|gumbel|uniform|rrelu|poisson|exponential|cauchy|geometric"
@@ -43,8 +46,6 @@ def gives_tensor(func: Any, name: str) -> bool:
 
 def belongs_to(pass_: Pass, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """Anything else, such as loading the next batch, is held when the pass comes to use it."""
-    if args and type(args[0]) is Tensor and pass_.link_of(args[0]) is not None:
-        return True
     tensors = trees.flatten((args, kwargs) if kwargs else args, Tensor)
     if pass_.uses_own_results(tensors):
         return True
@@ -52,9 +53,10 @@ def belongs_to(pass_: Pass, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bo
 
 
 def is_real_work() -> bool:
-    if internals.is_transforming() or is_compiling():
+    """False while tensors are being traced, faked or batched, or go into a CUDA graph."""
+    if is_jit_tracing() or dispatch_mode_count() or is_in_functorch() or is_compiling():
         return False
-    return not (_gpu_is_started() and CUDA.is_capturing())
+    return not (gpu_may_be_started() and gpu_is_started() and CUDA.is_capturing())
 
 
 def is_proxy(value: Any) -> bool:
@@ -69,10 +71,14 @@ def begins_new_pass(
     if not pass_.is_open() or not pass_.events:
         return True
     earlier = [call for call in pass_.module_calls if call.inventory is inventory]
-    if not earlier or not inventory.has_parameters:
-        return False
-    if earlier[-1].raised is not None:
-        return True
-    if torch.is_grad_enabled() and earlier[-1].grad_enabled and pass_.differentiable_results():
-        return False
+    if inventory.has_parameters and earlier:
+        if earlier[-1].raised is not None:
+            return True
+        if torch.is_grad_enabled() and earlier[-1].grad_enabled and pass_.differentiable_results():
+            return False
+    else:
+        # Transforms and first calls go on with the pass, unless its inputs begin to pile up.
+        is_piling_up = pass_.used > (MAX_LIGHT_BYTES if earlier else MAX_HELD_BYTES // 2)
+        if not is_piling_up or pass_.differentiable_results():
+            return False
     return not pass_.uses_own_results(trees.flatten((args, kwargs), Tensor))

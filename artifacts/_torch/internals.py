@@ -7,7 +7,8 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from types import CodeType, FrameType
+from functools import partial
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 import torch
@@ -47,9 +48,9 @@ without_function_modes: Callable[[], AbstractContextManager[Any]] = _find(
 without_dispatch_modes: Callable[[], AbstractContextManager[Any]] = _find(
     "_C._DisableTorchDispatch", nullcontext
 )
-_is_jit_tracing = _find("_C._is_tracing", torch.jit.is_tracing)
-_dispatch_mode_count = _find("_C._len_torch_dispatch_stack", nothing)
-_is_in_functorch = _find("_C._are_functorch_transforms_active", nothing)
+is_jit_tracing = _find("_C._is_tracing", torch.jit.is_tracing)
+dispatch_mode_count = _find("_C._len_torch_dispatch_stack", nothing)
+is_in_functorch = _find("_C._are_functorch_transforms_active", nothing)
 _foreach_norm = _find("_foreach_norm")
 # All the tensors' elements in one dimension.
 joined: Callable[[list[Tensor]], Tensor] = _find(
@@ -57,9 +58,17 @@ joined: Callable[[list[Tensor]], Tensor] = _find(
 )
 
 
+# For use outside compiled code, where it is one read of a flag.
+is_compiling: Callable[[], bool] = (
+    partial(vars(torch.compiler).__getitem__, "_is_compiling_flag")
+    if hasattr(torch.compiler, "_is_compiling_flag")
+    else torch.compiler.is_compiling
+)
+
+
 def is_transforming() -> bool:
     """Whether tensors are being traced, faked or batched, and so are not a real step's."""
-    return bool(_is_jit_tracing() or _dispatch_mode_count() or _is_in_functorch())
+    return bool(is_jit_tracing() or dispatch_mode_count() or is_in_functorch())
 
 
 def is_device_mode(mode: object) -> bool:
@@ -199,3 +208,84 @@ class DispatchMode(_python_dispatch.TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         # Ours run under `eager_only`, and the default would import Dynamo, which takes seconds.
         return False
+
+
+is_functorch_wrapper: Callable[[Tensor], bool] = _find(
+    "_C._functorch.is_functorch_wrapped_tensor", lambda tensor: False
+)
+
+
+def inner_tensors(tensor: Tensor) -> list[Tensor]:
+    """What a wrapper subclass, such as DTensor or a jagged tensor, keeps its values in."""
+    flatten = getattr(type(tensor), "__tensor_flatten__", None)
+    parts = [] if flatten is None else [getattr(tensor, name) for name in flatten(tensor)[0]]
+    return [part for part in parts if isinstance(part, Tensor)]
+
+
+def overlook_in_swaps(kind: type, on_swap: Callable[[Tensor], None]) -> Callable[[], None]:
+    """`swap_tensors` refuses a tensor with a weak reference; have it overlook those of one class.
+
+    Its own name may have been imported anywhere, so it is its view of `weakref` that changes.
+    Returns the function that undoes this.
+    """
+    namespace = vars(torch.utils)
+    real = namespace.get("weakref")
+    if not isinstance(real, ModuleType):
+        return nothing
+
+    def getweakrefs(value: Any) -> list[Any]:
+        found = real.getweakrefs(value)
+        others = [reference for reference in found if type(reference) is not kind]
+        if found and not others:
+            on_swap(value)
+        return others
+
+    lenient = ModuleType(real.__name__)
+    vars(lenient).update(vars(real), getweakrefs=getweakrefs)
+    namespace["weakref"] = lenient
+    return lambda: namespace.update(weakref=real)
+
+
+def watched_overrides(on_question: Callable[[], None]) -> type[ModuleType]:
+    """A class for `torch.overrides` that tells when someone looks up `has_torch_function`.
+
+    They get torch's own function, which Dynamo and TorchScript know by its identity.
+    """
+
+    def watched(name: str) -> property:
+        def get(module: ModuleType) -> Any:
+            on_question()
+            return vars(module)[name]
+
+        hide_from_dynamo(get.__code__, callees_too=True)
+        return property(get, lambda module, value: vars(module).update({name: value}))
+
+    names = [name for name in vars(torch.overrides) if name.startswith("has_torch_function")]
+    return type("module", (ModuleType,), {"__slots__": (), **{n: watched(n) for n in names}})
+
+
+def is_fake(tensor: Tensor) -> bool:
+    """Whether it only claims to have values, as under `FakeTensorMode`."""
+    return isinstance(tensor, _find("_subclasses.FakeTensor", ()))
+
+
+class WeakStorage:
+    """In older torch, a storage that comes out of Python's `weakref` may be freed in use.
+
+    Where torch has no weak pointers of its own, this one is dead from the start.
+    """
+
+    _pointer: Any = None
+
+    def __init__(self, storage: torch.UntypedStorage) -> None:
+        self._free = getattr(storage, "_free_weak_ref", None)
+        if self._free is not None and hasattr(storage, "_new_with_weak_ptr"):
+            self._pointer = storage._weak_ref()
+
+    def __call__(self) -> Any:
+        pointer = self._pointer
+        return None if pointer is None else torch.UntypedStorage._new_with_weak_ptr(pointer)
+
+    def __del__(self) -> None:
+        if self._pointer is not None and self._free is not None:
+            self._free(self._pointer)
