@@ -60,8 +60,12 @@ def play_back_passes(
     bad = None if observer is None else observer.health.bad
     tapes = Playbacks(playbacks=playbacks)
     if bad is not None and bad.pass_.has_forward:
-        tapes.birth = play(bad.pass_, bad=bad)
-        if bad.weights is None:
+        try:
+            tapes.birth = play(bad.pass_, bad=bad)
+        except Unavailable:
+            if failed is None:  # Else the pass that raised may still have all its values.
+                raise
+        if tapes.birth is not None and bad.weights is None:
             tapes.birth.notes.append(f"the weights from before the update are gone: {bad.reason}")
     may_run = tapes.birth is None or (failed is not None and not conditions.current().refusal)
     if pass_ is not None and may_run:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from torch import Tensor, nn
 
+from .._own_imports.scope import own_imports
 from .._torch import storages
 from .passes import Pass
 from .readings import any_non_finite
@@ -68,7 +69,8 @@ class BadStep:
 
 
 def _fits_in_memory(tensors: Iterable[Tensor]) -> bool:
-    import psutil
+    with own_imports():
+        import psutil
 
     size = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
     return size <= psutil.virtual_memory().available * _MEMORY_SHARE

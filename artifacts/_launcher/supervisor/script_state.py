@@ -23,13 +23,16 @@ from ..._recorder.history import History, is_bad
 from ..._records.start import Start
 from .memory import MemoryHistory
 
+# After this many finite losses, a bad one was a skipped batch's or a discarded trial's.
+_ROWS_TO_RECOVER = 16
+
 
 class StepHistory:
     """The heartbeat's rows over the whole run, in bounded memory."""
 
     def __init__(self, heartbeat: Heartbeat) -> None:
         self._heartbeat = heartbeat
-        self._seen = 0
+        self._seen = self._healthy_rows = 0
         self.history = History()
         self.first_bad_step: int | None = None
 
@@ -38,7 +41,10 @@ class StepHistory:
         for row in rows:
             self.history.add(row)
             # Only the loss: non-finite gradients are normal under a GradScaler.
-            if self.first_bad_step is None and is_bad(row["loss"]):
+            self._healthy_rows = 0 if is_bad(row["loss"]) else self._healthy_rows + 1
+            if self._healthy_rows >= _ROWS_TO_RECOVER:
+                self.first_bad_step = None
+            elif self.first_bad_step is None and not self._healthy_rows:
                 self.first_bad_step = row["step"]
 
 

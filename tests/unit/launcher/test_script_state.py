@@ -58,6 +58,14 @@ def test_a_long_runs_history_is_thinned_and_its_first_bad_step_kept(heartbeat):
     assert kept.first_bad_step == 12_345
 
 
+def test_a_bad_loss_that_the_run_has_left_behind_is_forgotten(heartbeat):
+    kept = StepHistory(heartbeat)
+    for step in range(40):
+        heartbeat.add_row(row(step, math.nan if step in (3, 4, 30, 32) else 1.0))
+    kept.catch_up()
+    assert kept.first_bad_step == 30
+
+
 @pytest.mark.parametrize(
     ("cgroup", "counter"),
     [
