@@ -158,8 +158,7 @@ def measure() -> Iterator[Result]:
     yield from _beside(small, _as_extra)
     loop = under_artifacts_run("compare('convolutional', 100, 4)")
     yield Result(
-        f"Recording a CNN's step of {loop['bare']['seconds'] * 1e3:.0f} ms, "
-        "with a DataLoader and autocast",
+        f"Recording a CNN's step of {loop['bare']['seconds'] * 1e3:.0f} ms, with a DataLoader",
         _as_ratio(loop["recorder"]),
         "",
         True,

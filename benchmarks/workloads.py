@@ -59,7 +59,10 @@ def _on_one_batch(model: nn.Module, batch: torch.Tensor) -> Workload:
 
 
 def convolutional() -> Workload:
-    """A fuller loop: a DataLoader, BatchNorm, autocast, a criterion, clipping and a logged loss."""
+    """A fuller loop: a DataLoader, BatchNorm, a criterion, clipping and a logged loss.
+
+    No autocast, since a CPU without bfloat16 takes 0.7 s over such a step.
+    """
     blocks = [
         nn.Sequential(
             nn.Conv2d(32 if depth else 3, 32, 3, padding=1), nn.BatchNorm2d(32), nn.ReLU()
@@ -74,8 +77,7 @@ def convolutional() -> Workload:
     def step() -> None:
         images, labels = next(batches)
         optimizer.zero_grad()
-        with torch.autocast("cpu", torch.bfloat16):
-            loss = criterion(model(images), labels)
+        loss = criterion(model(images), labels)
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
