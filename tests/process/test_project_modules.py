@@ -89,7 +89,7 @@ def test_torch_and_the_replays_check_run_none_on_our_behalf():
     write("train.py", code.replace("(2, 3))", "(2, 5))"))
     os.mkdir("tmp")
     variables = {"PYTHONPATH": os.path.abspath("lib"), "TMPDIR": os.path.abspath("tmp")}
-    result = cli("run", "--time-budget", TIME_BUDGET, "train.py", env=variables)
+    result = python("-c", COMMAND, "run", "--time-budget", TIME_BUDGET, "train.py", env=variables)
     assert sprung() == [], result.stderr
     assert whole_bundle().data("replay")["verdict"] == "reproduced"
     assert not list(Path("tmp").glob("artifacts-*"))
