@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
@@ -15,6 +17,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 # Hypothesis also draws the literals of every module imported so far, which earlier tests decide.
 providers._get_local_constants = providers.Constants
+
+
+def pytest_collection_finish():
+    # The first backward counts the devices. After a `torch.export`, a CUDA build without a GPU
+    # finds eight fake ones, and the threads that it starts for them rule out every later fork.
+    if torch := sys.modules.get("torch"):
+        torch.ones((), requires_grad=True).backward()
 
 
 def pytest_runtest_setup(item):

@@ -26,6 +26,10 @@ from torch import nn
 import artifacts
 from artifacts._playback import sandbox
 
+needs_fork = pytest.mark.skipif(
+    sys.platform != "linux" or torch.cuda.is_available(), reason="needs a fork with autograd in it"
+)
+
 
 @pytest.fixture
 def without_fork(monkeypatch):
@@ -91,12 +95,14 @@ def test_a_write_by_native_code_is_an_outside_act():
     assert len(os.listdir("acts")) == 2
 
 
+@needs_fork
 def test_output_is_no_outside_act(capfd):
     bundle = fail(Net(lambda: os.write(1, b"native\n")), graphs=True, replay=False)
     assert graph_reasons(bundle)["export"] is None
     assert capfd.readouterr().out == "native\n"
 
 
+@needs_fork
 def test_a_playback_that_crashes_costs_only_itself():
     run = os.getpid()
     bundle = fail(Net(lambda: os.getpid() == run or os.abort()), graphs=True)
@@ -105,6 +111,7 @@ def test_a_playback_that_crashes_costs_only_itself():
     assert bundle.has("1.model-modules.graph.txt")
 
 
+@needs_fork
 def test_a_tracer_that_crashes_costs_only_its_graph():
     bundle = fail(Net(lambda: torch.compiler.is_compiling() and os.abort()), graphs=True)
     reasons = graph_reasons(bundle)
