@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from .._records.walks import unwrapped
 from .._storage.bundle_data import BundleData
 from .._storage.reader import BundleReader
 from . import machine, settings, source
-from .changes import Change, Diff, Side
+from .changes import Change, Diff
 from .parameters import parameter_changes
 from .ranking import ranked
+from .sides import side_of
 
 _COMPARED = ("config", "source", "packages", "environment", "parameters")
 _MAX_NAMED = 8
@@ -30,7 +30,7 @@ def compare(reader_a: BundleReader, reader_b: BundleReader) -> Diff:
     environment = machine.environment_changes(a, b, [*changes, *seed])
     changes += [change for change in seed if not settings.is_seed_explained(change, changes)]
     changes += [*environment, *parameter_changes(a, b, structure=not is_edited)]
-    return Diff(_side(a), _side(b), tuple(ranked(changes, a, b)), tuple(notes))
+    return Diff(side_of(a), side_of(b), tuple(ranked(changes, a, b)), tuple(notes))
 
 
 def _edits(a: BundleData, b: BundleData, notes: list[str]) -> list[Change]:
@@ -56,13 +56,3 @@ def _gaps(a: BundleData, b: BundleData) -> Iterator[str]:
         if lacking:
             reasons = "; ".join(f"{label}: {side.why_missing(name)}" for label, side in lacking)
             yield f"Not compared: {name} ({reasons[:400]})."
-
-
-def _side(bundle: BundleData) -> Side:
-    failure = bundle.failure
-    if failure is None:
-        return Side(str(bundle.reader.path), "no failure" if bundle.healthy else "unknown", False)
-    failure = unwrapped(failure)
-    message = failure.message.strip().partition("\n")[0]
-    outcome = ": ".join(filter(None, (failure.type or failure.kind, message)))
-    return Side(str(bundle.reader.path), outcome[:200], True)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from .._values import jsonform
 from .._values.text import one_line, printable, shorten
+from .sides import Side
 
 _MAX_VALUE = 200
 _MAX_NAMES = 5
@@ -66,13 +67,6 @@ class Change:
             "tensors": list(self.tensors),
             "clue": self.clue,
         }
-
-
-@dataclass(frozen=True)
-class Side:
-    path: str
-    outcome: str
-    failed: bool
 
 
 @dataclass(frozen=True)

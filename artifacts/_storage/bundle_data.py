@@ -11,6 +11,7 @@ from .._records.config import Config
 from .._records.convert import WrongShape, from_plain
 from .._records.environment import Environment
 from .._records.failure import Failure
+from .._records.files_read import FilesRead
 from .._records.findings import Finding
 from .._records.git import Git
 from .._records.graphs import Graphs
@@ -119,6 +120,10 @@ class BundleData:
     @cached_property
     def touched(self) -> Touched | None:
         return self.section("touched", Touched)
+
+    @cached_property
+    def files_read(self) -> FilesRead | None:
+        return self.section("files_read", FilesRead)
 
     @cached_property
     def origins(self) -> Origins | None:
