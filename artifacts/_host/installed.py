@@ -3,13 +3,15 @@
 import email
 import json
 import os
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from packaging.utils import canonicalize_name
 
@@ -25,24 +27,39 @@ class InstalledPackage(Package):
     commit: str | None = None
     subdirectory: str | None = None
     is_folder: bool = False
+    distribution: Distribution | None = field(default=None, compare=False, repr=False)
 
     @property
     def key(self) -> str:
         return canonicalize_name(self.name)
 
+    @property
+    def origin_path(self) -> str:
+        # urllib.request has this too, but importing it loads ssl and http.
+        path = unquote(urlsplit(self.origin or "").path, errors="surrogateescape")
+        return path[1:] if re.match(r"/[A-Za-z]:/", path) else path
 
-def installed_packages() -> list[InstalledPackage]:
-    """Sorted by name. Of two with one name, the one that `import` finds."""
+    def read(self, name: str) -> str:
+        """One of its metadata files; empty if it lacks that."""
+        return _text(self.distribution, name) if self.distribution else ""
+
+
+def installed_packages(other_folders: Iterable[str] = ()) -> list[InstalledPackage]:
+    """Sorted by name. Of two with one name, the one that `import` finds.
+
+    `other_folders` are those that another process had put on its path.
+    """
     found: dict[str, InstalledPackage] = {}
-    for folder in _search_path():
+    added = [folder for folder in dict.fromkeys(other_folders) if folder not in sys.path]
+    for folder in _search_path([*added, *sys.path]):
         # An interrupted upgrade leaves two in one folder, which the file system lists in any order.
         for package in sorted(_packages_in(folder), key=lambda package: package.version):
             found.setdefault(package.key, package)
     return [found[key] for key in sorted(found)]
 
 
-def _search_path() -> Iterator[Path]:
-    for entry in list(sys.path):
+def _search_path(entries: list[str]) -> Iterator[Path]:
+    for entry in entries:
         try:
             folder = Path(entry).absolute()
         except (OSError, TypeError):
@@ -75,14 +92,14 @@ def _distributions_in(folder: Path, *, with_eggs: bool) -> Iterator[InstalledPac
             # The oldest .egg-info is a file, which the empty name stands for.
             metadata = _text(distribution, "PKG-INFO") or _text(distribution, "")
         if package := _named_in(metadata.partition("\n\n")[0]):
-            yield _with_origin(package, distribution)
+            yield _with_origin(replace(package, distribution=distribution), distribution)
 
 
 @cache
 def _named_in(headers: str) -> InstalledPackage | None:
     """`Distribution.metadata` would parse each README too, and every time an export asks."""
     message = email.message_from_string(headers)
-    name, version = (message.get(field, "").split() for field in ("Name", "Version"))
+    name, version = (message.get(key, "").split() for key in ("Name", "Version"))
     return InstalledPackage(name[0], version[0]) if name and version else None
 
 

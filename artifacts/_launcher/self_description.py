@@ -11,6 +11,7 @@ from contextlib import suppress
 from .._collector import nesting
 from .._export.plan import merge_options
 from .._export.shown_warnings import warnings_muted
+from .._host.imported.loaded import loaded_modules
 from .._host.sites import is_user_file
 from .._host.user_files import main_script, module_file
 from .._own_imports.scope import own_imports
@@ -28,7 +29,8 @@ class SelfDescription:
     def news(self, training: bool) -> Iterator[Message]:
         """Before `training` starts, only what costs no further imports."""
         redact = list(merge_options(nesting.open_plans()).redact)
-        yield ProcessInfo(self._new_user_files(), main_script(), dict(os.environ), redact)
+        files, modules = self._new_user_files(), loaded_modules()
+        yield ProcessInfo(files, main_script(), dict(os.environ), redact, modules)
         if training:
             with own_imports():
                 info = _training_info()

@@ -33,6 +33,7 @@ _thread = _Thread()
 _threads_inside = 0
 _contested: set[str] = set()
 _loaded_for_us: set[str] = set()
+_loaded_for_us_earlier: set[str] = set()
 
 
 class own_imports:
@@ -51,6 +52,11 @@ class own_imports:
 
 def is_open() -> bool:
     return _thread.depth > 0
+
+
+def first_loaded_for_us() -> set[str]:
+    """The top-level modules that the run had not imported when we did. It may have since."""
+    return _loaded_for_us_earlier | _loaded_for_us
 
 
 def _open() -> None:
@@ -81,6 +87,7 @@ def _close() -> None:
         _BY_NAME.remove()
         _replace_finder(_LibraryFinder, PathFinder)
         _contested.clear()
+        _loaded_for_us_earlier.update(filter(sys.modules.__contains__, _loaded_for_us))
         _loaded_for_us.clear()
 
 

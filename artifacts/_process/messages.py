@@ -38,6 +38,8 @@ class ProcessInfo:
     script: str | None = None
     variables: dict[str, str] = field(default_factory=dict)
     redact: list[str] = field(default_factory=list)
+    # The file of each outermost module that the run has imported.
+    modules: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass

@@ -2,5 +2,6 @@
 
 DEFAULT_DIRECTORY = ".artifacts"
 INDEX, REPORT, LOCK = "index.html", "report.md", "lock.yaml"
+REQUIREMENTS, IMPORTED_REQUIREMENTS = "requirements.txt", "requirements-imported.txt"
 PATCH, CELL_CHANGES = "git.patch", "git.cells.diff"
 REPRO, MINIMAL, TENSORS = "replay/repro.py", "replay/minimal.py", "replay/tensors.safetensors"

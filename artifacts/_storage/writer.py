@@ -36,7 +36,8 @@ _LONGEST_ERROR, _LONGEST_TRACEBACK = 500, 20_000
 _DISK_TROUBLE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 _RESERVED_NAMES = journal.SCRATCH | {MANIFEST, GITIGNORE}
 _OUR_NAME = re.compile(
-    r"data/\w+\.json|replay/\w+\.\w+|(function|traceback|parameters|environment|requirements)\.txt"
+    r"data/\w+\.json|replay/\w+\.\w+"
+    r"|(function|traceback|parameters|environment|requirements(-imported)?)\.txt"
 )
 
 

@@ -25,6 +25,7 @@ from ..._records.ranks import Symptom
 from ..._records.steps import BadStep, MemorySample, Step, Steps
 from ..._scene.scene import Captured, Scene
 from ..._sections.environment import section as environment_section
+from ..._sections.packages import packages_of_dead_script
 from ..._sections.source.section import source_of_files
 from ..._sections.table import SECTIONS
 from ..._storage.bundle_data import BundleData
@@ -137,6 +138,7 @@ def _write_missing_sections(
         else partial(describe_death, death, state, scene),
         "steps": partial(_steps, state),
         "source": partial(_source, state, scene),
+        "packages": partial(packages_of_dead_script, scene, state.process.modules),
         "environment": partial(_environment, state, scene),
     }
     lost: tuple[Status, str]

@@ -1,0 +1,34 @@
+"""The libraries that a failure involves."""
+
+import re
+
+from .failure import Failure
+from .origins import Origins
+from .walks import all_frames
+
+PRINTED_FRAME = re.compile(r'^ {2}File "(.+)", line \d+', re.MULTILINE)
+
+
+def files_on_traceback(failure: Failure | None) -> list[str]:
+    """Innermost first. A worker's frames arrive as text, in the message of an error."""
+    if failure is None:
+        return []
+    messages, error = [failure.message], failure.exception
+    while error := error and error.cause:
+        messages.append(error.message)
+    printed = PRINTED_FRAME.findall("\n".join(messages))
+    return list(dict.fromkeys([*reversed(printed), *(frame.file for frame in all_frames(failure))]))
+
+
+def modules_without_frames(origins: Origins | None) -> list[str]:
+    """The library that lacks a name or a submodule, and native code that a line called."""
+    if origins is None:
+        return []
+    lacking = [origins.lookup and origins.lookup.package, origins.module and origins.module.name]
+    return [name for name in (*lacking, *origins.libraries) if name]
+
+
+def module_in(file: str) -> str:
+    """The dotted name of a file in site-packages, else an empty string."""
+    _, installed, inside = file.replace("\\", "/").rpartition("-packages/")
+    return inside.partition(".")[0].replace("/", ".") if installed else ""
