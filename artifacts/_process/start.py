@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from .._containment import contained
+from .._host.import_paths import user_import_paths
 from .._host.user_files import working_directory
 from .._recorder import recorder
 from .._records.start import Point, Start
@@ -98,7 +99,8 @@ def noted() -> Start | None:
     if not _state.points or os.getpid() != _state.process:
         return None
     points = [point.to_record() for point in _state.points]
-    return Start(_state.cwd, _state.hash_seed, _state.entropy_root, points)
+    paths = user_import_paths()
+    return Start(_state.cwd, _state.hash_seed, _state.entropy_root, points, import_paths=paths)
 
 
 def read_from(source: Callable[[], Start | None]) -> None:

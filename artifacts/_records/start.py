@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from .fields import SectionRecord
+from .fields import SectionRecord, sparse_factory
 
 
 @dataclass
@@ -31,6 +31,8 @@ class Start(SectionRecord):
     points: list[Point] = field(default_factory=list)
     # The command's words whose `~` does not stand for the home folder.
     typed_with_tilde: list[str] = field(default_factory=list)
+    # The folders on `sys.path` that are no library's, and those of editable installs.
+    import_paths: list[str] = sparse_factory(list)
 
     @property
     def last_point(self) -> Point:
