@@ -26,6 +26,7 @@ VERBS = {
     "hash": "print a config file's hash",
     "lock": "write a lock file for this environment",
     "verify": "check this environment against a lock file or bundle",
+    "restore": "rebuild a run's working folder from its bundle (runs none of its code)",
     "replay": "repeat a bundle's failed step (runs code from the bundle)",
     "rerun": "run a bundle's command on today's code (runs the command in the bundle)",
 }

@@ -17,7 +17,7 @@ from .._storage.layout import DEFAULT_DIRECTORY
 from .._storage.locate import BUNDLE_HELP, locate
 from .._storage.reader import BundleReader
 from .._values.text import one_line
-from ..errors import ArtifactsError, BundleError
+from ..errors import ArtifactsError
 from .printing import emit, say_warnings, some_of
 from .trust import refuse_edited
 
@@ -58,24 +58,18 @@ def run(args: argparse.Namespace) -> int:
     output = None if args.output is None else _output_directory(args.output)
     reader = locate(args.bundle)
     bundle = BundleData(reader)
-    environment = _read_environment(bundle)
+    refuse_edited(reader, _RECORDS)
+    _refuse_ranks(reader)
     recorded = Recorded(bundle)
     say_warnings(reader)
-    command = prepare(
-        environment.command,
-        recorded_folder=recorded.start.cwd or environment.cwd,
-        typed_with_tilde=recorded.start.typed_with_tilde,
-        bundle=reader.path,
-        chosen_folder=args.cwd,
-    )
-    _show_plan(command, recorded, environment)
+    command = prepare(bundle, args.cwd)
+    _show_plan(command, recorded, bundle.environment or Environment())
     if args.dry_run:
         return 0
     secrets = _get_secrets(command.secret_names, args.secret)
     result = rerun(
         recorded,
-        command.with_secrets(secrets),
-        command.folder,
+        command,
         secrets=secrets,
         hang_timeout=args.hang_timeout or recorded.hang_timeout,
         stop_when_past=not args.to_end,
@@ -103,26 +97,21 @@ def _output_directory(name: str) -> Path:
     return path
 
 
-def _read_environment(bundle: BundleData) -> Environment:
-    reader = bundle.reader
-    refuse_edited(reader, _RECORDS)
-    environment = bundle.environment
-    if environment is None:
-        reason = bundle.why_missing("environment")
-        raise BundleError(one_line(f"{reader.path} does not say what was run: {reason}"))
+def _refuse_ranks(reader: BundleReader) -> None:
     ranks = (reader.manifest["run"] or {}).get("world_size")
     if isinstance(ranks, int) and ranks > 1:
         raise ArtifactsError(
             f"this bundle is from one of {ranks} ranks, and a rerun starts a single process; "
             "`artifacts replay` may still repeat its failed step"
         )
-    return environment
 
 
 def _show_plan(command: Command, recorded: Recorded, environment: Environment) -> None:
     moved = f" (the run was in {command.recorded_folder})" if command.has_moved else ""
     say(f"artifacts: command: {command}")
     say(one_line(f"artifacts: folder: {command.folder}{moved}"))
+    if command.import_paths:
+        say(one_line(f"artifacts: added to PYTHONPATH: {os.pathsep.join(command.import_paths)}"))
     if not recorded.start.points:
         say("artifacts: warning: the bundle has no starting RNG state; unseeded draws will differ")
     elif recorded.block is not None:

@@ -27,6 +27,11 @@ def without_login(url: str) -> str:
     return _WEB_LOGIN.sub(r"\1", url)
 
 
+def git_variables() -> dict[str, str]:
+    """For a git that works on the folder that it is given, and answers in English."""
+    return {k: v for k, v in os.environ.items() if k not in _LOCATION_VARIABLES} | {"LC_ALL": "C"}
+
+
 @dataclass(frozen=True)
 class Repository:
     root: Path
@@ -105,8 +110,7 @@ class Repository:
         raise Unavailable("git: " + output.error.partition("\n")[0].removeprefix("fatal: "))
 
     def _run(self, *arguments: str, max_bytes: int = _MAX_LISTING_BYTES) -> Output:
-        variables = {k: v for k, v in os.environ.items() if k not in _LOCATION_VARIABLES}
-        variables |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "LC_ALL": "C"}
+        variables = git_variables() | {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1"}
         command = ["git", "-C", str(self.root), "-c", "core.fsmonitor=", *arguments]
         return Child("git", command, variables).finish(_SECONDS, max_bytes)
 

@@ -5,20 +5,25 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator
+import sys
+import sysconfig
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 
+from .._own_imports.search_path import LIBRARY_FOLDERS
+from .._records.start import Start
+from .._storage.bundle_data import BundleData
 from .._storage.layout import DEFAULT_DIRECTORY
 from .._values.redaction.redactor import MARKER
-from .._values.text import one_line, well_formed
-from ..errors import ArtifactsError
+from .._values.text import one_line
+from ..errors import ArtifactsError, BundleError
+from .layout import Layout, recorded_cwd
+from .moving import Move, as_on_disk, with_home
 
-# Not Hydra's `~key`, nor `HEAD~1`.
-_HOME = re.compile(r"""(?<![\w~.])~(?=[/\\,:;'"\]\s]|\Z)""")
 _INTERACTIVE = ("ipykernel", "ipykernel_launcher", "IPython", "colab_kernel_launcher")
 _TRY_CWD = "go to the project's folder, or name it with --cwd"
 
@@ -30,6 +35,8 @@ class Command:
     words: list[str]
     folder: Path
     recorded_folder: str | None
+    # For PYTHONPATH, since no editable install or variable here knows of a moved project.
+    import_paths: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
         return one_line(shlex.join(["python", *self.words]))
@@ -55,37 +62,52 @@ class Command:
         return [re.sub(re.escape(MARKER), lambda _: next(values), word) for word in self.words]
 
 
-def prepare(
-    words: list[str],
-    *,
-    recorded_folder: str | None,
-    typed_with_tilde: list[str],
-    bundle: Path,
-    chosen_folder: str | None,
-) -> Command:
-    _refuse_what_cannot_run(words)
-    words = [word if word in typed_with_tilde else _with_home(word) for word in words]
-    recorded = recorded_folder and _as_on_disk(_with_home(recorded_folder), Path())
+class NoProgram(ArtifactsError):
+    """The script or module is not here. `tried` has the command for each folder."""
+
+    def __init__(self, message: str, tried: list[Command]) -> None:
+        super().__init__(message)
+        self.tried = tried
+
+
+def prepare(bundle: BundleData, chosen_folder: str | None) -> Command:
+    words = recorded_words(bundle)
+    layout, typed = Layout.of(bundle), (bundle.start or Start()).typed_with_tilde
+    recorded = recorded_cwd(bundle)
+    recorded = recorded and as_on_disk(with_home(recorded), Path())
     if chosen_folder is None:
-        folders = list(_likely_folders(bundle, recorded))
+        folders = list(_likely_folders(bundle.reader.path, recorded))
     elif os.path.isdir(chosen := os.path.expanduser(chosen_folder)):
         folders = [Path(os.path.abspath(chosen))]
     else:
         raise ArtifactsError(f"there is no folder {one_line(chosen_folder)}")
-    finders: tuple[Callable[[list[str], Path], list[str] | None], ...] = (
-        (_module_in_folder, _installed_module) if words[0] == "-m" else (_script, _moved_script)
-    )
+    commands = []
+    for folder in folders:
+        restored = Move(layout, folder)
+        if restored.is_restored and os.path.isdir(below := restored.path(layout.cwd)):
+            folder = Path(below)
+        move = Move.to(folder, layout)
+        moved = [word if word in typed else move.word(word) for word in words]
+        command = Command([_with_real_bytes(word, folder) for word in moved], folder, recorded)
+        if command.has_moved or move.is_restored:
+            command = replace(command, import_paths=_import_paths(command, move))
+        commands.append(command)
+    finders = _MODULE_FINDERS if words[0] == "-m" else _SCRIPT_FINDERS
     for find in finders:
-        for folder in folders:
-            moved = [_rebased(word, recorded and well_formed(recorded), folder) for word in words]
-            if found := find([_with_real_bytes(word, folder) for word in moved], folder):
-                return Command(found, folder, recorded)
-    what = f"module {words[1]}" if words[0] == "-m" else f"script {words[0]}"
-    places = " or ".join(map(str, folders)) or "any folder"
-    raise ArtifactsError(one_line(f"there is no {what} in {places}; {_TRY_CWD}"))
+        for command in commands:
+            if found := find(command):
+                return replace(command, words=found)
+    what = f"module {words[1]}" if words[0] == "-m" else f"script {with_home(words[0])}"
+    places = " or ".join(str(command.folder) for command in commands) or "any folder"
+    raise NoProgram(one_line(f"there is no {what} in {places}; {_TRY_CWD}"), commands)
 
 
-def _refuse_what_cannot_run(words: list[str]) -> None:
+def recorded_words(bundle: BundleData) -> list[str]:
+    """Refuses what cannot run."""
+    if bundle.environment is None:
+        reason = bundle.why_missing("environment")
+        raise BundleError(one_line(f"{bundle.reader.path} does not say what was run: {reason}"))
+    words = bundle.environment.command
     if any("\0" in word for word in words) or words == ["-m"]:
         raise ArtifactsError("the bundle's command is damaged")
     is_module = words[:1] == ["-m"]
@@ -96,10 +118,7 @@ def _refuse_what_cannot_run(words: list[str]) -> None:
         )
     if MARKER in words[is_module]:
         raise ArtifactsError("the name of the bundle's script was redacted")
-
-
-def _with_home(text: str) -> str:
-    return _HOME.sub(lambda _: os.path.expanduser("~"), text)
+    return words
 
 
 def _likely_folders(bundle: Path, recorded: str | None) -> Iterator[Path]:
@@ -116,62 +135,66 @@ def _likely_folders(bundle: Path, recorded: str | None) -> Iterator[Path]:
     return filter(os.path.isdir, dict.fromkeys([*folders, *old]))
 
 
-def _rebased(word: str, recorded: str | None, folder: Path) -> str:
-    """A path into the old project moves with the project, unless only the old one has it."""
-    if not recorded or len(Path(recorded).parts) < 2:
-        return word
-    prefix, found, rest = word.partition(recorded)
-    if not found or prefix[-1:] not in ("", "=") or rest[:1] not in ("", "/", "\\"):
-        return word
-    old, new = (_as_on_disk(f"{root}{rest}", folder) for root in (recorded, folder))
-    if os.path.exists(old) and not os.path.exists(new):
-        return word
-    return f"{prefix}{folder}{rest}"
+def _import_paths(command: Command, move: Move) -> list[str]:
+    """Without the folder that Python searches by itself."""
+    words = command.words
+    own = command.folder if words[0] == "-m" else (command.folder / words[0]).parent
+    paths = map(move.path, move.layout.import_paths)
+    return [path for path in paths if os.path.isdir(path) and path != os.path.normpath(own)]
 
 
 def _with_real_bytes(word: str, folder: Path) -> str:
     """For a path, or an option such as `--data=path`."""
-    word = _as_on_disk(word, folder)
+    word = as_on_disk(word, folder)
     name, equals, value = word.partition("=")
-    return name + equals + _as_on_disk(value, folder)
+    return name + equals + as_on_disk(value, folder)
 
 
-def _as_on_disk(path: str, folder: Path) -> str:
-    """A bundle has U+FFFD for each byte that is not UTF-8. The one name that fits tells which."""
-    parts = path.split(os.sep)
-    for index, part in enumerate(parts):
-        if "\ufffd" in part:
-            with suppress(OSError):
-                names = os.listdir(folder / os.sep.join([*parts[:index], ""]))
-                fitting = [name for name in names if well_formed(name) == part]
-                if len(fitting) == 1:
-                    parts[index] = fitting[0]
-    return os.sep.join(parts)
+def _script(command: Command) -> list[str] | None:
+    return command.words if os.path.exists(command.folder / command.words[0]) else None
 
 
-def _script(words: list[str], folder: Path) -> list[str] | None:
-    return words if os.path.exists(folder / words[0]) else None
-
-
-def _moved_script(words: list[str], folder: Path) -> list[str] | None:
+def _moved_script(command: Command) -> list[str] | None:
     """Another machine's path, of which only the end is the same here."""
-    flavour = PureWindowsPath if "\\" in words[0] else PurePosixPath
-    path = flavour(words[0])
+    name, *arguments = command.words
+    path = _as_typed(name)
     parts = path.parts[1:] if path.anchor else path.parts
     for skipped in range(len(parts) if path.anchor else 1):
-        script = _as_on_disk(os.path.join("", *parts[skipped:]), folder)
-        if os.path.isfile(folder / script):
-            return [script, *words[1:]]
+        script = as_on_disk(os.path.join("", *parts[skipped:]), command.folder)
+        if os.path.isfile(command.folder / script):
+            return [script, *arguments]
     return None
 
 
-def _module_in_folder(words: list[str], folder: Path) -> list[str] | None:
-    return words if PathFinder.find_spec(words[1].partition(".")[0], [str(folder)]) else None
+def _installed_script(command: Command) -> list[str] | None:
+    """A program of the old environment, such as `pytest`, or a file of one of its packages."""
+    name, *arguments = command.words
+    parts = _as_typed(name).parts
+    if parts[-2:-1] == ("bin",):
+        scripts = [os.path.join(sysconfig.get_path("scripts"), parts[-1])]
+    else:
+        below = [parts[i + 1 :] for i, part in enumerate(parts) if part in LIBRARY_FOLDERS]
+        scripts = [os.path.join(folder, *rest) for rest in below for folder in sys.path if folder]
+    return next(([script, *arguments] for script in scripts if os.path.isfile(script)), None)
 
 
-def _installed_module(words: list[str], _folder: Path) -> list[str] | None:
+def _as_typed(name: str) -> PurePath:
+    return PureWindowsPath(name) if "\\" in name else PurePosixPath(name)
+
+
+def _module_in_folder(command: Command) -> list[str] | None:
+    top = command.words[1].partition(".")[0]
+    folders = [str(command.folder), *command.import_paths]
+    return command.words if PathFinder.find_spec(top, folders) else None
+
+
+def _installed_module(command: Command) -> list[str] | None:
     """Only the top package is looked for, which runs none of it."""
     try:
-        return words if find_spec(words[1].partition(".")[0]) else None
+        return command.words if find_spec(command.words[1].partition(".")[0]) else None
     except ValueError:
         return None
+
+
+_SCRIPT_FINDERS = (_script, _installed_script, _moved_script)
+_MODULE_FINDERS = (_module_in_folder, _installed_module)

@@ -28,6 +28,7 @@ from .._storage.bundle_data import BundleData
 from .._storage.numbering import claim_folder, numbered_bundles
 from .._storage.reader import BundleReader
 from ..errors import ArtifactsError
+from .command import Command
 from .ending import NON_FINITE, Ending
 
 # A shorter value turns up in innocent text.
@@ -99,8 +100,7 @@ class Verdict:
 
 def rerun(
     recorded: Recorded,
-    command: list[str],
-    folder: Path,
+    command: Command,
     *,
     secrets: list[str],
     hang_timeout: float | None,
@@ -112,12 +112,15 @@ def rerun(
     with _scratch_folder() as scratch:
         Request(recorded.start, recorded.step, stop_when_past).write(scratch)
         plan = Plan.create(redirected_output() or scratch, options)
-        plan.command = command
+        plan.command, folder = command.with_secrets(secrets), command.folder
         try:
             os.chdir(folder)
         except OSError as error:
             raise ArtifactsError(f"cannot run in {folder}: {error.strerror}") from None
         os.environ["PWD"] = str(folder)
+        if command.import_paths:
+            searched = filter(None, [*command.import_paths, os.environ.get("PYTHONPATH")])
+            os.environ["PYTHONPATH"] = os.pathsep.join(searched)
         status = run_script(plan, hang_timeout, hash_seed=recorded.hash_seed, is_rerun=True)
         progress = Progress.read(scratch)
         directory = bundles_folder(scratch)

@@ -1,0 +1,1 @@
+"""`artifacts restore`: the working folder of a run, rebuilt from its bundle."""

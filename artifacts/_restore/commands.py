@@ -1,0 +1,65 @@
+"""The commands that the user is to paste, in which a stranger's text stays text."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import subprocess
+
+from .._records.environment import Environment
+from .._rerun.command import Command
+from .._storage.bundle_data import BundleData
+from .._values.text import one_line
+
+# Not a path on the run's machine, nor one of git's transports that name a program.
+_REMOTE = re.compile(
+    r"(?:(?:https?|ssh|git)://\w|\w[\w.-]*@\w[\w.-]*:)[\w.@:/~+%-]{1,300}", re.ASCII
+)
+
+
+def shell_line(*words: object) -> str:
+    return " ".join(_quoted(str(word)) for word in words)
+
+
+def _quoted(word: str) -> str:
+    if os.name == "nt":
+        return subprocess.list2cmdline([one_line(word)])
+    if one_line(word) == word:
+        return shlex.quote(word)
+    # A line break or an escape code must not reach the terminal, and must reach the script.
+    return "$'" + "".join(f"\\{byte:03o}" for byte in word.encode(errors="replace")) + "'"
+
+
+def suggested_remote(bundle: BundleData) -> str | None:
+    remotes = bundle.git.remotes if bundle.git else {}
+    return next(filter(_REMOTE.fullmatch, [remotes.get("origin", ""), *remotes.values()]), None)
+
+
+def world_size(bundle: BundleData) -> int:
+    size = (bundle.reader.manifest["run"] or {}).get("world_size")
+    return size if type(size) is int and size > 1 else 1
+
+
+def launcher(bundle: BundleData) -> list[str]:
+    """What starts the ranks, with `artifacts` last; empty if that is not known."""
+    variables, ranks = (bundle.environment or Environment()).variables, str(world_size(bundle))
+    if "TORCHELASTIC_RUN_ID" in variables:
+        return ["torchrun", "--standalone", "--nproc-per-node", ranks, "-m", "artifacts"]
+    if "SLURM_PROCID" in variables and world_size(bundle) > 1:
+        return ["srun", "--ntasks", ranks, "artifacts"]
+    return []
+
+
+def run_command(bundle: BundleData, command: Command) -> str:
+    """`rerun` starts one process, so ranks run under their launcher."""
+    if not launcher(bundle) and world_size(bundle) == 1:
+        path = os.path.abspath(bundle.reader.path)
+        return shell_line("artifacts", "rerun", path, "--cwd", command.folder)
+    words = command.words
+    # Or the bundle could pass options to `artifacts run`.
+    program = ["--", *words] if words[0].startswith("-") and words[0] != "-m" else words
+    line = shell_line(*(launcher(bundle) or ["artifacts"]), "run", *program)
+    if command.import_paths:
+        line = f"PYTHONPATH={shell_line(os.pathsep.join(command.import_paths))} {line}"
+    return f"{shell_line('cd', command.folder)} && {line}"
