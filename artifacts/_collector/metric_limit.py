@@ -24,7 +24,7 @@ _lock = threading.RLock()
 
 
 def add_point(plan: Plan, point: MetricAddition) -> None:
-    """Now and then, an even sample of the whole history replaces the points that piled up."""
+    """Now and then, an outline of the whole history replaces the points that piled up."""
     with _lock:
         sample = _samples.get(plan) or _samples.setdefault(plan, _Sample())
         sample.metrics.add(point.name, point.value, point.step)

@@ -12,7 +12,8 @@ import zlib
 from .._recorder.history import InputLayout, Row
 from .._recorder.state import BEATS, BEATS_AT_STEP, COUNTS, STEPS
 
-ROWS = 64
+# The supervisor looks ten times a second, and must not miss a spike among the shortest steps.
+ROWS = 1024
 _MOST_INPUTS = 8
 # The header's words: the recorder's counts, then two of our own.
 _MODULES, _ROWS_WRITTEN, _HEADER_WORDS = range(COUNTS, COUNTS + 3)

@@ -1,12 +1,12 @@
 """What `artifacts.experiment` has logged in this process, kept in bounded memory for the bundle."""
 
-import math
 import threading
 from collections import deque
 from pathlib import Path
 from typing import Any
 
 from .._records.metrics import Metric, Target
+from .._values.outline import Outline
 
 MAX_POINTS = 1_000
 MAX_NAMES = 200
@@ -15,51 +15,31 @@ _MAX_FILES = 8
 _MAX_LINES = 1_000
 
 
-class Series:
-    """An even sample of a metric's whole history, its last point, and its first non-finite one."""
-
-    def __init__(self) -> None:
-        self._sample: list[tuple[int, Metric]] = []
-        self._landmarks: dict[str, tuple[int, Metric]] = {}
-        self._stride = 1
-        self._count = 0
-
-    def add(self, point: Metric) -> None:
-        entry = (self._count, point)
-        self._landmarks["last"] = entry
-        if isinstance(point.value, float) and not math.isfinite(point.value):
-            self._landmarks.setdefault("first non-finite", entry)
-        if self._count % self._stride == 0:
-            self._sample.append(entry)
-        if len(self._sample) > MAX_POINTS:
-            self._sample = self._sample[::2]
-            self._stride *= 2
-        self._count += 1
-
-    def points(self) -> list[Metric]:
-        by_position = dict([*self._sample, *self._landmarks.values()])
-        return [by_position[position] for position in sorted(by_position)]
+def _values(points: list[Metric]) -> list[list[float | None]]:
+    return [[point.value for point in points]]
 
 
 class SeriesByName:
+    """Each metric's whole history, thinned to the extremes of each stretch."""
+
     def __init__(self) -> None:
-        self._series: dict[str, Series] = {}
+        self._series: dict[str, Outline[Metric]] = {}
         # Re-entrant, because an export can start from a signal handler in the middle of `add`.
         self._lock = threading.RLock()
         self.has_dropped_names = False
 
-    def add(self, name: str, value: Any, step: Any) -> None:
+    def add(self, name: str, value: float, step: Any) -> None:
         with self._lock:
             if name not in self._series:
                 if len(self._series) >= MAX_NAMES:
                     self.has_dropped_names = True
                     return
-                self._series[name] = Series()
+                self._series[name] = Outline(_values, MAX_POINTS // 2)
             self._series[name].add(Metric(name, value, step))
 
     def points(self) -> list[Metric]:
         with self._lock:
-            return [point for series in self._series.values() for point in series.points()]
+            return [point for series in self._series.values() for point in series.items()]
 
 
 class RunLog:

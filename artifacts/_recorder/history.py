@@ -2,10 +2,13 @@
 
 import math
 from collections import deque
+from collections.abc import Iterator
 from typing import TypedDict
 
+from .._values.outline import Outline
+
 RECENT_ROWS = 200
-MAX_CURVE_POINTS = 512
+_STRETCHES = 256
 
 
 class InputLayout(TypedDict):
@@ -23,12 +26,12 @@ class CurvePoint(_Skippable):
     step: int
     loss: float | None
     grad_norm: float | None
+    lr: float | None
 
 
 class Row(CurvePoint):
     """One backward. A dict is the cheapest to make, and to send to the supervisor."""
 
-    lr: float | None
     inputs: list[InputLayout]
 
 
@@ -36,27 +39,28 @@ class History:
     def __init__(self) -> None:
         self.recent: deque[Row] = deque(maxlen=RECENT_ROWS)
         self.count = 0
-        self._curve: list[tuple[int, Row]] = []
-        self._stride = 1
+        # What `recent` has dropped. By then a row has its rate, which the update fills in.
+        self._older = Outline(_columns, _STRETCHES)
 
     def add(self, row: Row) -> None:
+        if self.count >= RECENT_ROWS:
+            self._older.add(self.recent[0])
         self.recent.append(row)
-        if self.count % self._stride == 0:
-            self._curve.append((self.count, row))
-            if len(self._curve) > MAX_CURVE_POINTS:
-                del self._curve[1::2]
-                self._stride *= 2
         self.count += 1
 
     def curve(self) -> list[CurvePoint]:
-        """The whole run: evenly thinned, then every recent row."""
-        first_recent = self.count - len(self.recent)
-        rows = [row for position, row in self._curve if position < first_recent]
-        return [_point_of(row) for row in (*rows, *self.recent)]
+        """The whole run: the extremes of each older stretch, then every recent row."""
+        return [_point_of(row) for row in (*self._older.items(), *self.recent)]
+
+
+def _columns(rows: list[Row]) -> Iterator[list[float | None]]:
+    yield [row["loss"] for row in rows]
+    yield [row["grad_norm"] for row in rows]
+    yield [row["lr"] for row in rows]
 
 
 def _point_of(row: Row) -> CurvePoint:
-    point = CurvePoint(step=row["step"], loss=row["loss"], grad_norm=row["grad_norm"])
+    point = CurvePoint(step=row["step"], lr=row["lr"], loss=row["loss"], grad_norm=row["grad_norm"])
     if "skipped" in row:
         point["skipped"] = row["skipped"]
     return point

@@ -164,7 +164,7 @@ class Pass(Allowance):
 
     def differentiable_results(self) -> list[Tensor]:
         """The results that the script still has and could call backward on, oldest first."""
-        links = sorted(self._links.values(), key=lambda link: link.event)
+        links = sorted((self._links or self._former_links).values(), key=lambda link: link.event)
         results = (link.tensor() for link in links)
         return [tensor for tensor in results if tensor is not None and tensor.requires_grad]
 

@@ -25,7 +25,7 @@ class PassInput(StepInput):
 
 @dataclass(kw_only=True)
 class Step(KeepsGivenKeys):
-    """One backward. Those in `history` have no `lr` and `inputs`."""
+    """One backward. Those in `history` have no `inputs`, and in older bundles no `lr`."""
 
     step: int = 0
     lr: float | None = sparse(None)
@@ -64,12 +64,14 @@ class Steps(SectionRecord, KeepsGivenKeys):
 
     completed: int | None = None
     recent: list[Step] = field(default_factory=list)
-    # The whole run, thinned.
+    # The whole run, thinned to the extremes of each stretch.
     history: list[Step] = field(default_factory=list)
     first_bad: BadStep | None = None
     # Only the script's own export has these.
     # The steps up to the first bad one, as far as `recent` has dropped them.
     lead_up: list[Step] = sparse_factory(list)
+    # The step that an error ended before its backward was done. Only a non-finite loss is known.
+    unfinished: Step | None = sparse(None)
     last_pass: PassSummary | None = sparse(None)
     bad_pass: PassSummary | None = sparse(None)
     before_bad_pass: PassSummary | None = sparse(None)

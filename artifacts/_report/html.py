@@ -20,6 +20,7 @@ from .expressions import known_expression
 from .listings import Listing, Listings
 from .page import render_page
 from .parameter_table import PAGE_SIZE, parameter_table
+from .training import training_of
 
 _MAX_ROWS = 2000
 _MAX_GRAPHS = 200
@@ -50,6 +51,7 @@ class ListedSection:
 
 def render_html(reader: BundleReader) -> str:
     bundle = BundleData(reader)
+    failure = walks.unwrapped(bundle.failure) if bundle.failure else None
     listings = Listings(bundle)
     minimal = listings.code(MINIMAL)
     sources = _sources(bundle, listings)
@@ -58,7 +60,7 @@ def render_html(reader: BundleReader) -> str:
     return render_page(
         "report.html",
         bundle=bundle,
-        failure=walks.unwrapped(bundle.failure) if bundle.failure else None,
+        failure=failure,
         known=known_expression(bundle),
         findings=wording.ordered_findings(bundle),
         failing_frame=walks.failing_frame(bundle.failure) if bundle.failure else None,
@@ -69,7 +71,7 @@ def render_html(reader: BundleReader) -> str:
         added_source=listings.code("function.txt"),
         diagrams=model_diagrams(bundle),
         geometry=plots,
-        step_plots=plots.step_plots(bundle.steps),
+        training=training_of(bundle.steps, failure),
         metric_series=series,
         metric_plots=plots.metric_plots(series),
         table=parameter_table(bundle.parameters) if bundle.parameters else None,

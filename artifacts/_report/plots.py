@@ -7,21 +7,26 @@ from itertools import groupby
 from typing import Any
 
 from .._records.metrics import Metrics
-from .._records.steps import Steps
+from .._values.outline import Outline
 from . import wording
 
 WIDTH, HEIGHT = 440, 210
-LEFT, RIGHT, TOP, BOTTOM = 54, 424, 34, 178
+RIGHT, TOP, BOTTOM = 424, 34, 178
 # Values that have no place on the scale are drawn in a lane above it.
 LANE = 20
 MAX_METRIC_PLOTS = 24
-_MAX_BUCKETS = 300
+_STRETCHES = 512
 _MAX_DOTS = 60
 _CROSS_WIDTH = 8
+# Of the widest digits among the page's fonts.
+_CHARACTER_WIDTH = 7
+_LEAST_LEFT = 54
 # Keeps the difference of any two values finite.
 _LARGEST = 1e300
 
 Point = tuple[float, float]
+# A step to point out, and what to call it.
+Marker = tuple[int, str]
 
 
 @dataclass
@@ -29,6 +34,8 @@ class Plot:
     title: str
     last: str
     x_label: str
+    # Where the axes meet. The labels of the values need the room before it.
+    left: int = _LEAST_LEFT
     log: bool = False
     path: str = ""
     dots: list[tuple[float, float, str]] = field(default_factory=list)
@@ -36,37 +43,6 @@ class Plot:
     x_ticks: list[tuple[float, str]] = field(default_factory=list)
     y_ticks: list[tuple[float, str]] = field(default_factory=list)
     marker: tuple[float, str] | None = None
-
-
-def step_plots(steps: Steps | None) -> list[Plot]:
-    if steps is None:
-        return []
-    last = steps.history[-1].step if steps.history else -1
-    rows = [*steps.history, *(row for row in steps.recent if row.step > last)]
-    rates = [(row.step, row.lr) for row in steps.recent]
-    series = {
-        "Loss": [(row.step, row.loss) for row in rows],
-        "Gradient norm": [(row.step, row.grad_norm) for row in rows],
-        "Learning rate": rates if len({rate for _, rate in rates} - {None}) > 1 else [],
-    }
-    bad = steps.first_bad.step if steps.first_bad else None
-    plots = []
-    for name, readings in series.items():
-        data = [(step, value) for step, value in readings if value is not None]
-        if len(data) > 1 and data[0][0] == data[-1][0]:
-            # Without an optimizer, the step count stands still.
-            plots.append(plot(name, enumerate(value for _, value in data), x_label="pass"))
-        elif data:
-            plots.append(plot(name, data, bad=bad))
-    samples = [sample for sample in steps.memory if sample.rss is not None]
-    by_step = len({sample.step for sample in samples}) > 1
-    memory = [
-        ((sample.step or 0) if by_step else index, (sample.rss or 0) / 1e6)
-        for index, sample in enumerate(samples)
-    ]
-    if memory:
-        plots.append(plot("Memory (RSS, MB)", memory, x_label="step" if by_step else "sample"))
-    return plots
 
 
 def metric_series(metrics: Metrics | None) -> dict[str, list[tuple[Any, Any]]]:
@@ -86,23 +62,26 @@ def metric_plots(series: dict[str, list[tuple[Any, Any]]]) -> list[Plot]:
         if all(_is_number(step) and abs(step) < 1e18 for step, _ in points):
             plots.append(plot(name, sorted(points, key=lambda point: point[0])))
         else:
-            plots.append(plot(name, [(n, v) for n, (_, v) in enumerate(points)], x_label="entry"))
+            plots.append(plot(name, enumerate(value for _, value in points), x_label="kept entry"))
         if len(plots) == MAX_METRIC_PLOTS:
             break
     return plots
 
 
 def plot(
-    title: str, data: Iterable[Point], *, bad: int | None = None, x_label: str = "step"
+    title: str, data: Iterable[Point], *, marker: Marker | None = None, x_label: str = "step"
 ) -> Plot:
     points = [(x, float(y)) for x, y in data]
-    result = Plot(title, wording.number(points[-1][1], 4), x_label)
-    xs = [x for x, _ in points] + ([] if bad is None else [bad])
-    place_x = _scale(min(xs), max(xs), LEFT + 8, RIGHT - 8)
-    whole = (tick for tick in _round_ticks(min(xs), max(xs), 5) if tick == int(tick))
-    result.x_ticks = [(place_x(tick), wording.number(int(tick))) for tick in whole]
-    if bad is not None:
-        result.marker = (place_x(bad), f"first bad step: {bad}")
+    last_x, last_y = points[-1]
+    result = Plot(title, wording.number(last_y, 4), x_label)
+    finite = [y for _, y in points if math.isfinite(y)]
+    place_y = _fit_y_axis(result, finite) if finite else float
+    result.left = max(_LEAST_LEFT, 8 + _widest(text for _, text in result.y_ticks))
+    place_x = _fit_x_axis(result, [x for x, _ in points] + ([marker[0]] if marker else []))
+    if marker is not None:
+        result.marker = (place_x(marker[0]), f"{marker[1]}: {marker[0]}")
+        if last_x < marker[0]:
+            result.last += f" at {x_label} {wording.number(last_x, 6)}"
 
     def label(x: float, y: float) -> str:
         return f"{x_label} {wording.number(x, 6)}: {wording.number(y, 5)}"
@@ -111,19 +90,31 @@ def plot(
     for x, y in points:
         if not math.isfinite(y) and (not lane or place_x(x) - lane[-1][0] >= _CROSS_WIDTH):
             lane.append((place_x(x), label(x, y)))
-
-    finite = [y for _, y in points if math.isfinite(y)]
-    if finite:
-        place_y = _fit_y_axis(result, finite)
-        for is_finite, group in groupby(_thin(points), lambda point: math.isfinite(point[1])):
-            if is_finite:
-                line = [f"{place_x(x)} {place_y(y)}" for x, y in group]
-                # Repeating the first point makes a lone one visible.
-                result.path += f"M{line[0]}L{' '.join(line)}"
-        if len(finite) <= _MAX_DOTS:
-            shown = ((x, y) for x, y in points if math.isfinite(y))
-            result.dots = [(place_x(x), place_y(y), label(x, y)) for x, y in shown]
+    for is_finite, group in groupby(_thin(points), lambda point: math.isfinite(point[1])):
+        if is_finite:
+            line = [f"{place_x(x)} {place_y(y)}" for x, y in group]
+            # Repeating the first point makes a lone one visible.
+            result.path += f"M{line[0]}L{' '.join(line)}"
+    if len(finite) <= _MAX_DOTS:
+        result.dots = [(place_x(x), place_y(y), label(x, y)) for x, y in points if math.isfinite(y)]
     return result
+
+
+def _widest(labels: Iterable[str]) -> int:
+    return _CHARACTER_WIDTH * max(map(len, labels), default=0)
+
+
+def _fit_x_axis(result: Plot, values: list[float]) -> Callable[[float], float]:
+    low, high = min(values), max(values)
+    label_width = _widest(str(int(end)) for end in (low, high))
+    start = max(result.left + 8, label_width / 2)
+    end = min(RIGHT - 8, WIDTH - label_width / 2)
+    place = _scale(low, high, start, end)
+    # Ticks may stand a fifth closer than is asked for.
+    most = max(1, min(5, int(0.8 * (end - start) / (label_width + 6))))
+    whole = (tick for tick in _round_ticks(low, high, most) if tick == int(tick))
+    result.x_ticks = [(place(tick), str(int(tick))) for tick in whole]
+    return place
 
 
 def _fit_y_axis(result: Plot, values: list[float]) -> Callable[[float], float]:
@@ -137,11 +128,13 @@ def _fit_y_axis(result: Plot, values: list[float]) -> Callable[[float], float]:
         return lambda value: place_power(math.log10(value))
     place = _scale(low, high, BOTTOM - 6, TOP)
     ticks = list(_round_ticks(low, high, 5))
-    for digits in range(3, 10):
-        labels = [wording.number(tick, digits) for tick in ticks]
-        if len(set(labels)) == len(labels):
+    # Each label has the digits to be its tick's value, and not only to differ from the next.
+    error = (high - low) / 1000 if len(ticks) > 1 else abs(low) * 1e-6
+    for digits in range(3, 18):
+        result.y_ticks = [(place(tick), wording.number(float(tick), digits)) for tick in ticks]
+        shown = (float(text) for _, text in result.y_ticks)
+        if all(abs(value - tick) <= error for value, tick in zip(shown, ticks, strict=True)):
             break
-    result.y_ticks = [(place(tick), text) for tick, text in zip(ticks, labels, strict=True)]
     return place
 
 
@@ -164,17 +157,10 @@ def _round_ticks(low: float, high: float, most: int) -> Iterator[float]:
 
 
 def _thin(points: list[Point]) -> list[Point]:
-    """Each stretch's extremes and first gap, so that no spike is lost."""
-    if len(points) <= 2 * _MAX_BUCKETS:
-        return points
-    size = math.ceil(len(points) / _MAX_BUCKETS)
-    kept = {0, len(points) - 1}
-    for start in range(0, len(points), size):
-        stretch = range(start, min(start + size, len(points)))
-        finite = sorted((points[n][1], n) for n in stretch if math.isfinite(points[n][1]))
-        kept.update(n for _, n in finite[:1] + finite[-1:])
-        kept.update([n for n in stretch if not math.isfinite(points[n][1])][:1])
-    return [points[n] for n in sorted(kept)]
+    outline: Outline[Point] = Outline(lambda some: [[y for _, y in some]], _STRETCHES)
+    for point in points:
+        outline.add(point)
+    return outline.items()
 
 
 def _is_number(value: Any) -> bool:

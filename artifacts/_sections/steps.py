@@ -6,13 +6,18 @@ from collections.abc import Iterable
 from .._containment import Unavailable
 from .._recorder.held import Held
 from .._recorder.history import Row
+from .._recorder.observer import Observer
 from .._recorder.passes import Pass
+from .._recorder.readings import learning_rate
+from .._recorder.recorder import Recorder
 from .._records.convert import from_plain
 from .._records.statistics import TensorStatistics
-from .._records.steps import BadStep, PassInput, PassSummary, Step, Steps
+from .._records.steps import BadStep, PassInput, PassSummary, Step, StepInput, Steps
 from .._scene.scene import Captured, Scene
 from .._torch.statistics import tensor_statistics
 from .._values.text import dtype_name
+
+_MOST_SCALARS = 32
 
 
 def capture(scene: Scene) -> Captured:
@@ -23,19 +28,28 @@ def capture(scene: Scene) -> Captured:
     health = observer.health
     health.read_finished(wait=True)
     bad = health.bad
-    first_bad, curve = None, from_plain(list[Step], recorder.history.curve())
+    recent = from_plain(list[Step], list(recorder.history.recent))
+    curve = from_plain(list[Step], recorder.history.curve())
+    rate = _current_rate(scene, recorder)
+    for row in (*recent[-1:], *curve[-1:]):
+        # A row gets its own rate from the update, which this step has not had.
+        if row.step == recorder.step and rate is not None:
+            row.lr = rate
+    unfinished = _unfinished(observer, rate)
+    first_bad = None
     if bad is not None:
         first_bad = BadStep(bad.pass_.step, bad.what, weights_lost=bad.reason)
-    elif (loss := _unused_bad_loss(observer.current)) is not None:
+    elif unfinished is not None and unfinished.loss is not None:
         first_bad = BadStep(recorder.step, "loss", weights_lost=None)
-        curve.append(Step(step=recorder.step, loss=loss))
+        curve.append(Step(step=recorder.step, lr=rate, loss=unfinished.loss))
     return Captured(
         Steps(
             completed=recorder.step,
-            recent=from_plain(list[Step], list(recorder.history.recent)),
+            recent=recent,
             history=curve,
             first_bad=first_bad,
             lead_up=_lead_up(bad.lead_up if bad else (), recorder.history.recent),
+            unfinished=None if scene.exception is None else unfinished,
             last_pass=_summarize(observer.current),
             bad_pass=_summarize(bad.pass_ if bad else None),
             before_bad_pass=_summarize(bad.before if bad else None),
@@ -54,13 +68,37 @@ def _lead_up(rows: Iterable[Row], recent: Iterable[Row]) -> list[Step]:
     return from_plain(list[Step], [{**row, "inputs": []} for row in rows if id(row) not in kept])
 
 
-def _unused_bad_loss(last_pass: Pass) -> float | None:
+def _current_rate(scene: Scene, recorder: Recorder) -> float | None:
+    """The recorder meets an optimizer only at its first step."""
+    optimizers = recorder.optimizers() or scene.optimizers
+    return learning_rate(optimizers[0]) if len(optimizers) == 1 else None
+
+
+def _unfinished(observer: Observer, rate: float | None) -> Step | None:
     """A script that checks its loss stops before the backward at which the recorder reads it."""
-    losses = [result for result in last_pass.differentiable_results() if result.numel() == 1]
-    if not losses:
+    current, previous = observer.current, observer.previous
+    if current.closed or not current.events:
         return None
-    statistics = tensor_statistics(losses[-1])
-    return math.nan if statistics.nan else math.inf if statistics.inf else None
+    # The script may have evaluated the model between making its loss and checking it.
+    passes = [each for each in (previous, current) if each and each.step == current.step]
+    for pass_ in reversed(passes):
+        if (loss := _bad_loss(pass_)) is not None:
+            break
+    else:
+        pass_ = current
+        if not any(call.grad_enabled for call in current.module_calls):
+            return None
+    inputs = from_plain(list[StepInput], pass_.describe_inputs())
+    return Step(step=observer.state.step, lr=rate, inputs=inputs, loss=loss)
+
+
+def _bad_loss(pass_: Pass) -> float | None:
+    """An infinity counts only in the last scalar: an earlier one may be the start of a minimum."""
+    scalars = [result for result in pass_.differentiable_results() if result.numel() == 1]
+    found = [tensor_statistics(scalar) for scalar in scalars[-_MOST_SCALARS:]]
+    if any(statistics.nan for statistics in found):
+        return math.nan
+    return math.inf if found and found[-1].inf else None
 
 
 def _summarize(pass_: Pass | None) -> PassSummary | None:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections import deque
 from contextlib import suppress
 from typing import NamedTuple
 
 import psutil
 
 from ..._host.memory_limits import Counters
+from ..._values.outline import Outline
 from ..._values.text import format_size
 
-_MOST_PEAKS = 200
+_STRETCHES = 100
 _NEARLY_FULL = 0.9
 
 
@@ -24,7 +24,13 @@ class MemoryHistory:
     def __init__(self, counters: Counters) -> None:
         self._counters = counters
         self._kills_before = (counters.kills_in_cgroup(), counters.kills_on_machine())
-        self.peaks: deque[_Peak] = deque(maxlen=_MOST_PEAKS)
+        self._earlier: Outline[_Peak] = Outline(lambda peaks: [[p.rss for p in peaks]], _STRETCHES)
+        self._latest: _Peak | None = None
+
+    @property
+    def peaks(self) -> list[_Peak]:
+        """Over the whole run, thinned."""
+        return [] if self._latest is None else [*self._earlier.items(), self._latest]
 
     def sample(self, process: psutil.Process, step: int | None) -> None:
         with suppress(psutil.Error):
@@ -34,9 +40,11 @@ class MemoryHistory:
         """Keeps the highest value of each step."""
         if not rss:  # The process is ending.
             return
-        if self.peaks and self.peaks[-1].step == step:
-            rss = max(rss, self.peaks.pop().rss)
-        self.peaks.append(_Peak(step, rss))
+        if self._latest is not None and self._latest.step == step:
+            rss = max(rss, self._latest.rss)
+        elif self._latest is not None:
+            self._earlier.add(self._latest)
+        self._latest = _Peak(step, rss)
 
     def explain_kill(self) -> tuple[bool, str]:
         """For a SIGKILL: whether the OOM killer is the likely sender, and why we think so."""

@@ -155,13 +155,14 @@ def test_of_a_long_log_the_end_is_kept():
     assert len(text) < metrics.MAX_LOG_BYTES + 100
 
 
-def test_a_long_run_is_thinned_and_keeps_its_ends_and_its_first_nan():
+def test_a_long_run_is_thinned_and_keeps_its_ends_a_spike_and_its_first_nan():
     logger = setup_dllogger()
     for step in range(20_000):
-        logger.log(step, {"loss": math.nan if step >= 12_345 else 1.0, f"name{step}": 0})
+        loss = math.nan if step >= 12_345 else 1e4 if step == 777 else 1.0
+        logger.log(step, {"loss": loss, f"name{step}": 0})
     data = metrics.capture(scene_of()).data
     steps = [point.step for point in data.metrics if point.name == "loss"]
-    assert run_log.MAX_POINTS // 2 <= len(steps) <= run_log.MAX_POINTS + 2
-    assert {0, 12_345, 19_999} <= set(steps) and steps == sorted(steps)
+    assert run_log.MAX_POINTS // 2 <= len(steps) <= 2 * run_log.MAX_POINTS
+    assert {0, 777, 12_345, 19_999} <= set(steps) and steps == sorted(steps)
     assert len({point.name for point in data.metrics}) == run_log.MAX_NAMES
     assert data.names_dropped

@@ -113,3 +113,20 @@ def test_a_row_keeps_its_gaps_and_its_inputs_when_a_slot_is_used_again(heartbeat
     for each in rows:
         heartbeat.add_row(each)
     assert heartbeat.rows_since(0)[0] == rows[-ROWS:]
+
+
+def test_a_spike_among_a_thousand_steps_between_two_looks_is_kept(heartbeat):
+    kept = StepHistory(heartbeat)
+    for step in range(3000):
+        heartbeat.add_row(row(step, 1e4 if step in (501, 1203) else 1.0))
+        if step % 1000 == 999:
+            kept.catch_up()
+    assert [point["step"] for point in kept.history.curve() if point["loss"] > 1] == [501, 1203]
+
+
+def test_memory_is_kept_from_the_start_with_its_peak(tmp_path):
+    memory = MemoryHistory(Counters(tmp_path))
+    for step in range(5000):
+        memory.add(step, GIB if step == 333 else 2**20)
+    assert {0, 333, 4999} <= {peak.step for peak in memory.peaks}
+    assert len(memory.peaks) < 500
