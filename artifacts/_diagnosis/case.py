@@ -34,6 +34,7 @@ Record = TypeVar("Record", bound=SectionRecord)
 
 MAX_CODE = 140
 _MAX_FILES = 40
+_OUTPUT_TAIL = 20_000
 _MAX_FILE_BYTES = 400_000
 
 
@@ -55,6 +56,8 @@ class Case:
     environment: Environment = field(default_factory=Environment)
     # The text of the user's files by their paths, those in the traceback first.
     source: dict[str, str] = field(default_factory=dict)
+    # The end of what the run printed.
+    output_tail: str = ""
     # The bundle as one rank of a distributed run.
     rank: RankBundle | None = None
 
@@ -174,6 +177,7 @@ def read_case(reader: BundleReader, on_fault: Callable[[str], object]) -> Case:
         pins=read(Pins) or Pins(),
         git=read(Git) or Git(),
         environment=read(Environment) or Environment(),
+        output_tail=(reader.read_text("output.log") or "")[-_OUTPUT_TAIL:],
         rank=RankBundle.of(reader),
     )
     first = case.failure.first if case.failure else None

@@ -118,3 +118,42 @@ def test_freezing_is_a_cause_only_if_it_selects_by_a_name_that_no_parameter_has(
         source={"train.py": line},
     )
     assert (finding.id, finding.severity) == ("frozen-parameters", severity)
+
+
+GONE = "DataLoader worker (pid(s) 7) exited unexpectedly"
+
+
+@pytest.mark.parametrize(
+    ("message", "output", "name"),
+    [
+        ("DataLoader worker (pid 7) is killed by signal: Segmentation fault. ", "", "SIGSEGV"),
+        ("DataLoader worker (pid 7) is killed by signal: Bus error. It is possible", "", "SIGBUS"),
+        (GONE, "ERROR: Unexpected segmentation fault encountered in worker.\n", "SIGSEGV"),
+        ("process 1 terminated with signal SIGABRT", "", "SIGABRT"),
+    ],
+)
+def test_the_signal_that_killed_a_worker_is_the_cause(message, output, name):
+    (finding,) = findings_of(failure=raised(message), output_tail=output)
+
+    assert (finding.id, finding.severity) == ("worker-died", "cause")
+    assert f"killed by {name}." in finding.summary
+
+
+def test_a_workers_signal_is_found_in_the_error_that_was_being_handled():
+    failure = raised(GONE)
+    failure.exception.context = Error(
+        message="DataLoader worker (pid 7) is killed by signal: Killed. "
+    )
+
+    (finding,) = findings_of(failure=failure)
+
+    assert "SIGKILL" in finding.summary and "OOM" in finding.hint
+
+
+@pytest.mark.parametrize(
+    "message", [GONE, "A process in the process pool was terminated abruptly while the future ran"]
+)
+def test_a_worker_that_is_gone_for_no_known_reason_is_a_warning(message):
+    (finding,) = findings_of(failure=raised(message))
+
+    assert (finding.id, finding.severity) == ("worker-died", "warning")

@@ -24,8 +24,6 @@ _OF_PLAIN_ERRORS = (files.RULE, lookups.RULE, values.RULE, checks.RULE, data_lin
 
 
 def find(case: Case) -> list[Finding]:
-    if error_says(case, r"DataLoader worker \(pid.*\) (is killed by signal|exited unexpectedly)"):
-        return [_dead_worker(case)]
     failed = case.clues.sample
     if failed is None or case.failure is None:
         return []
@@ -139,19 +137,4 @@ def _value(summary: ValueSummary) -> str:
     return code(shorten(summary.text, _MAX_VALUE))
 
 
-def _dead_worker(case: Case) -> Finding:
-    hint = "Run with `num_workers=0` under `artifacts run` to see where it dies."
-    if error_says(case, r"Bus error|shared memory"):
-        hint = "Workers pass batches through shared memory: enlarge /dev/shm (`--shm-size`)."
-    elif error_says(case, r"Killed"):
-        hint = "This is usually the OOM killer: use fewer workers, or hold less in the dataset."
-    return Finding(
-        id="worker-died",
-        severity="warning",
-        summary="A DataLoader worker died without raising an error.",
-        evidence=[error_message(case).partition("\n")[0][:200]],
-        hint=hint,
-    )
-
-
-RULE = Rule(ids=("data-loading", "worker-died"), group="errors", find=find)
+RULE = Rule(ids=("data-loading",), group="errors", find=find)
