@@ -62,6 +62,7 @@ class _Link:
         self._recorder.on_row = self._on_row
         output.read_from(self._read_output)
         fault_listeners.append(self._on_fault)
+        self.heartbeat.thread_names.follow()
         if not faulthandler.is_enabled():  # Else the user wants the dump on stderr.
             faulthandler.enable(self._stacks)
         if may_hang and DUMP_SIGNAL is not None:

@@ -76,9 +76,12 @@ class FirstError:
 
 @dataclass
 class Stack:
+    # Its number, as faulthandler prints it.
     thread: str = ""
     current: bool = False
     frames: list[Frame] = field(default_factory=list)
+    # As `threading` has it.
+    name: str | None = sparse(None)
 
 
 @dataclass(kw_only=True)
@@ -102,6 +105,8 @@ class Failure(SectionRecord):
     # A failure has an exception, or the stacks of a script that died without one.
     exception: Error | None = None
     stacks: list[Stack] = field(default_factory=list)
+    # The name of the thread that raised the exception, unless that is the main one.
+    thread: str | None = sparse(None)
     # Set if the error above only wraps another.
     first: FirstError | None = sparse(None)
     # Of a SIGKILL: whether the kernel's out-of-memory killer is the likely sender.

@@ -31,7 +31,7 @@ LOOP = """
     config = dict(lr=0.1, db_password="".join(["plain", "words", "only"]))
     os.environ["SERVICE_TOKEN"] = "".join(["set", "by", "the", "script"])
     print(config["db_password"], os.environ["SERVICE_TOKEN"])
-    threading.Thread(target=lambda: time.sleep(600), daemon=True).start()
+    threading.Thread(target=lambda: time.sleep(600), name="prefetch", daemon=True).start()
     model = build()
     optimizer = torch.optim.SGD(model.parameters(), lr=config["lr"])
     for step in range(10):
@@ -84,7 +84,8 @@ def test_the_bundle_has_the_line_and_every_threads_stack(died):
         assert "no stacks" in failure["note"]
         return
     assert (failure["file"], failure["line"]) == ("train.py", DEATH_LINE)
-    assert len(failure["stacks"]) == 2
+    assert [stack["name"] for stack in failure["stacks"]] == ["prefetch", "MainThread"]
+    assert "[prefetch] (most recent call last)" in died.bundle.read_text("traceback.txt")
     assert f'"train.py", line {DEATH_LINE}' in died.bundle.read_text("traceback.txt")
 
 
@@ -158,7 +159,29 @@ def test_sigterm_to_the_whole_job_still_gives_a_bundle():
 def test_stacks_are_found_when_the_script_turns_faulthandler_on_itself():
     write("train.py", "import faulthandler, os\nfaulthandler.enable()\nos.abort()")
     assert "Fatal Python error" in cli("run", "train.py").stderr
-    assert only_bundle().data("failure")["line"] == 3
+    failure = only_bundle().data("failure")
+    assert (failure["line"], failure["stacks"][0]["name"]) == (3, "MainThread")
+
+
+def test_a_thread_that_renames_itself_and_crashes_at_once_has_its_name():
+    script = """
+        import os, threading
+
+        def work():
+            threading.current_thread().name = "uploader"
+            os._exit(3)
+
+        if not os.fork():
+            threading.current_thread().name = "child"
+            os._exit(0)
+        os.wait()
+        threading.Thread(target=work).start()
+        threading.Event().wait()
+    """
+    write("train.py", script)
+    without_torch.run("train.py")
+    stacks = only_bundle().data("failure")["stacks"]
+    assert [stack["name"] for stack in stacks] == ["uploader", "MainThread"]
 
 
 def test_a_hang_that_holds_the_gil_and_ignores_sigterm_is_stopped():

@@ -11,21 +11,12 @@ from ..._process.messages import ErrorOutline
 from ..._records.failure import Failure, Frame, Stack
 from ..._scene.scene import Captured, Scene
 from ..._sections.failure.traceback_text import frame_lines
+from ..._values.signals import MEANINGS
+from ..._values.text import one_line
 from .script_state import ScriptState
 from .stacks import parse_stacks
 
 _FATAL_ERROR_HEADING = "Fatal Python error: "
-_NATIVE_CRASH = "Native code crashed: an extension, a library or a driver."
-_SIGNAL_NOTES = {
-    "SIGSEGV": _NATIVE_CRASH,
-    "SIGFPE": _NATIVE_CRASH,
-    "SIGILL": "Native code used an instruction that this CPU lacks, or reached a trap.",
-    "SIGBUS": "A mapped file or shared memory gave out; /dev/shm may be too small.",
-    "SIGABRT": "The process aborted; native code usually says why at the end of the output.",
-    "SIGTERM": "It was told to stop, as by `kill`, a scheduler's time limit or pre-emption.",
-    "SIGHUP": "Its terminal or session was closed.",
-    "SIGXCPU": "It used up its limit of CPU time.",
-}
 
 
 @dataclass(frozen=True)
@@ -64,7 +55,8 @@ def describe_death(death: Death, state: ScriptState, scene: Scene) -> Captured:
     if death.is_clean_exit:
         return Captured(None)
     failure = _cause(death, state)
-    failure.stacks = parse_stacks(death.dump, scene.project_root, scene.redactor)
+    names = state.heartbeat.thread_names.read()
+    failure.stacks = parse_stacks(death.dump, scene.project_root, scene.redactor, names)
     return _located(failure, failure.stacks, state)
 
 
@@ -118,7 +110,7 @@ def _cause(death: Death, state: ScriptState) -> Failure:
             exit_code=death.status,
             note="No exception reached the top of the script, so there are no locals.",
         )
-    out_of_memory, notes = None, [_SIGNAL_NOTES.get(death.name)]
+    out_of_memory, notes = None, [MEANINGS.get(death.name)]
     if death.status == -signal.SIGKILL:
         out_of_memory, why = state.memory.explain_kill()
         notes = [why, "SIGKILL leaves no stacks."]
@@ -145,6 +137,7 @@ def _stacks_text(stacks: list[Stack]) -> str:
     lines = []
     for stack in stacks:
         kind = "Current thread" if stack.current else "Thread"
-        lines.append(f"{kind} {stack.thread} (most recent call last):")
+        name = f" [{one_line(stack.name)}]" if stack.name else ""
+        lines.append(f"{kind} {stack.thread}{name} (most recent call last):")
         lines += [*frame_lines(stack.frames), ""]
     return "".join(f"{line}\n" for line in lines)

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections.abc import Mapping
 from itertools import groupby
 from pathlib import Path
 
@@ -20,9 +21,16 @@ _FRAME = re.compile(r'  File "(?P<file>.*)", line (?P<line>\d{1,9}|\?\?\?) in (?
 _ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U00[0-9a-f]{6})")
 # What starts our code: runpy and the `artifacts` command, or a thread's bootstrap.
 _MAX_STARTING_FRAMES = 3
+# faulthandler leaves out the outer frames of a deeper stack.
+_MAX_DUMPED_FRAMES = 100
 
 
-def parse_stacks(text: str, project_root: Path, redactor: Redactor | None = None) -> list[Stack]:
+def parse_stacks(
+    text: str,
+    project_root: Path,
+    redactor: Redactor | None = None,
+    names: Mapping[int, str] | None = None,
+) -> list[Stack]:
     """Every thread's frames, outermost first. Of several dumps of a thread, the last one counts."""
     contexts = SourceContexts(redactor or Redactor())
     stacks = []
@@ -32,8 +40,20 @@ def parse_stacks(text: str, project_root: Path, redactor: Redactor | None = None
             for site, run in groupby(_without_ours(sites[::-1]))
         ]
         if frames or current or not sites:
-            stacks.append(Stack(thread, current, frames))
+            stacks.append(Stack(thread, current, frames, _name(thread, sites, names or {})))
     return stacks
+
+
+def _name(thread: str, sites: list[Site], names: Mapping[int, str]) -> str | None:
+    """`names` are by number, the main thread's first."""
+    if not thread.startswith("0x"):
+        return None
+    number = int(thread.partition(" ")[0], 16)
+    is_main = number == next(iter(names), None)
+    outermost = sites[-1].function if sites else None
+    # A thread that `threading` did not start may have been given the number of a dead one.
+    is_known = is_main or outermost == "_bootstrap" or len(sites) >= _MAX_DUMPED_FRAMES
+    return names.get(number) if is_known else None
 
 
 def _threads(text: str) -> dict[str, tuple[bool, list[Site]]]:

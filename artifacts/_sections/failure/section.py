@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import sys
+import threading
+import traceback
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -60,7 +63,7 @@ def capture(scene: Scene) -> Captured:
     with contained():
         failure.first = first_error(error, failure, scene, inspector)
     failure.step, failure.step_source = _completed_steps(scene)
-    failure.exit_code = _exit_code(error)
+    failure.exit_code, failure.thread = _exit_code(error), _thread_name(error)
     hangs = any(inspector.hangs(linked) for linked in error_chain(error))
     text = None if hangs else python_traceback(error, scene.redactor)
     return Captured(failure, {"traceback.txt": text or plain_traceback(described)})
@@ -117,6 +120,15 @@ def _exit_code(error: BaseException) -> int | None:
     if error.code is None:
         return 0
     return int(error.code) if isinstance(error.code, int) else 1
+
+
+def _thread_name(error: BaseException) -> str | None:
+    """Known if the error was caught in the thread that exports it."""
+    thread = threading.current_thread()
+    if thread is threading.main_thread() or error.__traceback__ is None:
+        return None
+    ours = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return thread.name if error.__traceback__.tb_frame in ours else None
 
 
 def _note(tree: ErrorTree) -> str | None:

@@ -41,3 +41,13 @@ def test_unknown_line_and_a_dump_cut_short_are_read():
 
 def test_other_text_gives_no_stacks():
     assert parse_stacks('Killed\n  File "a.py", line 1 in f\n\0', Path.cwd()) == []
+
+
+def test_a_native_thread_does_not_inherit_the_name_of_a_dead_one_with_its_number():
+    text = dump(("a.py", 1, "hook"), header="Thread 0x03")
+    text += dump(("a.py", 2, "work"), ("threading.py", 9, "_bootstrap"), header="Thread 0x02")
+    text += dump(("a.py", 3, "<module>"))
+
+    found = parse_stacks(text, Path.cwd(), names={1: "MainThread", 2: "loader", 3: "gone"})
+
+    assert [stack.name for stack in found] == [None, "loader", "MainThread"]

@@ -316,3 +316,21 @@ def test_edited_file_is_noted(monkeypatch):
     data, _ = capture(caught(module.fail))
     assert frames(data)[0]["changed_since_import"]
     assert "edited.py" in data["note"]
+
+
+def test_the_raising_thread_is_named_only_where_it_is_known():
+    found = {}
+    elsewhere = caught(fail_holding, 1)
+
+    def work():
+        try:
+            fail_holding(1)
+        except ValueError as error:
+            found["own"], found["other"] = capture(error)[0], capture(elsewhere)[0]
+
+    thread = threading.Thread(target=work, name="loader")
+    thread.start()
+    thread.join()
+
+    assert found["own"]["thread"] == "loader"
+    assert "thread" not in found["other"] and "thread" not in capture(elsewhere)[0]
