@@ -8,6 +8,7 @@ from .._containment import say
 from .._records.walks import unwrapped
 from .._report import run_text
 from .._storage.bundle_data import BundleData
+from .._storage.endings import NON_FINITE_ENDING, ended_non_finite
 from .._storage.layout import DEFAULT_DIRECTORY
 from .._storage.locate import bundles_in, locate_with_run
 from .._storage.numbering import looks_like_bundle
@@ -116,6 +117,8 @@ def _outcome(reader: BundleReader) -> str:
         parts.append(bundle.unreadable["failure"])
     elif reader.status_of("failure") == "failed":
         parts.append("the failure could not be captured")
+    elif ended_non_finite(bundle):
+        parts.append(NON_FINITE_ENDING)
     elif bundle.complete:
         parts.append("no failure")
     return one_line(" ".join(parts))

@@ -9,6 +9,7 @@ from urllib.parse import quote
 from .._compare.ranks import rank_differences
 from .._records import walks
 from .._storage.bundle_data import BundleData
+from .._storage.endings import ended_non_finite
 from .._storage.layout import INDEX
 from .._storage.ranks.rank_bundles import RankBundle
 from .._storage.ranks.runs import Round, Run
@@ -24,7 +25,6 @@ _TONES: dict[Role, str] = {
     "odd one out": "first",
     "source": "first",
     "failed too": "bad",
-    "no failure": "good",
     "no bundle": "none",
 }
 
@@ -33,11 +33,8 @@ _TONES: dict[Role, str] = {
 class Cell:
     rank: int
     role: Role
-    link: str | None = None
-
-    @property
-    def tone(self) -> str:
-        return _TONES.get(self.role, "follower")
+    tone: str
+    link: str | None
 
 
 def render_run_page(run: Run, *, above: str = "../", pages: Collection[str] | None = None) -> str:
@@ -50,7 +47,13 @@ def render_run_page(run: Run, *, above: str = "../", pages: Collection[str] | No
     round_ = run.first_round
     bundle = BundleData(run.first.reader)
     frame = walks.failing_frame(bundle.failure) if bundle.failure else None
-    cells = _cells(round_, {rank_bundle.rank: link(rank_bundle) for rank_bundle in round_.ranks})
+    # Ranks share their weights, so none is well if those are spoiled.
+    tones: dict[Role, str] = {
+        **_TONES,
+        "no failure": "follower" if ended_non_finite(bundle) else "good",
+    }
+    links = {rank_bundle.rank: link(rank_bundle) for rank_bundle in round_.ranks}
+    cells = _cells(round_, links, tones)
     return render_page(
         "run.html",
         run=run,
@@ -64,12 +67,14 @@ def render_run_page(run: Run, *, above: str = "../", pages: Collection[str] | No
         legend=list({cell.role: cell for cell in cells}.values()),
         link=link,
         text=run_text,
-        tones=_TONES,
+        tones=tones,
     )
 
 
-def _cells(round_: Round, links: dict[int, str | None]) -> list[Cell]:
+def _cells(round_: Round, links: dict[int, str | None], tones: dict[Role, str]) -> list[Cell]:
     roles: dict[int, Role] = dict.fromkeys(round_.first_failure.suspects, "odd one out")
     roles.update({bundle.rank: run_text.role(bundle, round_) for bundle in round_.ranks})
-    ranks = range(min(round_.world_size, _MOST_CELLS))
-    return [Cell(rank, roles.get(rank, "no bundle"), links.get(rank)) for rank in ranks]
+    shown = (
+        (rank, roles.get(rank, "no bundle")) for rank in range(round_.world_size)[:_MOST_CELLS]
+    )
+    return [Cell(rank, role, tones.get(role, "follower"), links.get(rank)) for rank, role in shown]

@@ -11,6 +11,8 @@ from typing import Any, Literal
 from .._compare.ranks import Difference, rank_differences
 from .._records.ranks import Symptom
 from .._records.walks import unwrapped
+from .._storage.bundle_data import BundleData
+from .._storage.endings import NON_FINITE_ENDING, ended_non_finite
 from .._storage.ranks.first_failure import Verdict, grouped
 from .._storage.ranks.rank_bundles import RankBundle
 from .._storage.ranks.runs import Round, Run
@@ -84,7 +86,15 @@ def title(round_: Round) -> str:
         "non-finite": f"The loss first turned NaN or Inf on {who.lower()}",
         "healthy": "No rank failed",
     }
+    if first.kind == "healthy" and went_wrong(round_):
+        return f"The run {NON_FINITE_ENDING}"
     return titles.get(first.kind, f"{who} {'are the odd ones' if many else 'is the odd one'} out")
+
+
+def went_wrong(round_: Round) -> bool:
+    """Gradients can spoil the weights while every rank's loss stays finite."""
+    first = round_.first_failure
+    return first.kind != "healthy" or ended_non_finite(BundleData(first.bundle.reader))
 
 
 def explanation(round_: Round) -> str:

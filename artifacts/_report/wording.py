@@ -10,6 +10,7 @@ from .._records.metrics import Target
 from .._records.replay import Replay
 from .._records.walks import unwrapped
 from .._storage.bundle_data import BundleData
+from .._storage.endings import NON_FINITE_ENDING, ended_non_finite
 from .._values.text import format_shape, plural, printable, shorten
 
 clip = shorten
@@ -33,6 +34,10 @@ def clip_keeping_end(text: str, limit: int) -> str:
 
 def first_line(text: str) -> str:
     return text.strip().partition("\n")[0]
+
+
+def sentence_case(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def number(value: Any, digits: int = 3) -> str:
@@ -67,8 +72,8 @@ def plain(value: Any) -> str:
 def title(bundle: BundleData) -> str:
     """What failed, in a word or two."""
     failure = unwrapped(bundle.failure) if bundle.failure else None
-    if failure is None and bundle.healthy and bundle.cause:
-        return "Ended with NaN or Inf in the weights"
+    if ended_non_finite(bundle):
+        return sentence_case(NON_FINITE_ENDING)
     if failure is None:
         return "No failure" if bundle.healthy else "Failure unknown"
     if failure.kind == "signal":
@@ -78,6 +83,13 @@ def title(bundle: BundleData) -> str:
     if failure.kind == "exit" and failure.exit_code is not None:
         return f"Exit code {failure.exit_code}"
     return clip(failure.type, 200) or "Failure"
+
+
+def tone(bundle: BundleData) -> str:
+    """The class that colours the title."""
+    if bundle.failure or ended_non_finite(bundle):
+        return "failed"
+    return "healthy" if bundle.healthy else ""
 
 
 def message(bundle: BundleData) -> str:
@@ -133,7 +145,8 @@ def where(failure: Failure) -> str:
         place += f" in {clip(failure.function, 100)}"
     module = f"module {module_label(failure)}" if module_label(failure) else ""
     step = "" if failure.step is None else f"step {failure.step}"
-    return ", ".join(part for part in (place, module, step) if part)
+    thread = f"thread {clip(failure.thread, 100)}" if failure.thread else ""
+    return ", ".join(part for part in (place, module, step, thread) if part)
 
 
 def why_unknown(bundle: BundleData) -> str:

@@ -1,0 +1,23 @@
+"""Whether a run that raised nothing went wrong all the same."""
+
+from .._records.steps import Steps
+from .bundle_data import BundleData
+
+NON_FINITE_ENDING = "ended with NaN or Inf in the weights"
+
+
+def ended_non_finite(bundle: BundleData) -> bool:
+    if not bundle.healthy:
+        return False
+    # Nothing else has a cause without a failure.
+    if bundle.cause is not None:
+        return True
+    steps = bundle.steps or Steps()
+    weights = bundle.parameters.parameters if bundle.parameters else []
+    if not weights:
+        # They are out of reach if the model did not outlive the function that trained it.
+        return steps.first_bad is not None
+    # A model that never trained may hold infinities on purpose.
+    has_trained = bool(steps.completed or steps.history)
+    trainable = (weight for weight in weights if "trainable" in weight.status)
+    return any(weight.nan or (weight.inf and has_trained) for weight in trainable)
