@@ -72,6 +72,7 @@ class Bundle:
             "findings": _with_later_fields(reader.data("findings") or []),
             "parameters": parameters if isinstance(parameters, list) else [],
             "replay": self._replay_data(),
+            "files_read": _files_read(reader),
             "sections": manifest["sections"],
             "redactions": manifest["redactions"],
             "faults": manifest["faults"],
@@ -162,6 +163,23 @@ def diff(a: Bundle | str | int | os.PathLike[str], b: Bundle | str | int | os.Pa
     first, second = (side._reader if isinstance(side, Bundle) else locate(side) for side in (a, b))
     with first.expecting_edits(), second.expecting_edits():
         return compare(first, second)
+
+
+def _files_read(reader: BundleReader) -> list[dict[str, Any]]:
+    from ._storage.bundle_data import BundleData
+
+    with own_imports():
+        record = BundleData(reader).files_read
+    return [
+        {
+            "path": file.path,
+            "size": file.size,
+            "sha256": file.sha256,
+            "stored": file.copy is not None and reader.has(file.copy),
+            "kind": file.kind,
+        }
+        for file in (record.files if record else ())
+    ]
 
 
 def _with_later_fields(findings: Any) -> Any:

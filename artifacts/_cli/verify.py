@@ -3,12 +3,14 @@
 import argparse
 import os
 import zipfile
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import Any
 
 from .._host.user_files import find_project_root, working_directory
 from .._lock.lock import ExperimentLock, lock_of
 from .._lock.sources import fingerprints
 from .._lock.verification import Subjects, verify
+from .._records.config import Config
 from .._records.lock import Lock
 from .._storage.bundle_data import BundleData
 from .._storage.locate import locate
@@ -36,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
         lock = lock_of(reader)
         bundle = BundleData(reader)
         root = _project_of(bundle.lock or Lock(), lock, root)
-        settings = bundle.config.config if bundle.config else None
+        settings = _settings_for(args.config, bundle.config) if bundle.config else None
         note_edits(reader)
         say_warnings(reader)
     recorded = settings if isinstance(settings, dict | list) else None
@@ -44,6 +46,14 @@ def run(args: argparse.Namespace) -> int:
     result = verify(lock, subjects, root, is_the_run=False)
     emit(str(result))
     return 0 if result.passed else MISMATCH
+
+
+def _settings_for(file: Path | None, config: Config) -> Any:
+    """Of a run with several sources, the file of that name, else its first file."""
+    files = [(source.name, part) for source, part in config.by_source() if source.kind == "file"]
+    if file is None or not files:
+        return config.config
+    return min(files, key=lambda entry: PurePath(entry[0]).name != file.name)[1]
 
 
 def _is_lock(target: str) -> bool:

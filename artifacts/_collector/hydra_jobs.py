@@ -10,8 +10,12 @@ from typing import Any
 from .._containment import contained
 from .._export.exported_failures import is_failure
 from .._export.plan import Plan
+from .._host.frames import variables
+from .._host.hydra_job import find_job
 from .._host.imports import when_imported
-from .._recorder import recorder
+from .._own_imports.scope import own_imports
+from .._process import made_settings
+from .._process.made_settings import Settings
 from . import nesting
 
 _CALLBACKS_MODULE = "hydra._internal.callbacks"
@@ -23,7 +27,12 @@ def follow(plan: Plan) -> Callable[[], None]:
 
     def job_starts(**_: Any) -> None:
         with contained():
-            recorder.restart()
+            nesting.restart()
+            made_settings.made.pop("hydra", None)
+            # Above this frame and `notify` is Hydra's `run_job`.
+            with own_imports():
+                if job := find_job(variables(sys._getframe(2))):
+                    made_settings.add(Settings.of_job(job))
 
     def job_ends(job_return: object = None, **_: Any) -> None:
         # The public `return_value` would print and raise the error.

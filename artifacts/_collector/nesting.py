@@ -18,8 +18,9 @@ from .._host import interrupts
 from .._host.forking import own_fork
 from .._host.touched import hook as touched
 from .._own_imports.scope import own_imports
-from .._process import output
+from .._process import made_settings, output
 from .._recorder import recorder
+from . import first_step
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +60,9 @@ def enter(plan: Plan, *, whole_process: bool = False) -> None:
     recorder.acquire(sync=plan.options.sync, keep_models=plan.options.always)
     _state.entries.append(_Entry(plan, None if whole_process else threading.get_ident()))
     with contained():
-        touched.acquire()
+        if touched.acquire():
+            made_settings.watch()
+            first_step.watch()
         output.start_keeping()
         isolation.reserve_memory()
 
@@ -71,10 +74,17 @@ def leave(plan: Plan) -> None:
     here = [entry for entry in own if entry.thread == threading.get_ident()]
     _state.entries.remove((here or own)[-1])
     with contained():
-        touched.release()
+        if touched.release():
+            made_settings.stop_watching()
         recorder.release()
         if not _state.entries:
             output.stop_keeping()
+
+
+def restart() -> None:
+    """Start afresh, in a process that holds many runs."""
+    recorder.restart()
+    first_step.watch()
 
 
 def times_open(plan: Plan) -> int:

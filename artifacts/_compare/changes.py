@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from .._values import jsonform
@@ -12,11 +12,21 @@ from .sides import Side
 
 _MAX_VALUE = 200
 _MAX_NAMES = 5
+_MAX_IN_A_NOTE = 8
 _MAX_PATCH_LINES = 200
 
 # In the order of suspicion: what the user changed, then what changed under them, then the effects.
 Area = Literal[
-    "config", "source", "command", "packages", "flags", "seed", "git", "environment", "parameters"
+    "config",
+    "source",
+    "command",
+    "files",
+    "packages",
+    "flags",
+    "seed",
+    "git",
+    "environment",
+    "parameters",
 ]
 
 
@@ -69,6 +79,30 @@ class Change:
         }
 
 
+def some_of(names: list[str]) -> str:
+    return ", ".join(names[:_MAX_IN_A_NOTE]) + (", …" if names[_MAX_IN_A_NOTE:] else "")
+
+
+@dataclass
+class Remarks:
+    """What a comparison has to say besides its differences."""
+
+    notes: list[str] = field(default_factory=list)
+    has_gaps: bool = False
+
+    def gap(self, what: str) -> None:
+        self.notes.append(f"Not compared: {what}.")
+        self.has_gaps = True
+
+    def gap_names(self, what: str, names: list[str]) -> None:
+        if names:
+            self.gap(f"{what} ({some_of(names)})")
+
+    def note_names(self, lead: str, names: list[str]) -> None:
+        if names:
+            self.notes.append(f"{lead}: {some_of(names)}.")
+
+
 @dataclass(frozen=True)
 class Diff:
     """True if the runs differ. `changes` come likeliest cause first."""
@@ -78,6 +112,8 @@ class Diff:
     changes: tuple[Change, ...]
     # What could not be compared, and what was set aside. These are not differences.
     notes: tuple[str, ...]
+    # False if a note names something that could not be compared.
+    is_complete: bool = True
 
     def __bool__(self) -> bool:
         return bool(self.changes)
@@ -98,6 +134,8 @@ class Diff:
     @property
     def verdict(self) -> str:
         count = len(self.changes)
+        if not (count or self.is_complete):
+            return "Nothing differs in what could be compared"
         return f"{count or 'No'} difference{'' if count == 1 else 's'}"
 
     def to_dict(self) -> dict[str, Any]:
@@ -107,6 +145,7 @@ class Diff:
                 "a": asdict(self.a),
                 "b": asdict(self.b),
                 "differs": bool(self),
+                "complete": self.is_complete,
                 "changes": [change.to_dict() for change in self.changes],
                 "notes": list(self.notes),
             }

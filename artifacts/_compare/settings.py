@@ -1,35 +1,113 @@
-"""Differences in what a run was told to do: its config, command line and seed."""
+"""Differences in what a run was told to do: its config and seed."""
 
 import re
-import shlex
 from collections.abc import Iterator
-from difflib import SequenceMatcher
+from dataclasses import replace
 from typing import Any
 
+from .._records.config import Config, ConfigSource
 from .._storage.bundle_data import BundleData
-from .changes import ABSENT, Change
-from .values import differences, words
+from .._values.config.labels import is_run_label, is_seed, words
+from .._values.redaction.keys import MARKER
+from .changes import ABSENT, Change, Remarks
+from .values import differences, mentions
 
-# Settings that say what a run is called and where it writes, which is new for every run.
-_RUN_LABEL = re.compile(
-    r"(^|_)("
-    r"(run|job|exp|experiment|attempt|trial)_?(id|name|dir)|timestamp|start_time|pid|hostname"
-    r"|(out|output|log|logging|save|work|cache|tmp|temp|results?)_?(dir|directory|folder|root)"
-    r"|(out|output|log)_?(path|file)|(master|main_process)_(port|addr)"
-    r")$|^(out|output|cwd)$"
-)
-_MAX_ARGUMENTS = 2000
+_Source = tuple[ConfigSource, Any]
+_DEVICE = re.compile(r"\w+:\d+")
 
 
-def is_run_label(key: str) -> bool:
-    return _RUN_LABEL.search("_".join(words(key))) is not None
-
-
-def config_changes(a: BundleData, b: BundleData) -> list[Change]:
+def config_changes(a: BundleData, b: BundleData, remarks: Remarks) -> list[Change]:
+    """One for each setting, however many sources repeat it."""
     if a.config is None or b.config is None:
         return []
-    found = differences("config", a.config.config, b.config.config)
-    return [change for change in found if not _is_same_place(change, a, b)]
+    changes: list[Change] = []
+    labels, followers, unset = [], [], []
+    for (source, old), (other, new) in _paired(a.config, b.config, remarks):
+        earlier = list(changes)
+        is_parsed = any(each.kind in ("arguments", "hydra") for each in a.config.sources)
+        # A config that was given, or an older bundle's, names no sources.
+        is_variable = source.kind == other.kind == "script" and bool(a.config.sources)
+        for change in differences("config", old, new):
+            if _is_same_place(change, a, b) or any(_repeats(change, e) for e in earlier):
+                continue
+            if is_seed(change.name):
+                changes.append(change)
+            elif is_variable and is_parsed and earlier:
+                followers.append(change.name)
+            elif is_variable and _is_unset_by_failure(change, a, b):
+                unset.append(change.name)
+            elif _is_label(change, source, other, is_variable and is_parsed):
+                labels.append(change.name)
+            else:
+                is_taken = any(change.name == shown.name for shown in earlier)
+                changes.append(
+                    replace(change, name=f"{other.name}: {change.name}") if is_taken else change
+                )
+    remarks.note_names("Left out, since they name a run or its output", labels)
+    remarks.note_names("Left out, since the script may derive them from the settings", followers)
+    remarks.gap_names("settings that the run that failed lacks, and may not have reached", unset)
+    if MARKER in str(a.config.config) and MARKER in str(b.config.config):
+        remarks.notes.append("Redacted settings look equal, whatever they held.")
+    return [change for change in changes if not _names_config_file(change, a.config, b.config)]
+
+
+def _paired(a: Config, b: Config, remarks: Remarks) -> list[tuple[_Source, _Source]]:
+    """By name, then what is left by kind: `good.yaml` stands where `bad.yaml` does."""
+    left, right = a.by_source(), b.by_source()
+    pairs = []
+    for is_pair in (
+        lambda x, y: (x[0].name, x[0].kind) == (y[0].name, y[0].kind),
+        lambda x, y: x[0].kind == y[0].kind and _share_keys(x[1], y[1]),
+        lambda x, y: not (a.sources and b.sources) and _share_keys(x[1], y[1]),
+        lambda x, y: not (a.sources or b.sources),
+    ):
+        for old in list(left):
+            if new := next((new for new in right if is_pair(old, new)), None):
+                pairs.append((old, new))
+                left.remove(old)
+                right.remove(new)
+    for label, alone in (("A", left), ("B", right)):
+        remarks.gap_names(f"settings that only {label} has", [source.name for source, _ in alone])
+    order = [source.name for source in a.sources]
+    return sorted(pairs, key=lambda pair: order.index(pair[0][0].name) if order else 0)
+
+
+def _share_keys(a: Any, b: Any) -> bool:
+    return isinstance(a, dict) and isinstance(b, dict) and not a.keys().isdisjoint(b)
+
+
+def _repeats(change: Change, earlier: Change) -> bool:
+    is_namesake = words(change.name)[-1:] == words(earlier.name)[-1:]
+    return is_namesake and repr((change.a, change.b)) == repr((earlier.a, earlier.b))
+
+
+def _is_unset_by_failure(change: Change, a: BundleData, b: BundleData) -> bool:
+    """A script fills its variables as it goes."""
+    return bool((change.a is ABSENT and a.failure) or (change.b is ABSENT and b.failure))
+
+
+def _is_label(change: Change, a: ConfigSource, b: ConfigSource, is_all_unhashed: bool) -> bool:
+    is_unsteady = change.name in a.unhashed and change.name in b.unhashed and not is_all_unhashed
+    is_device = any(_DEVICE.fullmatch(str(value)) for value in (change.a, change.b))
+    return (is_unsteady and not is_device) or is_run_label(change.name, change.a, change.b)
+
+
+def _names_config_file(change: Change, a: Config, b: Config) -> bool:
+    """A config file counts by its contents."""
+    return is_loaded_file(change.a, a) and is_loaded_file(change.b, b)
+
+
+def is_loaded_file(value: Any, config: Config | None) -> bool:
+    if config is None or not isinstance(value, str):
+        return False
+    files = [source.name for source in config.sources if source.kind == "file"]
+    return any(is_same_file(value, name) for name in files or [config.source or ""])
+
+
+def is_same_file(typed: str, name: str) -> bool:
+    """Either may start further up."""
+    first, second = ("/" + path.replace("\\", "/").lstrip("./@") for path in (typed, name))
+    return "." in second and (first.endswith(second) or second.endswith(first))
 
 
 def seed_changes(a: BundleData, b: BundleData) -> Iterator[Change]:
@@ -41,7 +119,17 @@ def seed_changes(a: BundleData, b: BundleData) -> Iterator[Change]:
 
 
 def is_seed_explained(seed: Change, shown: list[Change]) -> bool:
-    return any(_sets_seed(change, seed.a, seed.b) for change in shown)
+    """Only by a change that is called a seed and shows the very same numbers."""
+    numbers = [str(value) for value in (seed.a, seed.b)]
+    for change in shown:
+        if change.patch:
+            lines = [line for line in change.patch.split("\n")[2:] if is_seed(line)]
+            old, new = ("\n".join(n for n in lines if n[:1] == sign) for sign in "-+")
+            if mentions(old, numbers[0]) and mentions(new, numbers[1]):
+                return True
+        elif is_seed(change.name) and [str(change.a), str(change.b)] == numbers:
+            return True
+    return False
 
 
 def has_torch(bundle: BundleData) -> bool:
@@ -49,98 +137,13 @@ def has_torch(bundle: BundleData) -> bool:
     return bool(bundle.environment and bundle.environment.flags)
 
 
-def command(bundle: BundleData) -> list[str]:
-    return bundle.environment.command[:_MAX_ARGUMENTS] if bundle.environment else []
-
-
-def command_changes(a: BundleData, b: BundleData, config: list[Change]) -> Iterator[Change]:
-    """The script's arguments, less those whose effect the config shows already."""
-    if not (command(a) and command(b)):
-        return
-    old, new = _arguments(a), _arguments(b)
-    left_old: list[str] = []
-    left_new: list[str] = []
-    for kind, i, i_end, j, j_end in SequenceMatcher(None, old, new, False).get_opcodes():
-        if kind != "equal":
-            left_old += [x for x in old[i:i_end] if not _is_explained(x, a, config)]
-            left_new += [x for x in new[j:j_end] if not _is_explained(x, b, config)]
-    if sorted(left_old) != sorted(left_new):
-        before, after = (shlex.join(left) or ABSENT for left in (left_old, left_new))
-        yield Change("command", "arguments", before, after)
-
-
-def script_position(arguments: list[str]) -> int:
-    """Where the script or module stands in `python [-u] (SCRIPT | -m MODULE) ...`."""
-    for index, word in enumerate(arguments):
-        if word.endswith(".py"):
-            return index
-        if word == "-m":
-            return index + 1
-    return int(len(arguments) > 1 and "python" in arguments[0])
-
-
-def _arguments(bundle: BundleData) -> list[str]:
-    """Each option joined to its value, as in `--lr=0.1`."""
-    arguments = command(bundle)
-    joined: list[str] = []
-    for word in arguments[script_position(arguments) + 1 :]:
-        word = _relative(word, bundle)
-        if joined and _is_option(joined[-1]) and "=" not in joined[-1] and not _is_option(word):
-            joined[-1] += f"={word}"
-        else:
-            joined.append(word)
-    return joined
-
-
-def _is_option(word: str) -> bool:
-    return re.match(r"--?[A-Za-z]", word) is not None
-
-
-def _is_explained(argument: str, bundle: BundleData, config: list[Change]) -> bool:
-    name, has_value, value = argument.partition("=")
-    is_named = bool(has_value) or _is_option(name)
-    value = value if is_named else argument
-    if is_named and is_run_label(name):
-        return True
-    if bundle.config and value.lower().endswith((".yaml", ".yml", ".json", ".toml")):
-        # A config file counts by its contents, if those were captured.
-        source = _relative(bundle.config.source or "", bundle)
-        if config or source.endswith(value.removeprefix("./")):
-            return True
-    option = words(name.removeprefix("--no-")) if is_named else None
-    for change in config:
-        key = words(change.name)
-        if option and (key[-len(option) :] == option or key[: len(option)] == option):
-            return True
-        if value and any(_is_value(value, side) for side in (change.a, change.b)):
-            return True
-    return False
-
-
-def _is_value(text: str, value: Any) -> bool:
-    if isinstance(value, list):
-        return any(_is_value(text, item) for item in value)
-    try:
-        return bool(float(text) == value)
-    except ValueError:
-        return text.lower() == str(value).lower()
-
-
-def _sets_seed(change: Change, old: Any, new: Any) -> bool:
-    if change.patch:
-        edited = (line for line in change.patch.split("\n")[2:] if line[:1] in ("+", "-"))
-        return any("seed" in line.lower() for line in edited)
-    text = f"{change.name} {change.a} {change.b}" if change.section == "command" else change.name
-    return "seed" in text.lower() or (change.a, change.b) == (old, new)
-
-
 def _is_same_place(change: Change, a: BundleData, b: BundleData) -> bool:
     """Whether two paths differ only in where the project lies."""
     texts = isinstance(change.a, str) and isinstance(change.b, str)
-    return texts and _relative(change.a, a) == _relative(change.b, b)
+    return texts and relative(change.a, a) == relative(change.b, b)
 
 
-def _relative(text: str, bundle: BundleData) -> str:
+def relative(text: str, bundle: BundleData) -> str:
     cwd = bundle.environment.cwd if bundle.environment else None
     folder = (cwd or "").rstrip("/\\")
     if not folder:

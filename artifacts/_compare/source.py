@@ -6,17 +6,16 @@ from difflib import unified_diff
 from pathlib import PurePosixPath
 
 from .._storage.bundle_data import BundleData
-from .changes import ABSENT, Change
-from .settings import command, script_position
+from .arguments import command, script_position
+from .changes import ABSENT, Change, Remarks, some_of
 from .values import mentions
 
 # difflib can take quadratic time, so a longer stretch of changes is shown as replaced outright.
 _MAX_COMPARED_LINES = 4000
 _CONTEXT = 3
-_MAX_NAMED = 8
 
 
-def source_changes(a: BundleData, b: BundleData, notes: list[str]) -> list[Change]:
+def source_changes(a: BundleData, b: BundleData, remarks: Remarks) -> list[Change]:
     if a.source is None or b.source is None:
         return []
     old, new = _texts(a), _texts(b)
@@ -25,7 +24,7 @@ def source_changes(a: BundleData, b: BundleData, notes: list[str]) -> list[Chang
     for left, right in pairs:
         before, after = old.pop(left), new.pop(right)
         if before is None or after is None:
-            notes.append(f"{right} was not compared: one bundle lacks its text.")
+            remarks.gap(f"{right} (one bundle lacks its text)")
         elif before != after:
             changes.append(Change("source", right, left, right, _patch(left, right, before, after)))
 
@@ -39,9 +38,15 @@ def source_changes(a: BundleData, b: BundleData, notes: list[str]) -> list[Chang
             else:
                 unexplained.append(path)
         if unexplained:
-            more = ", …" if unexplained[_MAX_NAMED:] else ""
-            notes.append(f"Only {label} imported {', '.join(unexplained[:_MAX_NAMED])}{more}.")
+            remarks.notes.append(f"Only {label} imported {some_of(unexplained)}.")
     return changes
+
+
+def file_change(path: str, old: str | None, new: str | None) -> Change | None:
+    before, after = _lines(old), _lines(new)
+    if before is None or after is None or before == after:
+        return None
+    return Change("source", path, path, path, _patch(path, path, before, after))
 
 
 def commit_changes(a: BundleData, b: BundleData) -> Iterator[Change]:

@@ -22,10 +22,6 @@ def differences(section: Area, a: Any, b: Any, key: str = "") -> Iterator[Change
         yield Change(section, key or section, a, b)
 
 
-def words(name: str) -> list[str]:
-    return re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", name).lower())
-
-
 def mentions(text: str, term: str) -> bool:
     """Whether the term stands in the text as a whole name or number."""
     pattern = rf"(?<!\w)(?<!\d\.){re.escape(term)}(?!\w|\.\d)"

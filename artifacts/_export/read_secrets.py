@@ -7,6 +7,7 @@ from itertools import islice
 
 from .._host.touched.record import snapshot
 from .._origins.outlines import text_of
+from .._scene.scene import Scene
 from .._values.redaction.credential_files import is_credential_file
 from .._values.redaction.keys import is_secret_key, looks_random
 from .._values.redaction.redactor import Redactor
@@ -16,8 +17,13 @@ _MAX_TABLES = 10
 _MAX_ROWS = 500
 
 
-def learn_what_was_read(redactor: Redactor) -> None:
-    paths = [use.path for use in snapshot().reads]
+def learn_what_was_read(scene: Scene) -> None:
+    redactor = scene.redactor
+    for file in scene.read_files:
+        if file.kind in ("config", "code"):
+            redactor.learn_file(file.name, file.text)
+    listed = [file.input.path for file in scene.read_files if file.kind == "credentials"]
+    paths = list(dict.fromkeys([*listed, *(use.path for use in snapshot().reads)]))
     for path in filter(is_credential_file, paths):
         text = text_of(path)
         redactor.learn_file(path, text)

@@ -13,7 +13,7 @@ from typing import Any
 from .._containment import contained, describe, is_strict, note_fault, say
 from .._host import interrupts
 from .._host.user_files import find_project_root
-from .._process import link
+from .._process import link, made_settings
 from .._process.messages import ExportBegan
 from .._recorder import recorder
 from .._scene.scene import Scene
@@ -127,6 +127,7 @@ def _build_scene(plans: list[Plan], exception: BaseException | None) -> Scene:
         project_root=find_project_root(),
         exception=None if exception is None else original_error(exception),
         recorder=recorder.active(),
+        heard=made_settings.heard(),
     )
     fill_scene(scene, plans)
     return scene

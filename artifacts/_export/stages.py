@@ -20,6 +20,7 @@ from .._replay import checker
 from .._report.terminal import render_notice
 from .._scene.additions import Addition
 from .._scene.config import settings_of
+from .._scene.config_sources import sources_of
 from .._scene.discovery.completion import complete_scene
 from .._scene.scene import Scene
 from .._sections import replay
@@ -165,11 +166,12 @@ def prepare(scene: Scene, writer: BundleWriter) -> None:
 def learn_secrets(scene: Scene) -> None:
     for arguments in (scene.command or [], sys.argv):
         scene.redactor.argv([str(argument) for argument in arguments])
-    if scene.exception is not None:
-        learn_what_was_read(scene.redactor)
-    if scene.config is not None:
-        with suppress(ConfigError):  # The config section gives the reason.
+    learn_what_was_read(scene)
+    with suppress(ConfigError):  # The config section gives the reason.
+        if scene.config is not None:
             scene.redactor.learn(settings_of(scene))
+        else:
+            scene.redactor.learn([source.values for source in sources_of(scene)])
 
 
 def write_sections(

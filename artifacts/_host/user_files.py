@@ -6,17 +6,19 @@ from pathlib import Path
 
 from .._values import peek
 from .hydra_job import launch_directory
-from .sites import LIBRARY_FOLDERS, is_user_file
+from .sites import LIBRARY_FOLDERS, is_installed, is_user_file
 
 
 def find_project_root(script: str | Path | None = None) -> Path:
     """The checkout that holds the script, else the working directory if that does, else its folder.
 
-    `script` defaults to the running one; without any, the search starts at the working directory.
+    `script` defaults to the running one. Without any, or for one that was installed, the search
+    starts at the working directory.
     """
     working = Path(found) if (found := working_directory()) else None
     script = script or main_script()
-    start = Path(real_path(str(script))).parent if script else working
+    is_in_project = script and not is_installed(str(script))
+    start = Path(real_path(str(script))).parent if is_in_project else working
     if start is None:
         return Path(os.path.abspath(os.sep))
     # A home folder under git holds dotfiles, not the project.

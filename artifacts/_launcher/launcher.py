@@ -26,12 +26,13 @@ from .._export import isolation
 from .._export.exported_failures import is_failure, outline
 from .._export.plan import Plan
 from .._host import interrupts
+from .._host.sites import adopt_next_main, adopt_script
 from .._host.tracebacks import drop_own_frame, hide_our_frames
 from .._process import link
 from .._process.messages import ScriptEnded
 from .._recorder import recorder
 from .._scene.scene import Options
-from .self_description import SelfDescription
+from .self_description import SelfDescription, pass_on_what_is_heard
 from .starting import begin_script
 
 # The exit status under ARTIFACTS_STRICT=1 when the fault is ours (EX_SOFTWARE).
@@ -76,6 +77,7 @@ def _watch(settings: dict[str, Any], command: list[str]) -> Plan:
     plan.command = command
     if settings["link"] is not None:
         link.connect(recorder.acquire(), SelfDescription().news, **settings["link"])
+        pass_on_what_is_heard()
     Hooks(plan, threads_only=True)
     begin_script()
     return plan
@@ -88,12 +90,14 @@ def _run_as_main(command: list[str], path: str | None, is_archive: bool) -> None
     run_module = runpy._run_module_as_main  # type: ignore[attr-defined]
     if path is None:
         sys.argv = ["-m", *command[2:]]
+        adopt_next_main()
         run_module(command[1])
         return
     sys.argv = list(command)
     if is_archive:
         run_module("__main__", alter_argv=False)
         return
+    adopt_script(path)
     vars(main).update(__file__=path, __cached__=None)
     if path.endswith(".pyc"):
         main.__loader__ = compiled = SourcelessFileLoader("__main__", path)

@@ -13,9 +13,11 @@ from .._export.plan import merge_options
 from .._export.shown_warnings import warnings_muted
 from .._host.imported.loaded import loaded_modules
 from .._host.sites import is_user_file
+from .._host.touched import folder_counts, inputs
 from .._host.user_files import main_script, module_file
 from .._own_imports.scope import own_imports
-from .._process.messages import Message, ProcessInfo, TrainingInfo
+from .._process import link, made_settings
+from .._process.messages import Message, ProcessInfo, SettingsMade, TrainingInfo
 from .._scene.additions import ConfigAddition
 from .._torch.process_group import seat_in_process_group
 from .._values import jsonform
@@ -29,8 +31,8 @@ class SelfDescription:
     def news(self, training: bool) -> Iterator[Message]:
         """Before `training` starts, only what costs no further imports."""
         redact = list(merge_options(nesting.open_plans()).redact)
-        files, modules = self._new_user_files(), loaded_modules()
-        yield ProcessInfo(files, main_script(), dict(os.environ), redact, modules)
+        files, modules, reads = self._new_user_files(), loaded_modules(), folder_counts.totals()
+        yield ProcessInfo(files, main_script(), dict(os.environ), redact, modules, reads)
         if training:
             with own_imports():
                 info = _training_info()
@@ -56,20 +58,22 @@ def _training_info() -> TrainingInfo:
 
 
 def _config_as_json() -> str | None:
-    """The config that was given, else one among the script's globals.
-
-    Frames are left alone: reading their locals would keep those objects alive. The run is
-    under way, so none of the config's own code runs either.
-    """
-    from .._scene.discovery.configs import choose_config
-    from .._scene.visible_values import script_globals, sightings
-    from .._values.config.canonical import plain_settings
-
+    """The config that was given."""
     additions = (item for plan in nesting.open_plans() for item in reversed(plan.additions))
     config = next((item.config for item in additions if isinstance(item, ConfigAddition)), None)
-    if config is None:
-        config = choose_config(sightings([]), None, script_globals([]))
     with suppress(ConfigError):
         if config is not None:
-            return json.dumps(jsonform.encode(plain_settings(config, passive=True)))
+            return json.dumps(jsonform.encode(made_settings.plain(config)))
     return None
+
+
+def pass_on_what_is_heard() -> None:
+    """At once, since a script may be killed while it still loads its data."""
+    inputs.listeners.append(link.send)
+    made_settings.listeners.append(_send_settings)
+
+
+def _send_settings(settings: made_settings.Settings) -> None:
+    with suppress(ConfigError):
+        fields = vars(settings) | {"values": made_settings.plain(settings.values)}
+        link.send(SettingsMade(json.dumps(jsonform.encode(fields))))

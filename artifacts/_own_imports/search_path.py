@@ -115,6 +115,17 @@ def is_library_file(file: str) -> bool:
     return any(file == place or file.startswith(place + os.sep) for place in [*_stray_libraries])
 
 
+def is_installed_aside(file: str) -> bool:
+    """Whether an installer put it into a folder on the path, as `pip install --target` does."""
+    entries = [*sys.path, *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    for folder in {_absolute(entry) for entry in entries if type(entry) is str}:
+        if folder and file.startswith(folder + os.sep):
+            name = file[len(folder) + 1 :].partition(os.sep)[0].partition(".")[0]
+            if name and name in _listing(folder)[1]:
+                return True
+    return False
+
+
 def _is_library_folder(entry: str) -> bool:
     name = os.path.basename(entry)
     return entry == _STANDARD_LIBRARY or name in LIBRARY_FOLDERS or name in _STANDARD_PARTS

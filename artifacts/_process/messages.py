@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, get_args
 
 from .._containment import Fault
+from .._host.touched.inputs import Input
 from .._records.start import Point, Start
 
 # No environment variable can have this name.
@@ -40,6 +41,13 @@ class ProcessInfo:
     redact: list[str] = field(default_factory=list)
     # The file of each outermost module that the run has imported.
     modules: dict[str, str] = field(default_factory=dict)
+    reads_by_folder: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass
+class SettingsMade:
+    # The fields of a `Settings`, as JSON text.
+    settings: str
 
 
 @dataclass
@@ -51,7 +59,7 @@ class TrainingInfo:
     world_size: int | None
     torch_flags: dict[str, Any]
     torch_threads: dict[str, int]
-    # As JSON text, since its keys are the user's.
+    # The one that was given. As JSON text, since its keys are the user's.
     config: str | None
 
     @property
@@ -101,6 +109,8 @@ Message = (
     | StartNoted
     | ProcessInfo
     | TrainingInfo
+    | SettingsMade
+    | Input
     | ExportBegan
     | ExportEnded
     | FaultNoted

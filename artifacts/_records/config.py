@@ -43,6 +43,13 @@ class Config(SectionRecord):
     # Why some of the run's settings may be missing.
     note: str | None = sparse(None)
 
+    def by_source(self) -> list[tuple[ConfigSource, Any]]:
+        """Each source with its settings. A config that names no sources is its own."""
+        if len(self.sources) <= 1:
+            return [([*self.sources, ConfigSource(self.source or "")][0], self.config)]
+        named = self.config if isinstance(self.config, dict) else {}
+        return [(source, named.get(source.name)) for source in self.sources]
+
     @property
     def changed(self) -> list[ChangedSetting]:
         return [setting for source in self.sources for setting in source.changed]

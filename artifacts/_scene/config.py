@@ -1,12 +1,15 @@
 """The run's settings and their hash."""
 
 import os
+from functools import partial
 from inspect import isroutine
 from numbers import Number
 from typing import Any
 
+from .._host.hydra_job import Job
+from .._records.config import Config
 from .._values.config.abridging import abridged
-from .._values.config.canonical import plain_settings
+from .._values.config.canonical import config_hash, plain_settings
 from .._values.config.config_files import read_config_file
 from .._values.redaction.redactor import Redactor
 from ..errors import ConfigError
@@ -46,10 +49,42 @@ def shareable_settings(plain: Any, redactor: Redactor) -> Any:
 
 
 def settings_of(scene: Scene) -> Any:
-    """The scene's config as plain data, read once. Its own code, such as a repr, may hang."""
+    """The given config as plain data, read once."""
     if scene.settings is None:
-        try:
-            scene.settings = call_with_limit(lambda: plain_settings(scene.config), _READ_SECONDS)
-        except TimeoutError:
-            scene.settings = plain_settings(scene.config, passive=True)
+        scene.settings = within_time(scene.config)
     return scene.settings
+
+
+def within_time(config: Any) -> Any:
+    """A config as plain data. Its own code, such as a repr, may hang."""
+    read = config.settings if type(config) is Job else partial(plain_settings, config)
+    try:
+        return call_with_limit(read, _READ_SECONDS)
+    except TimeoutError:
+        return read(passive=True)
+
+
+def hashed_settings(record: Config, scene: Scene) -> Any:
+    """What the hash and the signature cover: what the same command gives each time, anywhere."""
+    if not record.sources:
+        return record.config
+    root = scene.redactor.text(str(scene.project_root))
+    parts = [
+        _steady(settings, set(source.unhashed), "", root) for source, settings in record.by_source()
+    ]
+    parts = [part for part in parts if part] or parts[:1]
+    return parts[0] if len(parts) == 1 else sorted(parts, key=config_hash)
+
+
+def _steady(value: Any, unhashed: set[str], above: str, root: str) -> Any:
+    if isinstance(value, dict):
+        return {
+            key: _steady(item, unhashed, f"{above}{key}.", root)
+            for key, item in value.items()
+            if f"{above}{key}" not in unhashed
+        }
+    if isinstance(value, list):
+        return [_steady(item, set(), "", root) for item in value]
+    if isinstance(value, str) and f"{value}{os.sep}".startswith(root + os.sep):
+        return f".{value[len(root) :]}"
+    return value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,12 +16,14 @@ if TYPE_CHECKING:
 
     from .._host.installed import InstalledPackage
     from .._playback.playbacks import Playbacks
+    from .._process.made_settings import Heard, Settings
     from .._recorder.observer import Observer
     from .._recorder.recorder import Recorder
     from .._records.fields import SectionRecord
     from .._storage.bundle_data import BundleData
     from .._values.redaction.redactor import Redactor
     from .failed_work import FailedWork
+    from .read_files import ReadFile
 
 _Addition = TypeVar("_Addition", bound=Addition)
 _Record = TypeVar("_Record", bound="SectionRecord")
@@ -57,7 +60,10 @@ class Scene:
     models: dict[str, nn.Module] = field(default_factory=dict)
     example_inputs: dict[str, Inputs] = field(default_factory=dict)
     optimizers: list[Optimizer] = field(default_factory=list)
+    # The config that was given, and the one in sight if none was.
     config: Any = None
+    found_config: Settings | None = None
+    heard: Heard | None = None
     dataset: Any = None
     command: list[str] | None = None
     # All that the open collectors were given, from the outermost in.
@@ -68,7 +74,9 @@ class Scene:
     results: dict[str, Any] = field(default_factory=dict)
     # The bundle so far, if this export amends one or finishes a dead script's.
     begun: BundleData | None = None
+    # The given config as plain data, and the sources of one that was not, once they are read.
     settings: Any = None
+    sources: list[Settings] | None = None
     playbacks: Playbacks | None = None
 
     def added(self, kind: type[_Addition]) -> list[_Addition]:
@@ -87,6 +95,19 @@ class Scene:
         from .._host.installed import installed_packages
 
         return installed_packages()
+
+    @cached_property
+    def read_files(self) -> list[ReadFile]:
+        from .read_files import classify
+
+        inputs = self.heard.inputs if self.heard else []
+        return classify(inputs, self.project_root, self.command_line)
+
+    @property
+    def command_line(self) -> list[str]:
+        """From the script's name on."""
+        words = [str(word) for word in self.command or sys.argv]
+        return words[1:] if words[:1] == ["-m"] else words
 
     @property
     def work_to_play_back(self) -> FailedWork | None:

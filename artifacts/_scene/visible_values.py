@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from functools import partial
 from itertools import compress, islice
-from types import FunctionType, MethodType, ModuleType
+from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from .._host.user_files import is_users_class, main_script
@@ -25,6 +25,8 @@ class Sighting(NamedTuple):
     # Whether the user's code named it, and whether it is a variable rather than inside one.
     by_user: bool
     direct: bool
+    # 0 for the script's globals and what its outermost function makes; it grows inward from there.
+    depth: int = 0
 
 
 def positions_around(error: BaseException | None) -> list[Position]:
@@ -50,12 +52,17 @@ def script_globals(positions: list[Position]) -> list[dict[str, Any]]:
 def sightings(positions: list[Position]) -> list[Sighting]:
     """Variables, the user's first, followed by what they hold."""
     functions = [position for position in positions if not is_module_level(position.frame)]
-    scopes = [(variables(position.frame), True) for position in functions if position.is_user]
-    scopes += [(namespace, True) for namespace in script_globals(positions)]
-    scopes += [(variables(position.frame), False) for position in functions if not position.is_user]
+    users = [position.frame for position in functions if position.is_user]
+    scopes = [(variables(frame), True, depth) for depth, frame in enumerate(users)]
+    scopes += [
+        (namespace, True, 0 if namespace.get("__name__") == "__main__" else len(users))
+        for namespace in script_globals(positions)
+    ]
+    scopes += [(variables(place.frame), False, 0) for place in functions if not place.is_user]
+    passed_in = _parameters(users[0]) if users else ()
     found = [
-        Sighting(name, value, by_user, direct=True)
-        for scope, by_user in scopes
+        Sighting(name, value, by_user, True, depth or int(not index and name in passed_in))
+        for index, (scope, by_user, depth) in enumerate(scopes)
         for name, value in scope.items()
         if type(name) is str and not _is_interpreters(name, scope) and not _is_ours(value)
     ]
@@ -67,6 +74,11 @@ def sightings(positions: list[Position]) -> list[Sighting]:
         level = list(islice(inside, MAX_OPENED))
         found = found + level
     return found
+
+
+def _parameters(frame: FrameType) -> tuple[str, ...]:
+    code = frame.f_code
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
 
 
 def _is_interpreters(name: str, scope: dict[str, Any]) -> bool:
@@ -98,7 +110,8 @@ def _held(holder: Sighting, opened: set[int]) -> Iterator[Sighting]:
     for key, entry in entries:
         if not peek.is_a(entry, *_PLAIN) and not _is_ours(entry):
             name = f"{holder.name}_{key}" if type(key) is int else key
-            yield Sighting(name if type(name) is str else holder.name, entry, by_user, False)
+            name = name if type(name) is str else holder.name
+            yield Sighting(name, entry, by_user, False, holder.depth)
 
 
 def live_instances(cls: type) -> list[Any]:

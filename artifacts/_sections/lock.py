@@ -13,6 +13,7 @@ from .._records.config import Config
 from .._records.git import Git
 from .._records.lock import Lock
 from .._records.source import Source
+from .._scene.config import hashed_settings
 from .._scene.scene import Captured, Scene
 from .._storage.layout import LOCK
 from .._values.config.canonical import config_hash
@@ -51,11 +52,12 @@ def _final_settings(scene: Scene, captured: Captured) -> Any:
     earlier = scene.result(Config)
     if earlier is None:
         return None
-    settings = scene.redactor.data(earlier.config)
+    final = replace(earlier, config=scene.redactor.data(earlier.config))
+    settings = hashed_settings(final, scene)
     if earlier.hash and config_hash(settings) != earlier.hash:
         # The hash that was written would confirm a guess at that secret.
         scene.redactor.hide(earlier.hash)
-        captured.files["config.yaml"] = dump_yaml(settings)
+        captured.files["config.yaml"] = dump_yaml(final.config)
     return settings
 
 

@@ -83,6 +83,8 @@ SECTIONS = [
     Section("packages", ".packages", after_death=True),
     Section("pins", ".pins"),
     Section("environment", ".environment.section"),
+    # Late, so that it knows the most secrets: a file that holds one gets no hash.
+    Section("files_read", ".files_read", after_death=True),
     Section("lock", ".lock", fed_by=_SETTINGS, after_death=True),
     Section(
         "rerun",

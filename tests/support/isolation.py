@@ -13,6 +13,8 @@ import pytest
 import torch
 
 from artifacts._containment import take_faults
+from artifacts._host.touched import inputs
+from artifacts._process import made_settings
 from artifacts._recorder import recorder
 from artifacts._replay import checker as checking
 
@@ -95,6 +97,8 @@ def _clean_process():
     torch.default_generator.manual_seed(0)
     linecache.clearcache()
     take_faults()
+    made_settings.made.clear()
+    inputs.clear()
     for name in ("last_type", "last_value", "last_traceback", "last_exc"):
         vars(sys).pop(name, None)
     # An export may search the heap for models, and does not see what is frozen.

@@ -6,6 +6,7 @@ from types import FrameType
 from ..._own_imports import importers, scope
 from ..forking import own_fork
 from ..sites import Site, is_our_file, is_user_file, site_of
+from ..stand_ins import passes_call_on
 
 _IMPORT_SYSTEM = ("<frozen importlib", "<frozen zipimport")
 
@@ -38,7 +39,7 @@ def site_behind(caller: FrameType) -> Site | None:
             return site_of(frame)
         if file.startswith(_IMPORT_SYSTEM):
             raise NotTheRuns
-        if not passed_library:
+        if not passed_library and not passes_call_on(frame):
             if is_our_file(file):
                 raise NotTheRuns
             passed_library = package_of(frame) not in sys.stdlib_module_names

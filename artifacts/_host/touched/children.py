@@ -13,6 +13,7 @@ from types import FrameType
 from typing import Any
 
 from ..sites import Site
+from ..stand_ins import StandIns
 from ..tracebacks import drop_own_frame
 from . import record
 from .callers import is_our_work, module_of, own_line
@@ -25,29 +26,17 @@ _ON_EXIT = "_handle_exitstatus"
 
 # By the id of their Popen.
 _running: Latest[tuple[str, Site]] = Latest(256)
-# Owner, name, original and stand-in.
-_patches: list[tuple[object, str, object, object]] = []
+_stand_ins = StandIns()
 
 
 def watch() -> None:
-    _patch(os, "system", _System)
-    _patch(subprocess.Popen, _ON_EXIT, _noting_exit)
+    _stand_ins.put(os, "system", _System)
+    _stand_ins.put(subprocess.Popen, _ON_EXIT, _noting_exit)
 
 
 def stop_watching() -> None:
-    """A stand-in that somebody has wrapped or imported since stays, and passes every call on."""
     _running.by_key.clear()
-    while _patches:
-        owner, name, original, stand_in = _patches.pop()
-        if vars(owner).get(name) is stand_in:
-            setattr(owner, name, original)
-
-
-def _patch(owner: object, name: str, wrap: Callable[[Any], object]) -> None:
-    if (original := vars(owner).get(name)) is not None:
-        stand_in = wrap(original)
-        setattr(owner, name, stand_in)
-        _patches.append((owner, name, original, stand_in))
+    _stand_ins.remove()
 
 
 def on_popen(caller: FrameType, _executable: object, words: Any, *_rest: object) -> None:
@@ -111,7 +100,7 @@ class _System:
 
 
 def _note(command: str, exit_code: int, site: Site) -> None:
-    if exit_code and _patches and not is_our_work():
+    if exit_code and _stand_ins and not is_our_work():
         record.failed_children.put(next(record.ticks), FailedChild(command, exit_code, site))
 
 

@@ -1,11 +1,16 @@
-"""Hears of opened files, and of the classes that pickle loads from them."""
+"""Hears of opened files, of those that are then run, and of the classes that pickle loads."""
 
 import os
+import sys
 import threading
-from types import FrameType
+from contextlib import ExitStack, suppress
+from types import CodeType, FrameType
 
-from . import record
-from .callers import module_of, site_behind
+from ..imports import when_imported
+from ..sites import is_user_file, note_module_start
+from ..stand_ins import StandIns
+from . import inputs, record
+from .callers import NotTheRuns, is_our_work, module_of, own_line, site_behind
 from .paths import users_path
 from .record import FileUse, Unpickled
 
@@ -18,6 +23,30 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+_undo = ExitStack()
+
+
+def watch() -> None:
+    """safetensors opens its files in native code, which raises no event."""
+    stand_ins = StandIns()
+
+    def listen() -> None:
+        stand_ins.listen(sys.modules["safetensors.torch"], "load_file", _on_native_load)
+
+    _undo.callback(when_imported("safetensors.torch", listen))
+    _undo.callback(stand_ins.remove)
+
+
+def stop_watching() -> None:
+    _undo.close()
+
+
+def _on_native_load(
+    caller: FrameType, _result: object, filename: object = None, *_: object, **__: object
+) -> None:
+    with suppress(NotTheRuns):
+        if not is_our_work():
+            on_open(caller, filename, "r", os.O_RDONLY)
 
 
 def on_open(caller: FrameType, file: object, mode: str | None, flags: int) -> None:
@@ -32,6 +61,7 @@ def on_open(caller: FrameType, file: object, mode: str | None, flags: int) -> No
     use = FileUse(path, site)
     if is_read:
         _note_read(use)
+        inputs.note_read(path, caller)
     if flags & (os.O_WRONLY | os.O_RDWR):
         record.writes.put(path, use)
 
@@ -53,6 +83,32 @@ def _note_read(use: FileUse) -> None:
         configs[use.path] = entry
     else:
         record.other_reads.put(use.path, entry)
+
+
+def on_compile(caller: FrameType, source: object, _filename: object) -> None:
+    """As in `exec(open(path).read())`."""
+    is_run = own_line(caller) and "exec" in caller.f_code.co_names
+    if is_run and type(source) is bytes and _thread.last_read:
+        inputs.note_run(_thread.last_read, caller, source)
+
+
+def on_exec(caller: FrameType, code: object) -> None:
+    """A file that is loaded by its path need never appear in `sys.modules`."""
+    if type(code) is not CodeType or code.co_name != "<module>":
+        return
+    note_module_start(code.co_filename)
+    loader = caller.f_back
+    is_imported = loader and loader.f_back and loader.f_back.f_code.co_name == "_load_unlocked"
+    if (
+        not is_imported
+        and is_user_file(code.co_filename)
+        and (path := users_path(code.co_filename))
+    ):
+        inputs.note_run(path, caller)
+
+
+def last_read() -> str | None:
+    return _thread.last_read
 
 
 def on_find_class(caller: FrameType, module: object, name: object) -> None:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from functools import cache
 
-from . import children, files, folders, imports, record
+from . import children, files, folder_counts, folders, imports, inputs, record
 from .callers import is_our_work
 
 _Handlers = dict[str, Callable[..., None]]
@@ -12,6 +12,8 @@ _Handlers = dict[str, Callable[..., None]]
 # Each takes the calling frame, then the event's arguments.
 _HANDLERS: _Handlers = {
     "open": files.on_open,
+    "compile": files.on_compile,
+    "exec": files.on_exec,
     "pickle.find_class": files.on_find_class,
     "os.listdir": folders.on_list,
     "os.scandir": folders.on_list,
@@ -31,25 +33,34 @@ _holders = 0
 set_compile_callback: Callable[[object], object] | None = None
 
 
-def acquire() -> None:
+def acquire() -> bool:
+    """Returns whether this starts the record."""
     global _holders
     _holders += 1
     if _holders == 1:
         record.clear()
+        inputs.clear()
+        folder_counts.is_wanted = True
         files.forget_last_reads()
         _add_hook()
         children.watch()
+        files.watch()
         imports.watch()
         _active.update(_HANDLERS)
+    return _holders == 1
 
 
-def release() -> None:
+def release() -> bool:
+    """Returns whether this ends the record."""
     global _holders
     _holders -= 1
     if not _holders:
         _active.clear()
         children.stop_watching()
+        files.stop_watching()
         imports.stop_watching()
+        folder_counts.is_wanted = False
+    return not _holders
 
 
 @cache

@@ -17,6 +17,7 @@ from ..._export.section_writing import store_section, write_section
 from ..._host import interrupts
 from ..._host.user_files import find_project_root
 from ..._process import output, start
+from ..._process.made_settings import Heard
 from ..._records.convert import from_plain
 from ..._records.environment import Threads
 from ..._records.failure import Failure
@@ -74,6 +75,9 @@ def _build_scene(plan: Plan, state: ScriptState) -> Scene:
         project_root=find_project_root(state.process.script),
         command=plan.command,
         config=jsonform.decode(json.loads(config)) if config else None,
+        heard=Heard(
+            [*state.settings.values()], [*state.inputs.values()], state.process.reads_by_folder
+        ),
     )
 
 

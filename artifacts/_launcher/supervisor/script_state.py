@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass, field
 
 from ..._containment import Fault
 from ..._host.memory_limits import Counters
+from ..._host.sites import adopt_script
+from ..._host.touched.inputs import Input
 from ..._process.heartbeat import Heartbeat
+from ..._process.made_settings import Settings
 from ..._process.messages import (
     ErrorOutline,
     ExportBegan,
@@ -16,11 +20,13 @@ from ..._process.messages import (
     ProcessInfo,
     Ready,
     ScriptEnded,
+    SettingsMade,
     StartNoted,
     TrainingInfo,
 )
 from ..._recorder.history import History, is_bad
 from ..._records.start import Start
+from ..._values import jsonform
 from .memory import MemoryHistory
 
 # After this many finite losses, a bad one was a skipped batch's or a discarded trial's.
@@ -72,6 +78,9 @@ class ScriptState:
     process: ProcessInfo = field(default_factory=ProcessInfo)
     training: TrainingInfo | None = None
     start: Start | None = None
+    # By their keys and paths.
+    settings: dict[str, Settings] = field(default_factory=dict)
+    inputs: dict[str, Input] = field(default_factory=dict)
 
     def read(self, message: Message) -> None:
         match message:
@@ -82,6 +91,13 @@ class ScriptState:
             case ProcessInfo():
                 self.user_files += message.new_files
                 self.process = message
+                if message.script:
+                    adopt_script(message.script)
+            case SettingsMade():
+                settings = Settings(**jsonform.decode(json.loads(message.settings)))
+                self.settings[settings.key] = settings
+            case Input():
+                self.inputs[message.path] = message
             case TrainingInfo():
                 self.training = message
             case ExportBegan():

@@ -41,7 +41,7 @@ def complete_scene(scene: Scene) -> list[str]:
     if scene.config is None:
         with contained(faults.append, where="discovery"):
             model = None if scene.root_model is None else unwrap(scene.root_model)
-            scene.config = choose_config(seen, model, script_globals(positions))
+            scene.found_config = choose_config(seen, model, script_globals(positions))
     return faults
 
 

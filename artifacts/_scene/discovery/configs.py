@@ -6,8 +6,9 @@ from pathlib import PurePath
 from types import SimpleNamespace
 from typing import Any
 
-from ..._host.hydra_job import job_config
+from ..._host.hydra_job import find_job
 from ..._host.user_files import is_users_class
+from ..._process.made_settings import Settings
 from ..._torch.modules import unwrap
 from ..._values import peek
 from ..visible_values import Sighting
@@ -18,27 +19,34 @@ _OPTION_WORDS = frozenset(
     {"args", "arguments", "flags", "hp", "hparams", "hps", "hyperparameters", "hyperparams"}
     | {"opt", "options", "opts", "params"}
 )
-# Filled in from the rank, the host and the time; they would make every config hash differ.
-_DIFFER_BY_PROCESS = ("local_rank", "logging_dir")
+# Deeper than any frame.
+_LAST = 10**6
 
 
 def choose_config(
     sightings: list[Sighting], model: object, namespaces: list[dict[str, Any]]
-) -> Any:
-    """Hydra's or the user's own config, else the model's, else the script's constants."""
-    from_hydra = job_config({s.name: s.value for s in sightings if s.direct and not s.by_user})
-    if from_hydra is not None:
-        return from_hydra
-    ranked = [found for sighting in sightings if sighting.by_user and (found := _ranked(sighting))]
-    best = min(ranked, key=lambda entry: entry[0])[1] if ranked else None
-    if (best is None or _is_trainers_part(best)) and (both := _of_trainer(sightings, model)):
-        return both
+) -> Settings | None:
+    """Hydra's or the user's own config, else the model's, else the script's constants.
+
+    The outermost wins, since that one is in sight wherever the run fails.
+    """
+    if job := find_job({s.name: s.value for s in sightings if s.direct and not s.by_user}):
+        return Settings.of_job(job)
+    ranked = [
+        Settings(sighting.name, "script", found[1], rank=[sighting.depth, *found[0]])
+        for sighting in sightings
+        if sighting.by_user and (found := _ranked(sighting))
+    ]
+    best = min(ranked, key=lambda entry: entry.rank, default=None)
+    if (best is None or _is_trainers_part(best.values)) and (both := _of_trainer(sightings, model)):
+        return Settings("trainer", "script", both, rank=[0])
     if best is not None:
         return best
-    carried = _carried_by(model)
-    if carried is not None:
-        return carried
-    return (_constants(namespaces[0]) or None) if namespaces else None
+    if (carried := _carried_by(model)) is not None:
+        return Settings("model", "script", carried, rank=[_LAST, 0], is_last_resort=True)
+    if constants := _constants(namespaces[0]) if namespaces else None:
+        return Settings("constants", "script", constants, rank=[_LAST, 1], is_last_resort=True)
+    return None
 
 
 def _is_trainers_part(value: object) -> bool:
@@ -51,10 +59,9 @@ def _of_trainer(sightings: list[Sighting], model: object) -> dict[str, Any] | No
         if peek.inherits(sighting.value, "transformers", "Trainer"):
             stored = peek.attributes(sighting.value)
             trained = stored.get("model")
-            if "args" in stored and trained is not None and unwrap(trained) is model:
-                arguments = stored["args"].to_dict()
-                settings = {k: v for k, v in arguments.items() if k not in _DIFFER_BY_PROCESS}
-                return {"arguments": settings, "model": _carried_by(model)}
+            if "args" in stored and trained is not None and model in (None, unwrap(trained)):
+                config = _carried_by(unwrap(trained))
+                return {"arguments": stored["args"].to_dict(), "model": config}
     return None
 
 

@@ -113,7 +113,7 @@ def _store(files: _Files, project_root: Path) -> tuple[list[SourceFile], _Conten
             entry.reason = str(reason)
             continue
         size += len(text)
-        entry.stored = _unique(_bundle_name(filename, path), path, taken)
+        entry.stored = unique_name(_bundle_name(filename, path), path, taken)
         stored[entry.stored] = text
         if namespace is not None:
             entry.changed_since_import = changed_since_import(filename, namespace)
@@ -152,7 +152,7 @@ def _package_parts(file: Path) -> tuple[str, ...]:
     return file.parts[-depth:]
 
 
-def _unique(name: str, path: str, taken: set[str]) -> str:
+def unique_name(name: str, path: str, taken: set[str]) -> str:
     """Names that differ only in case collide too, once the bundle is unpacked on macOS."""
     if name.casefold() in taken:
         stem, suffix = os.path.splitext(name)

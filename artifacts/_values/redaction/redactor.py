@@ -135,6 +135,11 @@ class Redactor:
         with self._uncounted():
             self.file(path, text)
 
+    def would_hide(self, path: str, text: str) -> bool:
+        """Whether the file holds a secret."""
+        with self._uncounted():
+            return self.file(path, text).count("REDACTED") > text.count("REDACTED")
+
     def learn_across(self, sources: Mapping[str, str]) -> None:
         """Of Python files by their paths: a constant of one may be a secret in another."""
         for value in values_in_project(sources):

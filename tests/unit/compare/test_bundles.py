@@ -146,7 +146,7 @@ def test_only_arguments_that_the_config_does_not_explain_are_shown():
 
     setting, rest = diff(a, b).changes
 
-    assert (setting.name, rest.b) == ("optim.lr", "--amp")
+    assert (setting.name, rest.name, rest.b) == ("optim.lr", "--amp", True)
 
 
 def test_the_config_files_name_is_not_a_change_of_its_own():
@@ -266,3 +266,60 @@ def test_changes_that_the_failure_points_at_come_first():
 
     expected = ["train.py", "classes", "timm", "epochs", "absl"]
     assert names(a, b) == names(b, a) == expected
+
+
+def test_changed_arguments_are_listed_one_by_one():
+    a = arguments("a.csv --lr 0.1 --amp --out 10 size=3")
+    b = arguments("b.csv --lr=0.2 --out 5 +size=4 --tag x --tag y")
+
+    assert [(c["name"], c["a"], c["b"]) for c in diff(a, b).to_dict()["changes"]] == [
+        ("argument 1", "a.csv", "b.csv"),
+        ("--lr", "0.1", "0.2"),
+        ("--amp", True, None),
+        ("--out", "10", "5"),
+        ("size", "3", "4"),
+        ("--tag", None, ["x", "y"]),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "expected"),
+    [
+        (config(heads=1), config(heads=2), ["heads", "seed"]),
+        (config(data_seed=7), config(data_seed=8), ["data_seed", "seed"]),
+        (source(train="# seed\n"), source(train="# a seed\n"), ["train.py", "seed"]),
+        (source(train="seed(1)\n"), source(train="seed(2)\n"), ["train.py"]),
+        (
+            config(heads=1) | arguments("--seed 1"),
+            config(heads=2) | arguments("--seed 2"),
+            ["heads", "--seed"],
+        ),
+    ],
+)
+def test_a_changed_seed_is_never_hidden(a, b, expected):
+    assert names(a | {"rng": {"seed": 1}}, b | {"rng": {"seed": 2}}) == expected
+
+
+def sources(**parts):
+    listed = [{"name": name, "kind": "file"} for name in parts]
+    return {"config": {"config": parts if listed[1:] else parts["run"], "sources": listed}}
+
+
+def read(**fields):
+    return {"files_read": {"files": [{"path": "train.bin", "size": 10**10, **fields}]}}
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        (config(lr=1), {}),
+        (sources(run={"lr": 1}, later={"beams": 4}), sources(run={"lr": 1})),
+        (read(), read()),
+        (read(sha256="ab"), {}),
+    ],
+)
+def test_no_differences_is_not_said_of_what_could_not_be_compared(a, b):
+    result = diff(a, b)
+
+    assert not result and not result.to_dict()["complete"]
+    assert "No differences" not in str(result) and "Not compared" in str(result)

@@ -84,7 +84,7 @@ def test_settings_of_a_collector_or_a_library_are_not_the_config():
         holder.config = {"level": 1}
         1 / 0
     """)
-    assert scene.config is None
+    assert scene.found_config is None
 
 
 def test_model_named_after_its_loss_is_taken_when_it_is_the_only_one():
@@ -130,7 +130,7 @@ def test_trainer_object_gives_model_optimizer_and_config():
         Trainer().fit()
     """)
     assert kinds(scene) == {"model": "Small"}
-    assert (len(scene.optimizers), scene.config) == (1, {"lr": 0.1})
+    assert (len(scene.optimizers), scene.found_config.values) == (1, {"lr": 0.1})
 
 
 def test_second_model_does_not_share_a_name_with_the_roots_child():
@@ -234,7 +234,7 @@ def test_inputs_are_not_guessed(lines):
     ],
 )
 def test_config_is_found(source, expected):
-    assert discover(f"{source}\n1 / 0").config == expected
+    assert discover(f"{source}\n1 / 0").found_config.values == expected
 
 
 @pytest.mark.parametrize(
@@ -247,7 +247,7 @@ def test_config_is_found(source, expected):
     ],
 )
 def test_config_object_is_found(source):
-    assert discover(f"{source}\nLR = 2\n1 / 0").config.lr == 1
+    assert discover(f"{source}\nLR = 2\n1 / 0").found_config.values.lr == 1
 
 
 def test_lightning_gives_module_optimizer_and_hyperparameters():
@@ -265,7 +265,7 @@ def test_lightning_gives_module_optimizer_and_hyperparameters():
                 return torch.optim.SGD(self.parameters())
         lightning.Trainer(barebones=True, max_epochs=1, accelerator="cpu").fit(Task(), [wrong])
     """)
-    assert (kinds(scene), scene.config) == ({"model": "Task"}, {"width": 5})
+    assert (kinds(scene), scene.found_config.values) == ({"model": "Task"}, {"width": 5})
     assert [type(each) for each in scene.optimizers] == [torch.optim.SGD]
 
 
@@ -280,6 +280,7 @@ def test_transformers_trainer_gives_model_optimizer_config_and_inputs():
             train_dataset=[{"input_ids": [50], "labels": [1]}],
         ).train()
     """)
-    assert (kinds(scene), scene.config["model"].vocab_size) == ({"model": "BertForMaskedLM"}, 9)
+    config = scene.found_config.values
+    assert (kinds(scene), config["model"].vocab_size) == ({"model": "BertForMaskedLM"}, 9)
     assert [type(each) for each in scene.optimizers] == [torch.optim.AdamW]
     assert "input_ids" in scene.example_inputs["model"].kwargs

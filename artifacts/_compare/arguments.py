@@ -1,0 +1,117 @@
+"""Differences in the script's arguments."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from .._storage.bundle_data import BundleData
+from .._values.config.labels import is_run_label, is_seed, words
+from .changes import ABSENT, Change
+from .settings import is_loaded_file, is_same_file, relative
+
+_MAX_ARGUMENTS = 2000
+_OPTION = re.compile(r"--?[A-Za-z]")
+_ASSIGNMENT = re.compile(r"[+~]*(-{0,2}[A-Za-z_][\w./@-]*)=(.*)", re.DOTALL)
+
+
+def command(bundle: BundleData) -> list[str]:
+    return bundle.environment.command[:_MAX_ARGUMENTS] if bundle.environment else []
+
+
+def script_position(arguments: list[str]) -> int:
+    """Where the script or module stands in `python [-u] (SCRIPT | -m MODULE) ...`."""
+    for index, word in enumerate(arguments):
+        if word.endswith(".py"):
+            return index
+        if word == "-m":
+            return index + 1
+    return int(len(arguments) > 1 and "python" in arguments[0])
+
+
+def command_changes(a: BundleData, b: BundleData, config: list[Change]) -> Iterator[Change]:
+    """Each changed argument, less those whose effect the config shows already."""
+    if not (command(a) and command(b)):
+        return
+    old, new = _arguments(a), _arguments(b)
+    parsed = _parsed_names(a) & _parsed_names(b)
+    for name in {**old, **new}:
+        if tuple(words(name)) in parsed:  # The config has its value, even if that is the default.
+            continue
+        change = Change("command", name, old.get(name, ABSENT), new.get(name, ABSENT))
+        if change.a == change.b or is_run_label(name, change.a, change.b):
+            continue
+        if not _is_config_file(change, a, b, config) and not _is_shown(change, config):
+            yield change
+
+
+def _parsed_names(bundle: BundleData) -> set[tuple[str, ...]]:
+    return {
+        tuple(words(name))
+        for source, settings in (bundle.config.by_source() if bundle.config else ())
+        if source.kind == "arguments" and isinstance(settings, dict)
+        for name in settings
+    }
+
+
+def _arguments(bundle: BundleData) -> dict[str, Any]:
+    """By name: the text, True for a bare flag, or a list if the name is repeated."""
+    arguments = command(bundle)
+    waiting = [relative(word, bundle) for word in arguments[script_position(arguments) + 1 :]][::-1]
+    found: dict[str, list[Any]] = {}
+    position = 0
+    while waiting:
+        name = word = waiting.pop()
+        value: Any = word
+        if assignment := _ASSIGNMENT.fullmatch(word):
+            name, value = assignment.groups()
+        elif _OPTION.match(word):
+            has_value = waiting and not _OPTION.match(waiting[-1])
+            value = waiting.pop() if has_value else True
+        else:
+            position += 1
+            name = f"argument {position}"
+        found.setdefault(name, []).append(value)
+    return {name: values if values[1:] else values[0] for name, values in found.items()}
+
+
+def _is_config_file(change: Change, a: BundleData, b: BundleData, config: list[Change]) -> bool:
+    """Such a file counts by its contents, if those were compared."""
+    sides = [(value, side) for value, side in ((change.a, a), (change.b, b)) if value is not ABSENT]
+    if not all(isinstance(value, str) for value, _ in sides):
+        return False
+    if len(sides) == 2 and all(is_loaded_file(value, side.config) for value, side in sides):
+        return True
+    return bool(config) and all(_is_settings_file(value, side) for value, side in sides)
+
+
+def _is_settings_file(value: str, bundle: BundleData) -> bool:
+    if bundle.files_read is None:
+        return value.lower().endswith((".yaml", ".yml", ".json", ".toml"))
+    return any(file.copy and is_same_file(value, file.path) for file in bundle.files_read.files)
+
+
+def _is_shown(argument: Change, config: list[Change]) -> bool:
+    option = words(argument.name.removeprefix("--no-"))
+    given = [
+        (text, side) for side, text in enumerate((argument.a, argument.b)) if text is not ABSENT
+    ]
+    for change in config:
+        key = words(change.name)
+        if key[-len(option) :] == option or key[: len(option)] == option:
+            return True
+        # Under another name, as `-b` for `batch_size`; equal numbers never stand for a seed.
+        is_alike = all(_is_value(text, (change.a, change.b)[side]) for text, side in given)
+        if is_alike and is_seed(argument.name) <= is_seed(change.name):
+            return True
+    return False
+
+
+def _is_value(text: Any, value: Any) -> bool:
+    if isinstance(value, list):
+        return any(_is_value(text, item) for item in value)
+    if not isinstance(text, str):
+        return text is True and isinstance(value, bool)
+    try:
+        return bool(float(text) == value)
+    except ValueError:
+        return text.lower() == str(value).lower()

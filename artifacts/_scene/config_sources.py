@@ -1,0 +1,82 @@
+"""Gathers the sources of a config that was not given: what was made, loaded, or is a variable."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from .._process.made_settings import Settings
+from .._values.config.config_files import parse_toml, parse_yaml
+from .._values.config.plain import to_plain
+from .._values.config.text_files import TextFile
+from ..errors import ConfigError
+from .config import within_time
+from .read_files import ReadFile
+from .scene import Scene
+
+_MAX_FILES = 20
+_PARSERS = {"json": lambda file: json.loads(file.text), "toml": parse_toml}
+_PARSERS |= dict.fromkeys(("yaml", "yml"), parse_yaml)
+
+
+def sources_of(scene: Scene) -> list[Settings]:
+    """With plain values. Raises ConfigError."""
+    if scene.sources is None:
+        made = scene.heard.settings if scene.heard else []
+        kinds = {source.kind: source for source in [*filter(None, [scene.found_config]), *made]}
+        sources = [kinds[kind] for kind in ("arguments", "hydra") if kind in kinds]
+        sources = [replace(source, values=within_time(source.values)) for source in sources]
+        loaded = {source.name: source.values for source in made if source.kind == "file"}
+        sources += [*_files(scene.read_files, loaded)][:_MAX_FILES]
+        sources = [source for source in sources if source.values]
+        variables = [s for s in (scene.found_config, *made) if s and s.kind == "script"]
+        if variables:
+            # That of the first step stands in where its function has returned.
+            variable = min(variables, key=lambda source: source.rank)
+            variable = replace(variable, values=within_time(variable.values))
+            has_arguments = len(scene.command_line) > 1
+            sources += [variable] if _adds_to(sources, variable, has_arguments) else []
+        scene.sources = sources
+    return scene.sources
+
+
+def has_parser(sources: list[Any]) -> bool:
+    return any(source.kind in ("arguments", "hydra") for source in sources)
+
+
+def _files(files: list[ReadFile], loaded: dict[str, Any]) -> Iterator[Settings]:
+    for file in files:
+        entry, parse = file.input, _PARSERS.get(file.name.lower().rpartition(".")[2])
+        # Hydra's files are parts of what it has composed.
+        is_part = any(module.startswith("hydra.") for module in entry.libraries)
+        if file.kind != "config" or not file.is_asked_for or entry.was_written or is_part:
+            continue
+        values = loaded.get(entry.path)
+        if values is None and parse is not None:
+            # The run may have failed on it, and the bundle still has its text.
+            with suppress(ConfigError, ValueError, RecursionError):
+                values = to_plain(parse(TextFile(file.name, file.text)))
+        if isinstance(values, dict):
+            yield Settings(file.name, "file", values)
+
+
+def _adds_to(sources: list[Settings], variable: Settings, has_arguments: bool) -> bool:
+    """False for what the script has only taken from, or built around, the other sources."""
+    if not sources or not isinstance(variable.values, dict):
+        return not sources
+    if variable.is_last_resort or any(source.values == variable.values for source in sources):
+        return False
+    if has_arguments and not has_parser(sources):
+        return True  # The script reads its arguments by hand, perhaps into this.
+    names = variable.values.keys()
+    known = {name for source in sources for name in _names(source.values)}
+    return not (names <= known or any(names >= source.values.keys() for source in sources))
+
+
+def _names(settings: Any) -> Iterator[Any]:
+    for name, value in settings.items() if isinstance(settings, dict) else ():
+        yield name
+        yield from _names(value)
