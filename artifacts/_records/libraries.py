@@ -1,12 +1,13 @@
 """The libraries that a failure involves."""
 
 import re
+from dataclasses import replace
 
 from .failure import Failure
 from .origins import Origins
 from .walks import all_frames
 
-PRINTED_FRAME = re.compile(r'^ {2}File "(.+)", line \d+', re.MULTILINE)
+_PRINTED_FRAME = re.compile(r'^ {2}File "(.+)", line \d+', re.MULTILINE)
 
 
 def files_on_traceback(failure: Failure | None) -> list[str]:
@@ -16,8 +17,11 @@ def files_on_traceback(failure: Failure | None) -> list[str]:
     messages, error = [failure.message], failure.exception
     while error := error and error.cause:
         messages.append(error.message)
-    printed = PRINTED_FRAME.findall("\n".join(messages))
-    return list(dict.fromkeys([*reversed(printed), *(frame.file for frame in all_frames(failure))]))
+    # A thread that has nothing to do with the user's code, such as tqdm's, only stood by.
+    stacks = [one for one in failure.stacks if one.current or any(f.user for f in one.frames)]
+    frames = all_frames(replace(failure, stacks=stacks))
+    printed = _PRINTED_FRAME.findall("\n".join(messages))
+    return list(dict.fromkeys([*reversed(printed), *(frame.file for frame in frames)]))
 
 
 def modules_without_frames(origins: Origins | None) -> list[str]:

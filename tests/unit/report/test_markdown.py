@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from support.report_bundles import full_bundle, full_contents, make_bundle, with_text_everywhere
 
-from artifacts._report.markdown import _prose, render_markdown
+from artifacts._report.issue.markup import prose
+from artifacts._report.markdown import render_markdown
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 MARKUP = "\n```\n````\n~~~\n# a </details><img src=x> @someone #12 ![a](b) **c** `@d` ` <!-- \\"
@@ -78,13 +79,13 @@ def test_users_text_makes_no_html_link_or_mention():
 
 
 def test_shapes_and_names_are_not_escaped():
-    assert _prose("input_ids has shape [1, 13].") == "input_ids has shape [1, 13]."
+    assert prose("input_ids has shape [1, 13].") == "input_ids has shape [1, 13]."
 
 
 @settings(max_examples=600)
 @given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join))
 def test_prose_is_one_paragraph_of_plain_text_and_code(text):
-    blocks = PARSER.parse(_prose(text))
+    blocks = PARSER.parse(prose(text))
 
     assert blocks or not text.replace("`", "").strip()
     assert {block.type for block in blocks} <= {"paragraph_open", "inline", "paragraph_close"}
