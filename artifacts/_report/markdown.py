@@ -51,7 +51,7 @@ def _blocks(bundle: BundleData, run: Run | None, opening: Opening, room: Room) -
     )
     yield from section("Output", logs.blocks(bundle, room))
     yield from section("Settings", settings.blocks(bundle, room))
-    yield from section("Environment", machine.blocks(bundle, room))
+    yield from section("Environment", machine.blocks(bundle, opening.versions_left_out, room))
     if notes := bullets(short_prose(note, room(600)) for note in _notes(bundle)):
         yield from ("---", notes)
 

@@ -14,7 +14,9 @@ _CPU = re.compile(r"^CPU:\n(?:.+\n)*\n?", re.MULTILINE)
 _UNANSWERED = re.compile(r"^.*(?:Could not collect|: N/A)\n", re.MULTILINE)
 
 
-def blocks(bundle: BundleData, room: Room) -> Iterator[str]:
+def blocks(bundle: BundleData, more_versions: list[str], room: Room) -> Iterator[str]:
+    if more_versions:
+        yield f"**More versions:** {short_prose(', '.join(more_versions), room(4000))}"
     if bundle.environment:
         yield short_prose(", ".join(filter(None, _summary(bundle.environment))), room(1000))
     yield folded(IMPORTED_REQUIREMENTS, fence(bundle.text(IMPORTED_REQUIREMENTS) or "", room(4000)))

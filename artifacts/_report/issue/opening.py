@@ -17,6 +17,7 @@ from .versions import versions
 
 LIMIT = 2000
 _LONGEST_PIECE = 1000
+_MOST_VERSIONS = 12
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Opening:
     text: str
     # No piece of it is longer; one that was cut is told again further down.
     room: int
+    versions_left_out: list[str]
 
     @classmethod
     def of(cls, bundle: BundleData, run: Run | None) -> Opening:
@@ -31,10 +33,11 @@ class Opening:
         phrases, last_words = versions(bundle), logs.last_words(bundle)
         room = _LONGEST_PIECE
         while True:
-            blocks = [*_error(bundle, run, room), *_cause(bundle, last_words, room)]
-            text = "\n\n".join(filter(None, [*blocks, _versions(phrases, room)]))
+            line, left_out = _versions(phrases, room)
+            blocks = [*_error(bundle, run, room), *_cause(bundle, last_words, room), line]
+            text = "\n\n".join(filter(None, blocks))
             if len(text) <= LIMIT:
-                return cls(text, room)
+                return cls(text, room, left_out)
             room = room * 9 // 10
 
 
@@ -65,13 +68,14 @@ def _cause(bundle: BundleData, last_words: str, room: int) -> Iterator[str]:
             yield f"The last line of output is {short_code(last_words, room // 2)}."
 
 
-def _versions(phrases: list[str], room: int) -> str:
-    """The first three are the failing library's, torch's and Python's."""
-    shown = [short_prose(phrase, room // 2) for phrase in phrases[:40]]
+def _versions(phrases: list[str], room: int) -> tuple[str, list[str]]:
+    """And those left out, which are never the failing library's, torch's or Python's."""
+    shown = [short_prose(phrase, room // 2) for phrase in phrases[:_MOST_VERSIONS]]
     while len(shown) > 3 and sum(map(len, shown)) > 1.5 * room:
         shown.pop()
-    more = [f"{len(phrases) - len(shown)} more below"] if len(shown) < len(phrases) else []
-    return f"**Versions:** {', '.join([*shown, *more])}" if shown else ""
+    rest = phrases[len(shown) :]
+    more = f", and {len(rest)} more below" if rest else ""
+    return f"**Versions:** {', '.join(shown)}{more}" if shown else "", rest
 
 
 def leading_finding(bundle: BundleData) -> Finding | None:

@@ -112,6 +112,7 @@ def test_the_first_2000_characters_hold_the_error_cause_origin_and_versions(fill
     wanted += ["library0 1.0, torch 2.13.0, Python 3.12.1"]
     assert [phrase for phrase in wanted if phrase not in text[:2000]] == []
     assert text.count("Too few rows.") == 2
+    assert "library99 1.0" in text
 
 
 def test_so_do_those_of_a_run_of_many_ranks():
