@@ -54,7 +54,7 @@ def _account(outcome: Outcome) -> str:
         "Environment variables that the files look up, and the bundle lacks:": outcome.variables,
         "Paths into the old folder, changed to lead into this one:": outcome.moved_paths,
         "Paths into the old folder, which you may have to change:": outcome.old_paths,
-        "Left out of the requirements, as no plain name and version:": outcome.not_installed,
+        "Left out of the requirements, for you to install if you need them:": outcome.not_installed,
         "Notes:": outcome.notes,
     }
     blocks = [[one_line(_summary(outcome))]]

@@ -33,6 +33,8 @@ class Start(SectionRecord):
     typed_with_tilde: list[str] = field(default_factory=list)
     # The folders on `sys.path` that are no library's, and those of editable installs.
     import_paths: list[str] = sparse_factory(list)
+    # Files such as `.project-root`, which a run looks for and never opens. Named like source files.
+    root_markers: list[str] = sparse_factory(list)
 
     @property
     def last_point(self) -> Point:

@@ -167,6 +167,7 @@ def _top(layout: Layout, bundle: BundleData, command: list[str]) -> OldPath:
     sources = [file.path for file in source_files(bundle) if not is_cell(file)]
     reached = outside(sources, [*named, *layout.import_paths])
     reached += outside([file.path for file in files_read(bundle) if file.copy], named)
+    reached += [path.parent for path in outside((bundle.start or Start()).root_markers, [])]
     reached += [layout.cwd, *(path for path in layout.import_paths if root.is_relative_to(path))]
     tops = [root, *([layout.cwd] if root.is_relative_to(layout.cwd) else [])]
     near = [folder for folder in root.parents[:_NEAR_LEVELS] if folder.name.removesuffix(":")]

@@ -1,12 +1,11 @@
 """Undoes what storing did to a text file, and tells whether a redacted copy is of some file."""
 
-import codecs
 import hashlib
 import io
 import re
 import tokenize
-from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 
 from .._values.config.text_files import decode_text_file
 from .._values.redaction.keys import MARKER
@@ -31,19 +30,10 @@ def as_its_coding_line_says(source: bytes) -> bytes:
 
 
 def as_it_was_saved(copy: bytes, sha256: str | None) -> bytes:
-    """With the encoding and line ends that give the original's hash, if any do."""
-    forms = _saved_forms(copy) if sha256 else ()
+    """UTF-16 and UTF-32 are stored as UTF-8. The original's hash tells which it was."""
+    text = "\ufeff" + copy.decode("utf-8-sig", "replace")
+    forms = chain([copy], map(text.encode, _WIDE)) if sha256 else ()
     return next((form for form in forms if hashlib.sha256(form).hexdigest() == sha256), copy)
-
-
-def _saved_forms(copy: bytes) -> Iterator[bytes]:
-    yield copy
-    bare = copy.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
-    for content in (copy, *(bare.replace(b"\n", end) for end in (b"\n", b"\r\n", b"\r"))):
-        for narrow in (content, as_its_coding_line_says(content)):
-            yield from (narrow, codecs.BOM_UTF8 + narrow)
-        text = "\ufeff" + content.decode("utf-8-sig", "replace")
-        yield from map(text.encode, _WIDE)
 
 
 def lines_of(content: bytes) -> list[str]:

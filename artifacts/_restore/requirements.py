@@ -14,16 +14,16 @@ from .._storage.manifest import PRODUCER
 from .._values.text import shorten
 
 _FILES = ("requirements-imported.txt", "requirements.txt")
-_PIN = re.compile(r"([A-Za-z0-9](?:[\w.-]{0,200}[A-Za-z0-9])?) ?== ?(\S{1,100})", re.ASCII)
+_PIN = re.compile(r"([A-Za-z0-9](?:[\w.-]{0,200}[A-Za-z0-9])?) ?([=<]=) ?(\S{1,100})", re.ASCII)
 # pip picks these for the machine, along with torch.
-_COMES_WITH_TORCH = re.compile(r"nvidia-.*-cu\d+|(pytorch-)?triton(-\w+)?")
+_COMES_WITH_TORCH = re.compile(r"nvidia-.*|cuda-.*|(pytorch-)?triton(-\w+)?|setuptools|wheel")
 _LONGEST_SHOWN = 200
 
 
 @dataclass
 class Requirements:
     pins: list[str] = field(default_factory=list)
-    # Options, URLs and paths.
+    # Options, URLs and paths, and the packages for which the export had no line.
     left_out: list[str] = field(default_factory=list)
     is_whole_environment: bool = False
 
@@ -39,8 +39,12 @@ def read_requirements(bundle: BundleData) -> Requirements:
         try:
             if (pin := _PIN.fullmatch(line)) is None:
                 raise InvalidVersion(line)
-            if not _COMES_WITH_TORCH.fullmatch(canonicalize_name(pin[1])):
-                found.pins.append(f"{pin[1]}=={Version(pin[2]).public}")
+            is_left_to_pip = _COMES_WITH_TORCH.fullmatch(canonicalize_name(pin[1]))
+            if not (is_left_to_pip and found.is_whole_environment):
+                found.pins.append(f"{pin[1]}{pin[2]}{Version(pin[3]).public}")
         except InvalidVersion:
             found.left_out.append(shorten(line, _LONGEST_SHOWN))
+    for package in bundle.packages.imported if bundle.packages else []:
+        if package.note and not package.requirement and package.name != PRODUCER:
+            found.left_out.append(f"{package.name} {package.version}: {package.note}")
     return found

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from .._records.environment import Environment
 from .._records.git import Git
+from .._records.start import Start
 from .._rerun.command import NoProgram, prepare
 from .._rerun.layout import RESTORE_FOLDER, Layout, source_files
 from .._rerun.moving import Move
@@ -19,11 +20,13 @@ from ..errors import ArtifactsError, BundleError
 from . import commands, needs
 from .checkout import MAX_PATCH_BYTES, Checkout, is_commit
 from .content import is_copy_of, redacted_lines
-from .copies import Copy, copies_in
+from .copies import Copy, copies_in, place_of
 from .destination import BadPlace, Destination, building
 from .old_paths import OldPaths
 from .outcome import Outcome
 from .requirements import read_requirements
+
+_MOST_MARKERS = 10
 
 
 def restore(bundle: BundleData, directory: str, repository: str | None) -> Outcome:
@@ -91,6 +94,9 @@ class _Restore:
             except BadPlace as reason:
                 self.outcome.not_restored.append(f"{copy.name}: {reason}")
                 self.outcome.is_incomplete = True
+        for name in (self._bundle.start or Start()).root_markers[:_MOST_MARKERS]:
+            if self._folder.size(place := place_of(name, self._layout)) is None:
+                self._folder.write(place, b"")
         lost = sorted(self._lost_changes.items())
         self.outcome.not_restored += [f"{name}: {reason}" for name, reason in lost]
 

@@ -1,11 +1,17 @@
 """The `start` section: how the run began, for `artifacts rerun` to begin the same way."""
 
+import os
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 from .._containment import Unavailable
+from .._host.user_files import relative_name
 from .._process.start import read_noted
 from .._scene.scene import Captured, Scene
+
+# By these, rootutils, pyrootutils and pyprojroot find the project's folder.
+_ROOT_MARKERS = (".project-root", ".here")
 
 
 def capture(scene: Scene) -> Captured:
@@ -16,4 +22,10 @@ def capture(scene: Scene) -> Captured:
     words = scene.command or sys.orig_argv
     shown = scene.redactor.argv(words)
     typed = [word for word, same in zip(words, shown, strict=True) if "~" in word and word == same]
-    return Captured(replace(start, typed_with_tilde=typed))
+    markers = _root_markers(scene.project_root)
+    return Captured(replace(start, typed_with_tilde=typed, root_markers=markers))
+
+
+def _root_markers(root: Path) -> list[str]:
+    paths = (folder / name for folder in (root, *root.parents[:2]) for name in _ROOT_MARKERS)
+    return [relative_name(str(path), root) for path in paths if os.path.isfile(path)]

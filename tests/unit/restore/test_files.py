@@ -188,17 +188,31 @@ def test_source_that_the_bundle_lacks_is_named(restore):
 
 def test_only_names_and_versions_are_installed(restore):
     lines = [
-        *("numpy==2.4.6  # a comment", "torch==2.13.0+cu128", "nvidia-cublas-cu12==12.8"),
+        *(
+            "numpy<=2.4.6  # a comment",
+            "torch==2.13.0+cu128",
+        ),
         *("torch-debug-artifacts==0.1.0", "--index-url https://example.org", "-r more.txt"),
         *("a @ https://example.org/a.whl", "b==1 --hash=sha256:00", "c.whl", "d==1.zip"),
     ]
     files = {"requirements-imported.txt": "\r\n".join(lines), "requirements.txt": "other==1\n"}
-    printed = restore(bundle_of(TRAIN, read={"requirements.txt": "own\n"}, files=files))
+    apex = {"name": "apex", "version": "0.1", "note": "it is built for an accelerator"}
+    own, packages = {"requirements.txt": "own\n"}, {"imported": [apex]}
+    printed = restore(bundle_of(TRAIN, read=own, files=files, packages=packages))
     *install, path = shlex.split(printed.commands[0])
     assert install == ["pip", "install", "-r"]
-    assert Path(path).read_text() == "numpy==2.4.6\ntorch==2.13.0\n"
-    assert printed.under("Left out of the requirements") == lines[4:]
+    assert Path(path).read_text() == "numpy<=2.4.6\ntorch==2.13.0\n"
+    assert printed.under("Left out of the requirements") == [
+        *lines[3:],
+        "apex 0.1: it is built for an accelerator",
+    ]
     assert restored()["requirements.txt"] == b"own\n"
+
+
+def test_a_whole_environment_is_installed_without_what_torch_brings(restore):
+    freeze = "nvidia-cublas-cu12==12.8\nsetuptools==65.5.0\ntorch==2.6.0+cu124\ntriton==3.2.0\n"
+    restore(bundle_of(TRAIN, files={"requirements.txt": freeze}))
+    assert Path("new/.restore/requirements.txt").read_text() == "torch==2.6.0\n"
 
 
 def test_a_shell_reads_each_printed_word_as_it_was(restore):
