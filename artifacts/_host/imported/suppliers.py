@@ -53,8 +53,13 @@ class Suppliers:
 def _top_level_names(package: InstalledPackage) -> set[str]:
     if listed := package.read("top_level.txt").split():
         return {name.partition("/")[0] for name in listed}
-    paths = [] if package.editable else package.read("RECORD").split("\n")
-    tops = {top.partition(".")[0] for top in {path.partition("/")[0] for path in paths}}
+    if package.editable:
+        # Its list of files has only the link to the checkout.
+        folders = (_home(package), _home(package) / "src")
+        tops = {file.parent.name for folder in folders for file in folder.glob("*/__init__.py")}
+    else:
+        paths = {line.partition("/")[0] for line in package.read("RECORD").split("\n")}
+        tops = {path.partition(".")[0] for path in paths}
     return set(filter(str.isidentifier, tops)) or {package.key.replace("-", "_")}
 
 

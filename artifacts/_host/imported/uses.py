@@ -37,7 +37,6 @@ def find_uses(
     suppliers = Suppliers(installed)
     loaded = {name: suppliers.of_loaded(name, file) for name, file in imports.loaded.items()}
     in_run = {package.key for packages in loaded.values() for package in packages}
-    users_own = {name for name, packages in loaded.items() if not packages}
     found: dict[str, ImportedPackage] = {}
 
     def add(package: InstalledPackage, module: str, use: Use) -> None:
@@ -45,7 +44,9 @@ def find_uses(
         entry.modules = sorted({*entry.modules, module.partition(".")[0]})
 
     def supplying(module: str) -> list[InstalledPackage]:
-        return [] if module.partition(".")[0] in users_own else suppliers.of_module(module)
+        """What was loaded decides, and may be a file of the user's own."""
+        top = module.partition(".")[0]
+        return loaded[top] if top in loaded else suppliers.of_module(module)
 
     failing = (suppliers.module_of_file(os.path.join(root, name)) for name in imports.failing_files)
     for module in dict.fromkeys([*imports.failing_modules, *failing]):

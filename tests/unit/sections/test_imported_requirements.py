@@ -141,11 +141,11 @@ def test_only_an_origin_that_anybody_can_reach_is_a_requirement(run, origin, lin
 
 def test_an_editable_package_is_a_comment_and_what_it_needs_is_listed(run, tmp_path):
     editable = {"url": (tmp_path / "mine").as_uri(), "dir_info": {"editable": True}}
-    run.has("mine", requires=["core"], origin=editable)
+    run.has("mine", requires=["core"], origin=editable, loaded=False)
     run.has("core")
-    run.loaded["mine"] = str(tmp_path / "mine/src/mine/__init__.py")
+    run.loaded["nets"] = str(write(tmp_path / "mine/src/nets/__init__.py", ""))
 
-    assert run.lines(failure=failure_in("mine/src/mine/model.py")) == ["core==1.0"]
+    assert run.lines(failure=failure_in("mine/src/nets/model.py")) == ["core==1.0"]
     assert run.uses["mine"] == "traceback"
     assert "Left out: mine==1.0 (an editable checkout)" in run.text()
 
