@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from .failure import Failure
 from .origins import Origins
+from .packages import Packages
 from .walks import all_frames
 
 _PRINTED_FRAME = re.compile(r'^ {2}File "(.+)", line \d+', re.MULTILINE)
@@ -36,3 +37,11 @@ def module_in(file: str) -> str:
     """The dotted name of a file in site-packages, else an empty string."""
     _, installed, inside = file.replace("\\", "/").rpartition("-packages/")
     return inside.partition(".")[0].replace("/", ".") if installed else ""
+
+
+def package_module(file: str, packages: Packages | None) -> str:
+    """The top-level module of a package's file, also outside site-packages; else empty."""
+    if module := module_in(file):
+        return module.partition(".")[0]
+    known = {name for one in packages.imported for name in one.modules} if packages else set()
+    return next((part for part in file.removesuffix(".py").split("/") if part in known), "")

@@ -38,7 +38,7 @@ def _output(bundle: BundleData) -> list[str]:
     # Another traceback may share some lines with this one, but not as many in a row.
     repeat = max((run for is_told, run in runs if is_told and run[2:]), key=len, default=None)
     news = "\n".join(line for _, run in runs if run is not repeat for line in run)
-    kept = fold(news, bundle.failure, len(news)).split("\n") if news else []
+    kept = fold(news, bundle, len(news)).split("\n") if news else []
     return [[*run][-1] for _, run in groupby(kept, lambda x: bool(_PROGRESS_BAR.search(x)) or x)]
 
 

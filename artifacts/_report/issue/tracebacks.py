@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
-from ..._records.failure import Failure
-from ..._records.libraries import module_in
+from ..._records.libraries import module_in, package_module
 from ..._records.walks import all_frames, failing_frame
 from ..._storage.bundle_data import BundleData
 from ..._values.text import as_displayed, listed, plural
@@ -34,7 +33,7 @@ class _Frame:
 def blocks(bundle: BundleData, room: Room) -> Iterator[str]:
     if bundle.healthy:
         return
-    text = fold(as_displayed(bundle.text("traceback.txt") or ""), bundle.failure, room(4000))
+    text = fold(as_displayed(bundle.text("traceback.txt") or ""), bundle, room(4000))
     yield fence(text, room(16_000), "pytb")
     if bundle.failure is None:
         return
@@ -54,11 +53,14 @@ def blocks(bundle: BundleData, room: Room) -> Iterator[str]:
         yield bullets(f"{name} is {value}" for name, value in pairs)
 
 
-def fold(text: str, failure: Failure | None, message_room: int) -> str:
+def fold(text: str, bundle: BundleData, message_room: int) -> str:
     """Works on the text, which also has a worker's frames and the marks under an expression."""
-    is_users = {frame.file: frame.user for frame in all_frames(failure)} if failure else {}
+    recorded = {
+        frame.file: "" if frame.user else package_module(frame.file, bundle.packages) or "a library"
+        for frame in (all_frames(bundle.failure) if bundle.failure else ())
+    }
     lines: list[str] = []
-    for is_stack, group in groupby(_parsed(text, is_users), lambda item: type(item) is _Frame):
+    for is_stack, group in groupby(_parsed(text, recorded), lambda item: type(item) is _Frame):
         items = list(group)
         if is_stack:
             frames = [item for item in items if isinstance(item, _Frame)]
@@ -70,12 +72,12 @@ def fold(text: str, failure: Failure | None, message_room: int) -> str:
     return "\n".join(lines)
 
 
-def _parsed(text: str, is_users: dict[str, bool]) -> list[_Frame | str]:
+def _parsed(text: str, recorded: dict[str, str]) -> list[_Frame | str]:
     items: list[_Frame | str] = []
     for line in text.split("\n"):
         last = items[-1] if items else None
         if match := _FRAME.match(line):
-            name, library = _named(match[2], is_users)
+            name, library = _named(match[2], recorded)
             items.append(_Frame(match[1], library, [line.replace(match[2], name, 1)]))
         elif isinstance(last, _Frame) and line.startswith((f"{last.indent} ", f"{last.indent}[")):
             last.lines.append(line)
@@ -84,21 +86,21 @@ def _parsed(text: str, is_users: dict[str, bool]) -> list[_Frame | str]:
     return items
 
 
-def _named(path: str, is_users: dict[str, bool]) -> tuple[str, str]:
-    """The file's short name, and its library unless it is the user's."""
-    parts = path.replace("\\", "/").split("/")
+def _named(path: str, recorded: dict[str, str]) -> tuple[str, str]:
+    """The file's short name, and its library unless it is the user's, as in `recorded`."""
+    slashed = path.replace("\\", "/")
+    parts = slashed.split("/")
     endings = ("/".join(parts[start:]) for start in range(min(len(parts), 50)))
-    recorded = next((ending for ending in endings if ending in is_users), None)
-    module, standard = module_in(path), _STANDARD_LIBRARY.search("/".join(parts))
-    # A library's path may end as one of the user's does, in `train.py`.
-    is_same = recorded and module_in(recorded) == module and (recorded == path or not standard)
-    if recorded and is_same and is_users[recorded]:
-        return recorded, ""
-    if module:
-        return "site-packages/" + "/".join(parts).rpartition("-packages/")[2], module.split(".")[0]
-    if standard:
+    name = next((ending for ending in endings if ending in recorded), None)
+    module, standard = module_in(path), _STANDARD_LIBRARY.search(slashed)
+    if standard and recorded.get(path) != "":
         return path, standard[1]
-    return (recorded, "a library") if recorded else (path, "")
+    # A library's path may end as one of the user's does, in `train.py`.
+    if name is not None and module_in(name) == module:
+        return name, recorded[name]
+    if module:
+        return f"site-packages/{slashed.rpartition('-packages/')[2]}", module.partition(".")[0]
+    return path, ""
 
 
 def _innermost(frames: list[_Frame]) -> set[int]:

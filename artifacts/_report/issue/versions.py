@@ -7,7 +7,7 @@ from packaging.utils import canonicalize_name
 from ..._diagnosis.case import Case
 from ..._diagnosis.provenance.versions import Library, third_party
 from ..._records.environment import Environment
-from ..._records.libraries import files_on_traceback, module_in, modules_without_frames
+from ..._records.libraries import files_on_traceback, modules_without_frames, package_module
 from ..._records.packages import Package, Packages
 from ..._records.pins import Pins
 from ..._storage.bundle_data import BundleData
@@ -42,7 +42,7 @@ def versions(bundle: BundleData) -> list[str]:
 def _on_traceback(bundle: BundleData, record: Packages) -> list[str]:
     """Canonical names, from where the error was raised outward."""
     files = files_on_traceback(bundle.failure)
-    modules = [*modules_without_frames(bundle.origins), *map(module_in, files)]
+    modules = [*modules_without_frames(bundle.origins), *(package_module(f, record) for f in files)]
     marked = [one for one in record.imported if one.use == "traceback"]
     names: list[str] = []
     for top in dict.fromkeys(module.partition(".")[0] for module in modules):

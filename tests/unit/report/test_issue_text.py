@@ -21,7 +21,6 @@ from support.report_bundles import (
 )
 from support.runs import only_bundle
 
-from artifacts._report.issue.tracebacks import fold
 from artifacts._report.markdown import render_markdown
 from artifacts._storage.reader import BundleReader
 
@@ -285,7 +284,21 @@ def test_folding_keeps_pythons_other_lines(prefix):
         lines = [prefix + line for line in traceback.format_exc().splitlines()]
 
     expected = [f"{prefix}  [1 frame in lib]" if SITE in line else line for line in lines]
-    assert fold("\n".join(lines), None, 1000).split("\n") == expected
+    text = report(failure={}, files={"traceback.txt": "\n".join(lines)})
+    assert fenced(text, "pytb")[0].splitlines() == expected
+
+
+def test_a_package_outside_site_packages_is_named_too():
+    frames = [frame("deps/tables/a.py", user=False), frame("train.py")]
+
+    text = report(
+        failure={"exception": error(frames=frames)},
+        packages=packages(imported("py-tables", "traceback", "tables")),
+        files={"traceback.txt": printed("/p/deps/tables/a.py", "/p/train.py")},
+    )
+
+    assert "[1 frame in tables]" in text
+    assert versions_line(text) == "**Versions:** py-tables 1.0"
 
 
 def test_a_long_message_does_not_push_out_the_frames():
