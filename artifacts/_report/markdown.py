@@ -7,8 +7,8 @@ from .._storage.bundle_data import BundleData
 from .._storage.layout import MINIMAL
 from .._storage.ranks.runs import Run
 from .._storage.reader import BundleReader
-from . import run_text, wording
-from .issue import diagnosis, logs, machine, settings, setup, tracebacks
+from . import wording
+from .issue import diagnosis, logs, machine, ranks, settings, setup, tracebacks
 from .issue.markup import Room, bullets, fence, section, short_prose
 from .issue.opening import Opening
 
@@ -43,7 +43,7 @@ def _scaled(scale: float, characters: int) -> int:
 def _blocks(bundle: BundleData, run: Run | None, opening: Opening, room: Room) -> Iterator[str]:
     yield opening.text
     yield from section("Diagnosis", diagnosis.blocks(bundle, opening, room))
-    yield from section("Ranks", [fence(_ranks(run), room(5000))] if run else [])
+    yield from section("Ranks", ranks.blocks(run, room) if run else ())
     yield from section("Run", setup.blocks(bundle, room))
     yield from section("Traceback", tracebacks.blocks(bundle, room))
     yield from section(
@@ -54,12 +54,6 @@ def _blocks(bundle: BundleData, run: Run | None, opening: Opening, room: Room) -
     yield from section("Environment", machine.blocks(bundle, opening.versions_left_out, room))
     if notes := bullets(short_prose(note, room(600)) for note in _notes(bundle)):
         yield from ("---", notes)
-
-
-def _ranks(run: Run) -> str:
-    # The opening has said why.
-    rows = (row for row in run_text.run_rows(run) if row[0] != "why")
-    return "\n".join(f"{label}: {text}" if label else text for label, text in rows if text)
 
 
 def _notes(bundle: BundleData) -> Iterator[str]:

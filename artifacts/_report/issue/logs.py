@@ -1,22 +1,27 @@
-"""How the loss went, and the end of what the run printed."""
+"""How the loss went, the targets, and the end of what the run printed."""
 
 import re
 from collections.abc import Iterator
 from itertools import groupby
 
+from ..._records.metrics import Target
 from ..._storage.bundle_data import BundleData
 from ..._values.text import as_displayed
 from .. import wording
-from .markup import Room, fence
+from .markup import Room, bullets, fence, short_code, short_prose
 from .tracebacks import RANK_PREFIX, fold
 
 _PROGRESS_BAR = re.compile(r"\d%\||\d(?:it/s|s/it)\b|━{5}")
 _MOST_LINES = 20
+_MOST_TARGETS = 8
 _LAST_STEPS = 3
 
 
 def blocks(bundle: BundleData, room: Room) -> Iterator[str]:
     yield _loss(bundle)
+    targets = bundle.metrics.targets if bundle.metrics else []
+    missed_first = sorted(targets, key=lambda target: target.passed)[:_MOST_TARGETS]
+    yield bullets(_target(target, room(100)) for target in missed_first)
     output = _output(bundle)
     lines = [wording.clip(line, room(400)) for line in output[-_MOST_LINES:]]
     yield f"The last {_MOST_LINES} lines:" if len(output) > _MOST_LINES else ""
@@ -62,3 +67,9 @@ def _loss(bundle: BundleData) -> str:
     shown = dict.fromkeys([*known[:1], *known[-_LAST_STEPS:]])
     values = [f"{wording.number(losses[step], 4)} at step {step}" for step in shown]
     return f"**Loss:** {', '.join(values)}" if values else ""
+
+
+def _target(target: Target, room: int) -> str:
+    result = f"is {wording.number(target.value, 6) or 'missing'} ({wording.bounds(target)})"
+    label = "Target met" if target.passed else "Target missed"
+    return f"**{label}:** {short_code(target.name, room)} {short_prose(result, 200)}"

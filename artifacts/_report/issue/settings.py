@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from ..._storage.bundle_data import BundleData
-from .markup import Room, fence, folded, short_code
+from .markup import Room, fence, folded, short_code, short_prose
 
 _LANGUAGES = {".json": "json", ".py": "py", ".toml": "toml", ".yaml": "yaml", ".yml": "yaml"}
 _MOST_FILES = 3
@@ -20,6 +20,8 @@ def blocks(bundle: BundleData, room: Room) -> Iterator[str]:
     for path, text in small[:_MOST_FILES]:
         yield f"{short_code(path, room(300))}:"
         yield fence(text, len(text), _LANGUAGES.get(PurePosixPath(path).suffix, "text"))
+    if bundle.config and bundle.config.note:
+        yield short_prose(f"Note: {bundle.config.note}", room(400))
     whole = fence(bundle.text("config.yaml") or "", room(_LONGEST_CONFIG), "yaml", keep="start")
     yield folded("The run's config", whole)
 

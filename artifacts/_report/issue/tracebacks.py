@@ -31,10 +31,7 @@ class _Frame:
 
 
 def blocks(bundle: BundleData, room: Room) -> Iterator[str]:
-    if bundle.healthy:
-        return
-    text = fold(as_displayed(bundle.text("traceback.txt") or ""), bundle, room(4000))
-    yield fence(text, room(16_000), "pytb")
+    yield traceback_block(bundle, room)
     if bundle.failure is None:
         return
     frame = failing_frame(bundle.failure)
@@ -51,6 +48,11 @@ def blocks(bundle: BundleData, room: Room) -> Iterator[str]:
             (short_code(one.name, room(80)), short_code(one.text, room(200))) for one in inputs
         )
         yield bullets(f"{name} is {value}" for name, value in pairs)
+
+
+def traceback_block(bundle: BundleData, room: Room) -> str:
+    text = "" if bundle.healthy else as_displayed(bundle.text("traceback.txt") or "")
+    return fence(fold(text, bundle, room(4000)), room(16_000), "pytb")
 
 
 def fold(text: str, bundle: BundleData, message_room: int) -> str:

@@ -115,13 +115,15 @@ def test_the_first_2000_characters_hold_the_error_cause_origin_and_versions(fill
 
 
 def test_so_do_those_of_a_run_of_many_ranks():
-    simulate_crash(37, world_size=64, message="bad batch " * 900)
+    files = {"traceback.txt": printed("train.py")}
+    simulate_crash(37, world_size=64, message="bad batch " * 900, files=files)
 
     text = without_torch.cli("show", "--markdown").stdout
 
     wanted = ["Rank 37 failed first", "RuntimeError on rank 37", "bad batch", "torch 2.13.0"]
     assert [phrase for phrase in wanted if phrase not in text[:2000]] == []
     assert "ranks 0-36, 38-63 (consequence)" in text
+    assert "Traceback of rank 0" in text and len(fenced(text, "pytb")) == 2
 
 
 def test_versions_begin_with_the_library_that_raised_and_name_unmet_pins():
@@ -344,3 +346,9 @@ def test_the_loss_is_given_up_to_the_first_bad_step():
     text = report(steps=steps)
 
     assert "**Loss:** 2.3 at step 0, 9 at step 2, 4000 at step 3, Inf at step 4\n" in text
+
+
+def test_a_run_that_only_missed_a_target_says_so():
+    text = report(metrics=full_contents()["metrics"])
+
+    assert "**Target missed:** `accuracy` is 0.5 (at least 0.9)" in text
