@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Iterator
 
+from ..._records.config import ChangedSetting, SourceKind
 from ..._records.files_read import FilesRead
 from ..._records.git import Git
 from ..._storage.bundle_data import BundleData
@@ -25,13 +26,9 @@ _LONGEST_PATCH = 6000
 def blocks(bundle: BundleData, room: Room) -> Iterator[str]:
     yield fence(command(bundle), room(4000), "sh", keep="start")
     yield bullets(_facts(bundle, room))
-    if changed := bundle.config.changed if bundle.config else []:
-        lines = []
-        for setting in changed[:_MOST_SETTINGS]:
-            value = json.dumps(setting.value, ensure_ascii=False)
-            line = f"{short_code(setting.key, room(120))} = {short_code(value, room(200))}"
-            default = short_code(setting.default or "", room(200))
-            lines.append(f"{line} (default {default})" if default else line)
+    sources = bundle.config.sources if bundle.config else []
+    if changed := [(setting, source.kind) for source in sources for setting in source.changed]:
+        lines = [_setting(setting, kind, room) for setting, kind in changed[:_MOST_SETTINGS]]
         rest = changed[_MOST_SETTINGS:]
         yield "**Changed settings:**"
         yield bullets([*lines, f"and {len(rest):,} more" if rest else ""])
@@ -39,6 +36,17 @@ def blocks(bundle: BundleData, room: Room) -> Iterator[str]:
     patch = without_data(bundle.text(PATCH) or "")[0]
     if len(patch) <= room(_LONGEST_PATCH):
         yield folded("Uncommitted changes to code and settings", fence(patch, len(patch), "diff"))
+
+
+def _setting(setting: ChangedSetting, kind: SourceKind, room: Room) -> str:
+    key, value = short_code(setting.key, room(120)), json.dumps(setting.value, ensure_ascii=False)
+    # Hydra's are recorded as they were typed, so quotes would make a string of a number.
+    if kind == "hydra" and setting.value is None:
+        return f"{key} is removed"
+    if kind == "hydra" and isinstance(setting.value, str):
+        value = setting.value or value
+    default = short_code(setting.default or "", room(200))
+    return f"{key} = {short_code(value, room(200))}" + (f" (default {default})" if default else "")
 
 
 def command(bundle: BundleData) -> str:

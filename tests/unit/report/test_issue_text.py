@@ -352,3 +352,11 @@ def test_a_run_that_only_missed_a_target_says_so():
     text = report(metrics=full_contents()["metrics"])
 
     assert "**Target missed:** `accuracy` is 0.5 (at least 0.9)" in text
+
+
+def test_hydras_overrides_are_shown_as_typed():
+    changed = [{"key": "heads", "value": "5"}, {"key": "dropout", "value": None}]
+
+    text = report(config={"sources": [{"kind": "hydra", "changed": changed}]})
+
+    assert "- `heads` = `5`\n- `dropout` is removed\n" in text
