@@ -80,6 +80,8 @@ class Call:
     # The state, before the call, of a generator that it was given.
     generator_state: bytes | None = None
     inference_mode: bool = False
+    # False if it raised, even where the step caught that, or if time ran out in it.
+    returned: bool = False
 
     @property
     def inputs(self) -> list[Value]:

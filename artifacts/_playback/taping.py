@@ -176,6 +176,7 @@ class Taper(internals.FunctionMode):
             call.sequence_end = internals.next_sequence_number()
             if (after := _state_of(torch.default_generator)) != before:
                 call.draw = (before, after)
+        call.returned = True
         call.writes = [
             self.value_of(tensor)
             for tensor, version in zip(tensors, versions, strict=True)

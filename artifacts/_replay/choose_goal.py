@@ -8,6 +8,7 @@ import torch
 from .._containment import Unavailable, describe
 from .._host.sites import is_user_file
 from .._host.tracebacks import entries, error_chain
+from .._playback.instructions import Instruction, flatten, instruction_of
 from .._playback.outcome import outcome
 from .._playback.playback import Playback
 from .._playback.playbacks import Playbacks
@@ -17,7 +18,6 @@ from .._torch.modules import held_values, join
 from . import early_updates, graph_breaks, stock_modules
 from .early_updates import EarlyUpdate
 from .goals import COMPILE, SCRIPT, Goal, differentiable, instruction_at
-from .instructions import Instruction, flatten, instruction_of
 from .nan_goal import aim_at_birth
 from .outcomes import is_from_dynamo, message_of
 

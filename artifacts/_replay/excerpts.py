@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
+from .._playback.instructions import Instruction, ancestors, inputs_of, needed
 from .._playback.tape import Value
 from .._records.replay import Scope
 from .goals import Goal
-from .instructions import Instruction, ancestors, inputs_of, needed
 
 # How many earlier calls a minimal example takes in, in the order tried.
 _CONTEXT = (0, 2, 6, 14)

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from .._containment import Unavailable
+from .._playback.instructions import Data
 from .._playback.tape import Call, Value
-from .instructions import Data
 from .stock_modules import StockModule
 
 DEVICE = "DEVICE"
@@ -81,9 +81,9 @@ class Expressions:
         func = call.func
         if isinstance(func, StockModule):
             return f"{self._construction(func)}({self._arguments(call.args, call.kwargs)})"
-        if _is_method(func) and call.args:
+        if is_method(func) and call.args:
             return self._method(call, may_rebind)
-        kwargs = _without_defaults(func, call.kwargs)
+        kwargs = without_defaults(func, call.kwargs)
         return f"{_function(func, call.name)}({self._arguments(call.args, kwargs)})"
 
     def _method(self, call: Call, may_rebind: bool) -> str:
@@ -101,7 +101,7 @@ class Expressions:
             return f"{owner}.to({DEVICE})"
         if not call.kwargs and (written := self._operator(call.name, owner, rest, may_rebind)):
             return written
-        return f"{owner}.{name}({self._arguments(rest, _without_defaults(call.func, call.kwargs))})"
+        return f"{owner}.{name}({self._arguments(rest, without_defaults(call.func, call.kwargs))})"
 
     def _operator(self, name: str, owner: str, rest: list[Any], may_rebind: bool) -> str | None:
         if not rest and name in _UNARY:
@@ -188,7 +188,7 @@ def _atom(value: Any) -> str:
     raise Unavailable(f"a call takes a {type(value).__name__}, which cannot be written as Python")
 
 
-def _is_method(func: Any) -> bool:
+def is_method(func: Any) -> bool:
     owner = str(getattr(func, "__qualname__", "")).partition(".")[0]
     if getattr(func, "__name__", None) in ("__get__", "__set__"):
         return True
@@ -224,7 +224,7 @@ def _public_names() -> dict[int, str]:
     return {id(function): name for _, name, function in found}
 
 
-def _without_defaults(func: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+def without_defaults(func: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
     """Functions written in Python hand every keyword to the tape, given or not."""
     if not kwargs or not inspect.isfunction(func):
         return kwargs

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 
 from .._containment import Unavailable
+from .._playback.instructions import Instruction
 from .._playback.tape import Call, Tape, Value
 from .._records.tape import NonFiniteKind
 from .early_updates import EarlyUpdate
-from .instructions import Instruction
 
 COMPILE, SCRIPT = "compile", "script"
 

@@ -6,7 +6,7 @@ The script hands Dynamo the same construct, so the refusal is torch's own.
 import re
 from typing import Any, NamedTuple
 
-from .instructions import Instruction
+from .._playback.instructions import Instruction
 from .outcomes import is_from_dynamo, message_of
 
 _LEAVE_THE_GRAPH = ("bool", "item", "tolist", "numpy", "int", "float")

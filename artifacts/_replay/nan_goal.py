@@ -1,10 +1,10 @@
 """Aims a replay at the place where a NaN or Inf was born."""
 
 from .._containment import Unavailable
+from .._playback.instructions import Instruction
 from .._playback.origins import is_mask
 from .._playback.tape import Call, Origin
 from .goals import Birth, Goal, differentiable, floats, instruction_at
-from .instructions import Instruction
 from .variables import outside_name
 
 

@@ -1,27 +1,24 @@
 """Writes an excerpt's instructions as statements, with their modes, comments and checks."""
 
-import linecache
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from .._host.sites import Site
-from .._host.user_files import relative_name
+from .._playback.instructions import Instruction
 from .._playback.tape import Call, Value
 from .._scene.scene import Scene
 from .._torch import trees
 from .._values.text import one_line
+from .comments import Comments
 from .excerpts import Excerpt
 from .expressions import DEVICE, Expressions, is_accelerator, number, text
 from .goals import COMPILE, SCRIPT
-from .instructions import Instruction
 from .saved_tensors import size_of
 from .variables import Variables, result_name
 
 _INDENT = "    "
-_MAX_COMMENT = 150
 _LARGE_BYTES = 2**18
 _DECORATORS = {
     COMPILE: '@torch.compile(fullgraph=True, backend="eager")',
@@ -48,8 +45,7 @@ class Statements:
         self._expressions = Expressions(variables.__getitem__, self._generator)
         self._lines: list[str] = []
         self._modes: str | None = None
-        self._place: object = None
-        self._site: Site | None = None
+        self._comments = Comments(scene)
         self._generator_state: bytes | None = None
         self._losses = {
             value
@@ -121,15 +117,15 @@ class Statements:
         self._append(call, lines)
 
     def _append(self, call: Call, lines: list[str]) -> None:
-        modes, place = _modes(call), (call.span, call.site, call.library_site)
-        if modes != self._modes or place != self._place:
+        modes, comment = _modes(call), self._comments.before(call)
+        if modes != self._modes or comment is not None:
             self._lines.append("")
         if modes and modes != self._modes:
             self._lines.append(f"with {modes}:")
-        if place != self._place and (comment := self._comment(call)):
+        if comment:
             lines = [comment, *lines]
         self._lines += _indented(lines) if modes else lines
-        self._modes, self._place = modes, place
+        self._modes = modes
 
     def _statement(self, instruction: Instruction, *, may_rebind: bool) -> str:
         expression = self._expressions.of_call(
@@ -228,21 +224,6 @@ class Statements:
         assert self._birth is not None
         label = one_line(self._scene.redactor.text(self._birth.label))
         return f"raise FloatingPointError({text(f'{label} ')} + found[0])"
-
-    def _comment(self, call: Call) -> str | None:
-        parts = []
-        if call.span is not None:
-            kind = type(call.span.module).__name__
-            parts.append(f"{call.span.path} ({kind})" if call.span.path else kind)
-        # A library's line says more than the user's one call into that library.
-        site = call.site if call.library_site is None or call.span is None else call.library_site
-        if site is not None:
-            where = relative_name(site.file, self._scene.project_root)
-            code = linecache.getline(site.file, site.line).strip()
-            is_new, self._site = site != self._site, site
-            parts.append(f"{where}:{site.line}" + (f": {code}" if code and is_new else ""))
-        safe = [one_line(self._scene.redactor.text(part, python=True)) for part in parts]
-        return f"# {', '.join(part[:_MAX_COMMENT] for part in safe)}" if safe else None
 
 
 def _unneeded_after(excerpt: Excerpt) -> dict[Instruction, list[Value]]:

@@ -4,9 +4,9 @@ import builtins
 import keyword
 import re
 
+from .._playback.instructions import Instruction
 from .._playback.tape import Value
 from .._values.redaction.redactor import Redactor
-from .instructions import Instruction
 
 _MAX_LENGTH = 60
 _SCRIPT_NAMES = (

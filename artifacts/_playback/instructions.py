@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._playback.custom_functions import CHECKPOINT
-from .._playback.scan import scan
-from .._playback.tape import Call, FunctionSpan, Tape, Value
 from .._torch import trees
+from .custom_functions import CHECKPOINT
+from .scan import scan
+from .tape import Call, FunctionSpan, Tape, Value
 
 _CONSTRUCTORS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor", "new", "scalar_tensor"})
 _WRITERS = frozenset({"assign", "iand", "ior", "ixor", "ilshift", "irshift"})
