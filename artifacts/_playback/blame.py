@@ -7,7 +7,7 @@ from .._host.tracebacks import entries
 from .._records.tape import Reached
 from .._torch import autograd_graph, internals
 from .origins import OriginWatcher, is_mask
-from .taping import Taper
+from .taping import Taper, is_library_file
 
 # A check such as `assert not x.isnan().any()` sits this many calls or fewer after the NaN's use.
 _CHECK_LENGTH = 8
@@ -49,6 +49,10 @@ class Blame:
         tape.error_site = self._taper.default_site
         if frames:
             tape.error_site = site_of(frames[-1].tb_frame)._replace(line=frames[-1].tb_lineno)
+        inside = entries(error)[entries(error).index(frames[-1]) + 1 if frames else 0 :]
+        for entry in inside:
+            if is_library_file(entry.tb_frame.f_code.co_filename):
+                tape.error_library_site = site_of(entry.tb_frame)._replace(line=entry.tb_lineno)
         error.__context__ = None
         tape.error = error.with_traceback(None)
 

@@ -92,6 +92,7 @@ def _attaching(span: FunctionSpan, near: Call, seen: set[Value]) -> Instruction:
         result=span.result,
         grad_enabled=True,
         draw=None,
+        returned=True,
     )
     gradients = trees.flatten(span.output_gradients, Value)
     local = {*seen, *gradients}

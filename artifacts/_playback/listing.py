@@ -5,19 +5,24 @@ from typing import Any
 import torch
 
 from .._values.text import dtype_name
+from .instructions import instruction_of
 from .tape import Call, Tape, Value
+from .withheld import Screen, Withheld
+
+# Ends the line of the op that failed, in every graph's file.
+FAILED = "    # <- failed"
 
 
 def listing(tape: Tape) -> str:
     """The calls as text, grouped by module, down to the one that failed."""
     lines = [f"# {note}" for note in tape.notes]
-    heading = None
+    heading, screen = None, Screen(tape)
     for call in tape.calls:
         where = _heading(call)
         if where != heading:
             lines += ["", where]
             heading = where
-        lines.append(_line(call) + ("    # <- failed" if call is tape.failing_call else ""))
+        lines.append(_line(call, screen) + (FAILED if call is tape.failing_call else ""))
     if tape.error is not None:
         lines += ["", f"# {type(tape.error).__name__}: {str(tape.error).strip()[:2000]}"]
     if tape.out_of_time:
@@ -33,22 +38,30 @@ def _heading(call: Call) -> str:
     )
 
 
-def _line(call: Call) -> str:
-    arguments = [show(argument) for argument in call.args]
-    arguments += [f"{name}={show(argument)}" for name, argument in call.kwargs.items()]
+def _line(call: Call, screen: Screen) -> str:
+    args, kwargs = screen.arguments(instruction_of(call, set()).call)
+    arguments = [show(argument) for argument in args]
+    arguments += [f"{name}={show(argument)}" for name, argument in kwargs.items()]
     text = f"{call.name}({', '.join(arguments)})"
     made = [value for value in call.outputs if value.maker is call]
     if not made:
         return text
     results = ", ".join(f"%{value.index}: {_type(value)}" for value in made[:8])
-    flags = {
-        "NaN" if value.scan.nan else "Inf" for value in made if value.scan and value.scan.first
-    }
-    return f"{results} = {text}" + (f"    # has {' and '.join(sorted(flags))}" if flags else "")
+    return f"{results} = {text}{non_finite_flag(made)}"
+
+
+def non_finite_flag(values: list[Value]) -> str:
+    scans = [value.scan for value in values if value.scan and not value.scan.is_finite]
+    kinds = sorted({"NaN" if scan.nan else "Inf" for scan in scans})
+    return f"    # has {' and '.join(kinds)}" if kinds else ""
 
 
 def _type(value: Value) -> str:
     return f"{dtype_name(value.dtype)}{value.shape or []}"
+
+
+def type_text(value: Value) -> str:
+    return _type(value) + ("" if value.device.type == "cpu" else f" {value.device}")
 
 
 def show(argument: Any, depth: int = 2) -> str:
@@ -57,6 +70,9 @@ def show(argument: Any, depth: int = 2) -> str:
         if argument.maker is not None:
             return f"%{argument.index}"
         return f"{argument.name or argument.variable or argument.role}: {_type(argument)}"
+    if isinstance(argument, Withheld):
+        value = argument.value
+        return f"<{len(value)} items>" if type(value) is list else f"<{type(value).__name__}>"
     if isinstance(argument, (tuple, list)):
         if not depth or len(argument) > 8:
             return f"<{len(argument)} items>"

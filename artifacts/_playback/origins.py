@@ -58,9 +58,10 @@ class OriginWatcher(internals.DispatchMode):
         kwargs = kwargs or {}
         taper = self._taper
         is_unseen = taper.running is None and internals.current_autograd_node() is None
-        if is_unseen and not is_our_file(sys._getframe(1).f_code.co_filename):
+        is_unseen = is_unseen and not is_our_file(sys._getframe(1).f_code.co_filename)
+        if is_unseen or (taper.is_in_transform and taper.running is None):
             # TorchScript calls ops past the function mode, so they go on the tape here.
-            with internals.without_function_modes(), self:
+            with internals.without_function_modes(), taper.in_transform(False), self:
                 return taper.run_call(func, args, kwargs)
         if getattr(func, "is_view", False):
             return func(*args, **kwargs)

@@ -158,6 +158,7 @@ class _Run:
         self._taper.default_site = event.site
         if event.random_state is not None:
             event.random_state.restore(on_cpu=self._playback.on_cpu)
+            self._tape.random_state = self._tape.random_state or event.random_state
         try:
             with self._modes_of(event), self._watcher:
                 if event.kind == "backward":

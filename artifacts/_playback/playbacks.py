@@ -14,7 +14,6 @@ from .._recorder.inventory import Inventory
 from .._recorder.observer import Observer
 from .._recorder.passes import Event, Pass
 from . import conditions
-from .listing import listing
 from .playback import Playback
 from .tape import Tape
 
@@ -28,10 +27,11 @@ class Playbacks:
     # Each tape's way to run again: `playbacks[tape].run(seconds)`.
     playbacks: dict[Tape, Playback] = field(default_factory=dict)
 
-    def listing(self) -> str:
+    @property
+    def shown(self) -> Tape | None:
+        """The one that a bundle's graphs show."""
         failed = self.last is not None and self.last.error is not None
-        tape = self.last if failed or self.birth is None else self.birth
-        return "" if tape is None else listing(tape)
+        return self.last if failed or self.birth is None else self.birth
 
 
 def play_back_passes(
@@ -127,21 +127,21 @@ def pass_of_call(
     if error is not None:
         event.raised = (id(error), type(error))
     if is_module:
-        event.inventory, event.training = Inventory(target, lambda _: None), target.training
+        event.inventory = Inventory(target, lambda _: None)
+        event.training = getattr(target, "training", None)
         event.inventory.note_call(target)
         pass_.module_calls.append(event)
     return pass_
 
 
-def list_ops(
+def tape_of_call(
     model: nn.Module,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     names: dict[int, str],
     with_gradients: bool,
     seconds: float,
-) -> str:
-    """The ops of one forward call, with their shapes."""
+) -> Tape:
     pass_ = pass_of_call(model, args, kwargs)
     pass_.events[0].grad_enabled = with_gradients
-    return listing(Playback(pass_, names).run(seconds))
+    return Playback(pass_, names).run(seconds)

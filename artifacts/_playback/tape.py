@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from .._host.sites import Site
+from .._recorder.ambient import RandomState
 from .._records.tape import Extreme, NonFiniteKind, NonFiniteSource, Reached, Role
 from .._torch import trees
 from .scan import Scan
@@ -155,9 +156,12 @@ class Tape:
     # The same for the latest call that raised, which any run can afford to keep.
     failing_inputs: dict[Value, Value] = field(default_factory=dict)
     first_sequence: int = -1
+    # The generators' state before the first call.
+    random_state: RandomState | None = None
     # What the playback raised, without its traceback, and where.
     error: BaseException | None = None
     error_site: Site | None = None
+    error_library_site: Site | None = None
     failing_call: Call | None = None
     failing_span: ModuleSpan | None = None
     # Value index -> `scan.index_extremes`, for the failing call's integer arguments.

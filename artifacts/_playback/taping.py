@@ -45,6 +45,7 @@ class Taper(internals.FunctionMode):
         self.default_site: Site | None = None
         self.outermost_frame: FrameType | None = None
         self.running: Call | None = None
+        self.is_in_transform = False
         self._names = names
         self._adopt = adopt
         # By id, which holding the tensor keeps from reuse.
@@ -124,6 +125,9 @@ class Taper(internals.FunctionMode):
         kwargs = kwargs or {}
         if self.running is not None:
             return func(*args, **kwargs)
+        if internals.is_in_functorch():
+            with self.in_transform(True):
+                return func(*args, **kwargs)
         if self.tape.on_cpu:
             func, args, kwargs = _moved_to_cpu(func, args, kwargs)
         if getattr(func, "__name__", None) == "__get__":
@@ -132,6 +136,15 @@ class Taper(internals.FunctionMode):
             if not isinstance(result, Tensor):
                 return result
         return self.run_call(func, args, kwargs)
+
+    @contextmanager
+    def in_transform(self, is_in: bool) -> Iterator[None]:
+        """Under `vmap` and its kin, tensors are wrappers. The dispatch mode tapes the real ones."""
+        before, self.is_in_transform = self.is_in_transform, is_in
+        try:
+            yield
+        finally:
+            self.is_in_transform = before
 
     def run_call(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Make the call and put it on the tape. Function modes must be off."""
@@ -218,8 +231,7 @@ class Taper(internals.FunctionMode):
             filename = frame.f_code.co_filename
             if is_user_file(filename):
                 return site_of(frame), library_site
-            is_torch = filename.startswith(_TORCH_DIRECTORY) or is_our_file(filename)
-            if library_site is None and not is_torch and "-packages" in filename:
+            if library_site is None and is_library_file(filename):
                 library_site = site_of(frame)
             frame = frame.f_back
         return self.default_site, library_site
@@ -237,7 +249,8 @@ class Taper(internals.FunctionMode):
         thread = threading.get_ident()
 
         def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-            if threading.get_ident() != thread or self.running is not None:
+            is_inside = self.running is not None or internals.is_in_functorch()
+            if is_inside or threading.get_ident() != thread:
                 return original(module, *args, **kwargs)
             span = self._open_span(module, args, kwargs)
             try:
@@ -280,6 +293,12 @@ class Taper(internals.FunctionMode):
 _KEPT_WITHOUT_TENSORS = frozenset(
     {"backward", "item", "numpy", "tolist", "bool", "float", "int", "data", "requires_grad"}
 )
+
+
+def is_library_file(filename: str) -> bool:
+    """Of any library but torch."""
+    is_torch = filename.startswith(_TORCH_DIRECTORY) or is_our_file(filename)
+    return not is_torch and "-packages" in filename
 
 
 def function_name(func: Any) -> str:

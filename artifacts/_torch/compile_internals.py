@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
+from types import FunctionType
 from typing import Any, TypeVar
 
 import torch
@@ -98,6 +99,37 @@ def script_methods(module: Any) -> list[Any]:
     if compiled is None or compiled._has_method("forward"):
         return [module.forward]
     return [compiled._get_method(name) for name in compiled._method_names()]
+
+
+def is_exported(method: object) -> bool:
+    """Whether it is marked with `@torch.jit.export`."""
+    mark = vars(method).get("_torchscript_modifier") if type(method) is FunctionType else None
+    return str(mark).startswith("export")
+
+
+@contextmanager
+def trace_scope(name: str) -> Iterator[None]:
+    """What `torch.jit.trace` records inside is printed with `scope: NAME`."""
+    state = _loaded("torch._C", "_get_tracing_state")
+    state = state and state()
+    if not hasattr(state, "push_scope"):
+        raise Unavailable("this torch does not say which op a traced node belongs to")
+    state.push_scope(name)
+    try:
+        yield
+    finally:
+        state.pop_scope()
+
+
+def name_traced(tensor: torch.Tensor, name: str | None) -> str | None:
+    """Names a tensor's value in the running trace, if given a name. Returns what it is called."""
+    find = _loaded("torch._C", "_get_value_trace")
+    if find is None:
+        return None
+    value = find(tensor)
+    if name is not None:
+        value.setDebugName(name)
+    return str(value.debugName())
 
 
 def shed_compile_wrappers(borrowed: torch.nn.Module) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import inspect
-from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
@@ -14,9 +13,9 @@ from torch import Tensor, nn
 from ..._containment import Unavailable, describe
 from ..._playback import conditions
 from ..._scene.additions import Inputs
-from ..._torch import internals, trees
+from ..._torch import trees
 from ..._torch.modules import class_names
-from .graph_formats import graph_text
+from .graph_formats import graph_text, without_values
 
 _CONSTANTS = (bool, int, float, str, type(None))
 
@@ -34,8 +33,7 @@ def forward(model: nn.Module, inputs: Inputs | None) -> str:
 
 
 def fx(model: nn.Module, inputs: Inputs | None) -> str:
-    _refuse_transformers(model, "torch.fx")
-    constants = _constant_arguments(model, inputs)
+    constants = constant_arguments(model, inputs)
     return graph_text(torch.fx.symbolic_trace(model, concrete_args=constants or None))
 
 
@@ -56,22 +54,8 @@ def export_something_small() -> str:
 
 
 def script(model: nn.Module, inputs: Inputs | None) -> str:
-    _refuse_transformers(model, "torch.jit.script")
     _initialize_lazy_layers(model, inputs)
-    return graph_text(torch.jit.script(model))
-
-
-def trace(model: nn.Module, inputs: Inputs | None) -> str:
-    call = TensorsOnly(model, _prepare(model, inputs))
-    with ExitStack() as after_forward:
-        # The passes that follow compare constants, which fails under the weights' guard.
-        def leave_guard(*_: object) -> None:
-            after_forward.enter_context(internals.without_dispatch_modes())
-
-        call.register_forward_hook(leave_guard)
-        # The check would run the model twice more, and fail on dropout.
-        traced = torch.jit.trace(call, call.tensors(), check_trace=False, strict=False)
-        return str(traced.inlined_graph)
+    return without_values(graph_text(torch.jit.script(model)))
 
 
 class TensorsOnly(nn.Module):
@@ -118,13 +102,6 @@ def _initialize_lazy_layers(model: nn.Module, inputs: Inputs | None) -> None:
     forward(model, inputs)
 
 
-def _refuse_transformers(model: nn.Module, tracer: str) -> None:
-    """It would fail on their decorators and configs, with an error that explains nothing."""
-    in_library = getattr(type(model).forward, "__module__", "").startswith("transformers.")
-    if in_library and "PreTrainedModel" in class_names(model):
-        raise Unavailable(f"{tracer} cannot read transformers models")
-
-
 def _turn_off_attention_caches(model: nn.Module) -> None:
     """A transformers model builds a cache object by default, which no tracer can follow."""
     copies: dict[int, Any] = {}
@@ -136,7 +113,7 @@ def _turn_off_attention_caches(model: nn.Module) -> None:
             vars(module)["config"].use_cache = False
 
 
-def _constant_arguments(model: nn.Module, inputs: Inputs | None) -> dict[str, Any]:
+def constant_arguments(model: nn.Module, inputs: Inputs | None) -> dict[str, Any]:
     """Flags and omitted options. As proxies, fx would fail on them or take the wrong branch."""
     inputs = inputs or Inputs()
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from typing import Any
 
@@ -14,6 +15,9 @@ _ACCEPTED = (
     "text, an fx Graph or GraphModule, an ExportedProgram, a ScriptModule, "
     "or an object with a format() method"
 )
+_CONSTANT = re.compile(r"^( *%\S+ : (.+?) = prim::Constant\[value=)(.*)(?=\]\(\))", re.MULTILINE)
+_SETTING = re.compile(r"(bool|str|Device)(\[\])?")
+_NUMBER = re.compile(r"(int|float|complex|Scalar)(\[\])?")
 
 
 def graph_text(graph: object) -> str:
@@ -34,6 +38,19 @@ def graph_text(graph: object) -> str:
         hint = " To have a model traced, pass it to add_model()." if is_model else ""
         raise ArtifactsError(f"add_graph() takes {_ACCEPTED}, not {kind}.{hint}")
     return text
+
+
+def without_values(script_graph: str, *, scalars: bool = True, numbers: bool = False) -> str:
+    """TorchScript prints small constant tensors in full. `scalars` are those without dimensions."""
+
+    def blanked(found: re.Match[str]) -> str:
+        start, kind, value = found.groups()
+        if _NUMBER.fullmatch(kind):
+            return f"{start}<{kind}>" if numbers else found[0]
+        is_shown = _SETTING.fullmatch(kind) or (not scalars and re.fullmatch(r"\{.*\}", value))
+        return found[0] if is_shown else f"{start}<Tensor>"
+
+    return _CONSTANT.sub(blanked, script_graph)
 
 
 def _torch_graph_text(graph: Any) -> str | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -17,15 +17,21 @@ from ..._host.budget import OutOfTime, time_limit
 from ..._host.forking import own_fork
 from ..._host.tracebacks import ran_out_of_memory
 from ..._playback import conditions, sandbox
-from ..._playback.playbacks import list_ops
+from ..._playback.listing import listing
+from ..._playback.tape import Tape
 from ..._playback.weight_guard import protect_weights
 from ..._records.graphs import GraphKind
 from ..._scene.additions import Inputs
 from ..._scene.scene import Scene
 from ..._torch import compile_internals, internals
-from ..._torch.modules import communicates, module_names, unwrap
-from . import graph_dumps
-from .graph_formats import graph_text
+from ..._torch.modules import communicates
+from ..._values.redaction.clipping import clip
+from . import graph_dumps, headings, obstacles
+from .from_tape import graph_from
+from .graph_formats import graph_text, without_values
+from .sources import NO_INPUTS, OUT_OF_MEMORY, Sources
+from .taped_fx import fx_text
+from .taped_trace import runs_only_torch, trace_text
 
 # No tracer may take all that is left, or one that hangs would cost the later ones too.
 _LARGEST_SHARE = 0.6
@@ -35,7 +41,9 @@ _SECONDS_TO_KILL = 2.0
 _SHORTEST_TRY = 0.05
 _SECONDS_TO_LOAD_EXPORT = 2.0
 _STOPPED = "stopped at the end of its share of the time budget"
-_NO_INPUTS = "no example inputs were found; pass them to add_model(model, example_inputs=...)"
+_LONGEST_REASON = 200
+
+_Dump = Callable[[nn.Module, Inputs | None], str]
 
 
 class Result(NamedTuple):
@@ -68,49 +76,44 @@ class Tracers:
         self._deadline = time.monotonic() + scene.options.time_budget
 
     def run(self, name: str) -> Iterator[tuple[GraphKind, Result]]:
-        model = unwrap(self._scene.models[name])
-        inputs = self._scene.example_inputs.get(name)
-        refusal = communicates(model)
-        yield "ops", self._ops(name, model, inputs, refusal)
-        if refusal is not None:
-            refused = Result(reason=refusal)
-            yield from (("fx", refused), ("export", refused), ("torchscript", refused))
-        elif isinstance(model, torch.jit.ScriptModule):
-            opaque = Result(reason="the model is a ScriptModule, which this tracer cannot read")
-            yield from (("fx", opaque), ("export", opaque))
-            yield "torchscript", _outcome(lambda: graph_text(model))
-        else:
-            yield "fx", self._run_tracer(model, inputs, graph_dumps.fx)
-            obstacle = self._try_forward(model, inputs)
-            yield "export", self._export(model, inputs, obstacle)
-            yield "torchscript", self._torchscript(model, inputs, obstacle)
+        sources = Sources(self._scene, name, self._seconds_to_try)
+        if (refusal := communicates(sources.model)) is not None:
+            kinds: list[GraphKind] = ["ops", "fx", "export", "torchscript"]
+            yield from ((kind, Result(reason=refusal)) for kind in kinds)
+            return
+        yield "ops", _outcome(lambda: listing(sources.ops()))
+        yield "fx", self._fx(sources)
+        yield "export", self._export(sources)
+        yield "torchscript", self._torchscript(sources)
 
-    def _ops(
-        self, name: str, model: nn.Module, inputs: Inputs | None, refusal: str | None
-    ) -> Result:
-        scene = self._scene
-        if scene.playbacks is not None and scene.models[name] is scene.root_model:
-            return Result(scene.playbacks.listing())
-        if refusal is not None or inputs is None:
-            return Result(reason=refusal or _NO_INPUTS)
-        if (obstacle := self._out_of_memory() or self._out_of_time()) is not None:
+    def _fx(self, sources: Sources) -> Result:
+        symbolic = self._try(sources, graph_dumps.fx, obstacles.to_fx)
+        if symbolic.text is not None:
+            fixed = graph_dumps.constant_arguments(sources.model, sources.inputs)
+            return Result(headings.symbolic(fixed) + symbolic.text)
+
+        def build() -> str:
+            source = sources.latest()
+            with time_limit(self._seconds_to_try()):
+                text = fx_text(graph_from(source.tape, self._scene.redactor), self._scene)
+            return headings.built(source, self._brief(symbolic)) + text
+
+        return _or_else(symbolic, _outcome(build), "symbolic trace", "from the ops that ran")
+
+    def _export(self, sources: Sources) -> Result:
+        obstacle = obstacles.to_export(sources.model) or self._try_forward(sources)
+        if (obstacle := obstacle or self._load_export()) is not None:
             return Result(reason=obstacle)
+        text, reason = self._run_tracer(sources, graph_dumps.export)
+        return Result(text and headings.exported(sources) + text, reason)
 
-        call = (model, inputs.args, inputs.kwargs, module_names(scene.models))
-        return _outcome(lambda: list_ops(*call, self._wants_gradients(model), self._share()))
-
-    def _try_forward(self, model: nn.Module, inputs: Inputs | None) -> str | None:
+    def _try_forward(self, sources: Sources) -> str | None:
         """Why tracing on these inputs is futile. A plain call is the cheapest way to find out."""
-        if inputs is None:
-            return _NO_INPUTS
-        obstacle = self._out_of_memory()
-        return obstacle or self._run_tracer(model, inputs, graph_dumps.forward).reason
-
-    def _export(self, model: nn.Module, inputs: Inputs | None, obstacle: str | None) -> Result:
-        obstacle = obstacle or self._load_export()
-        if obstacle is not None:
-            return Result(reason=obstacle)
-        return self._run_tracer(model, inputs, graph_dumps.export)
+        if sources.inputs is None:
+            return NO_INPUTS
+        if ran_out_of_memory(self._scene.exception):
+            return OUT_OF_MEMORY
+        return self._run_tracer(sources, graph_dumps.forward).reason
 
     def _load_export(self) -> str | None:
         """Do the first export's many imports without a time limit: half an import is for good."""
@@ -123,46 +126,55 @@ class Tracers:
 
         return self._out_of_time() or _outcome(warm_up).reason
 
-    def _torchscript(self, model: nn.Module, inputs: Inputs | None, obstacle: str | None) -> Result:
-        scripted = self._run_tracer(model, inputs, graph_dumps.script)
+    def _torchscript(self, sources: Sources) -> Result:
+        model = sources.model
+        if isinstance(model, torch.jit.ScriptModule):
+            return _outcome(lambda: headings.OWN_SCRIPT + without_values(graph_text(model)))
+        scripted = self._try(sources, graph_dumps.script, obstacles.to_script)
         if scripted.text is not None:
-            return scripted
-        traced = Result(reason=obstacle)
-        if obstacle is None:
-            traced = self._run_tracer(model, inputs, graph_dumps.trace)
-        if traced.text is not None:
-            heading = f"# One traced call. Scripting failed: {scripted.reason}"
-            return Result(f"{heading}\n\n{traced.text}")
-        if scripted.reason == traced.reason:
-            return scripted
-        return Result(reason=f"script: {scripted.reason}; trace: {traced.reason}")
+            return Result(headings.SCRIPTED + scripted.text)
 
-    def _run_tracer(
-        self,
-        model: nn.Module,
-        inputs: Inputs | None,
-        dump: Callable[[nn.Module, Inputs | None], str],
+        def trace() -> str:
+            source, failed = sources.fullest(), sources.failed()
+            text = self._trace(source.tape, (failed or source).tape)
+            return headings.traced(source, failed, self._brief(scripted)) + text
+
+        if (late := self._out_of_time()) is not None:
+            return _or_else(scripted, Result(reason=late), "script", "trace")
+        traced = _apart(trace, self._deadline - time.monotonic() + _SECONDS_TO_KILL)
+        return _or_else(scripted, traced, "script", "trace")
+
+    def _trace(self, tape: Tape, failed: Tape) -> str:
+        with time_limit(self._seconds_to_try()):
+            graph = graph_from(tape, self._scene.redactor)
+        seconds = self._seconds_to_try()
+        with sandbox.borrowed(()):
+            if tape.random_state is not None:
+                tape.random_state.restore(on_cpu=tape.on_cpu)
+            with _watched(seconds, runs_user_code=not runs_only_torch(graph)):
+                return trace_text(graph, failed, self._scene)
+
+    def _try(
+        self, sources: Sources, dump: _Dump, obstacle: Callable[[nn.Module], str | None]
     ) -> Result:
+        reason = obstacle(sources.model)
+        return self._run_tracer(sources, dump) if reason is None else Result(reason=reason)
+
+    def _run_tracer(self, sources: Sources, dump: _Dump) -> Result:
         if (late := self._out_of_time()) is not None:
             return Result(reason=late)
-        seconds = self._share()
+        model, seconds = sources.model, self._share()
         calls_forward = dump is not graph_dumps.script
         if calls_forward and (refusal := conditions.current().refusal):
             return Result(reason=refusal)
 
         def trace() -> str:
-            # The limit is innermost, so that it never interrupts the clean-up around it.
             with sandbox.borrowed([model, *self._scene.models.values()]), internals.eager_only():
                 compile_internals.shed_compile_wrappers(model)
-                copies = sandbox.stand_in(inputs)
+                copies = sandbox.stand_in(sources.inputs)
                 with (
-                    protect_weights(),
-                    torch.set_grad_enabled(self._wants_gradients(model)),
-                    compile_internals.logging_preserved(),
-                    compile_internals.tracer_state_preserved(),
-                    sandbox.calling_user_code() if calls_forward else nullcontext(),
-                    _Deadline(seconds),
-                    time_limit(seconds * _GRACE),
+                    torch.set_grad_enabled(sources.wants_gradients),
+                    _watched(seconds, runs_user_code=calls_forward),
                 ):
                     return dump(model, copies)
 
@@ -173,25 +185,41 @@ class Tracers:
             return Result(reason=_STOPPED)
         return result
 
-    def _wants_gradients(self, model: nn.Module) -> bool:
-        """Not if the run's last pass went without: a graph would keep every activation."""
-        observer = self._scene.observer
-        passes = [] if observer is None else [observer.current, observer.previous]
-        calls = next((found.module_calls for found in passes if found and found.module_calls), [])
-        return model.training and (not calls or any(call.grad_enabled for call in calls))
+    def _brief(self, failed: Result) -> str:
+        return clip(failed.reason or "", self._scene.redactor, _LONGEST_REASON)
 
     def _share(self) -> float:
         return _LARGEST_SHARE * (self._deadline - time.monotonic())
+
+    def _seconds_to_try(self) -> float:
+        if (late := self._out_of_time()) is not None:
+            raise Unavailable(late)
+        return self._share()
 
     def _out_of_time(self) -> str | None:
         if self._share() >= _SHORTEST_TRY:
             return None
         return f"the time budget of {self._scene.options.time_budget:g} s was used up"
 
-    def _out_of_memory(self) -> str | None:
-        if ran_out_of_memory(self._scene.exception):
-            return "the run was out of memory, so the model was not called again"
-        return None
+
+@contextmanager
+def _watched(seconds: float, *, runs_user_code: bool) -> Iterator[None]:
+    """Inside `sandbox.borrowed`. The limit is innermost, so that it interrupts no clean-up."""
+    with (
+        protect_weights(),
+        compile_internals.logging_preserved(),
+        compile_internals.tracer_state_preserved(),
+        sandbox.calling_user_code() if runs_user_code else nullcontext(),
+        _Deadline(seconds),
+        time_limit(seconds * _GRACE),
+    ):
+        yield
+
+
+def _or_else(first: Result, second: Result, first_name: str, second_name: str) -> Result:
+    if second.text is not None or first.reason == second.reason:
+        return second
+    return Result(reason=f"{first_name}: {first.reason}; {second_name}: {second.reason}")
 
 
 def _apart(trace: Callable[[], str], seconds: float) -> Result:

@@ -140,7 +140,7 @@ class _Builder:
         return FailingModule(
             path=named_path(span),
             type=type(span.module).__name__,
-            training=span.module.training,
+            training=getattr(span.module, "training", False),
             settings=dict(settings[:_MAX_SETTINGS]),
             arguments=self._arguments(argument_names(span.module), span.args, span.kwargs),
         )

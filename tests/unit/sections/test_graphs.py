@@ -164,6 +164,9 @@ def test_a_plain_model_gives_every_dump():
     assert "call_module" in dump.text["fx"]
     assert 'relu: "f32[3, 2]"' in dump.text["export"]
     assert "aten::relu" in dump.text["torchscript"]
+    assert dump.text["fx"].startswith("# Made by torch.fx.symbolic_trace")
+    assert "# Inputs: input float32[3, 4]." in dump.text["export"]
+    assert dump.text["torchscript"].startswith("# Compiled from the model's source")
 
 
 def test_with_graphs_off_the_model_is_not_called():
@@ -186,12 +189,13 @@ def test_each_model_has_its_own_graphs():
     assert "tanh" not in dump.text["export"]
 
 
-def test_a_data_dependent_branch_is_kept_by_torchscript_alone():
+def test_a_data_dependent_branch_is_kept_whole_by_torchscript_alone():
     dump = Dump(Branching(), X)
-    assert "control flow" in dump.reason["fx"]
+    assert "control flow" in dump.text["fx"].partition("\n\n")[0]
+    assert "x.sin()" in dump.text["fx"] and "x.cos()" not in dump.text["fx"]
     assert "export" in dump.reason
     assert "aten::sin" in dump.text["torchscript"] and "aten::cos" in dump.text["torchscript"]
-    assert [file.split(".")[0] for file in dump.files] == ["1", "2", "3"]
+    assert [file.split(".")[0] for file in dump.files] == ["1", "2", "3", "4"]
 
 
 def test_an_lstm_that_cannot_be_scripted_is_traced():
@@ -208,12 +212,11 @@ def test_containers_flags_and_omitted_options_reach_every_tracer():
         assert "mul" not in dump.text[kind]
 
 
-def test_tracers_are_not_started_on_inputs_that_the_forward_rejects(monkeypatch):
+def test_export_is_not_started_on_inputs_that_the_forward_rejects(monkeypatch):
     monkeypatch.setattr(torch.export, "export", lambda *_, **__: pytest.fail("export ran"))
-    monkeypatch.setattr(torch.jit, "trace", lambda *_, **__: pytest.fail("trace ran"))
     dump = Dump(Recurrent(), torch.ones(3, 7))
     assert "the forward itself raises on these inputs (RuntimeError" in dump.reason["export"]
-    assert "the forward itself raises" in dump.reason["torchscript"]
+    assert "the part that ran" in dump.text["torchscript"]
     assert "lstm" in dump.text["fx"]
 
 
@@ -233,6 +236,20 @@ def test_a_script_module_shows_its_own_code():
     dump = Dump(torch.jit.script(Branching()), X)
     assert "prim::If" in dump.text["torchscript"]
     assert "ScriptModule" in dump.reason["export"]
+
+
+def test_a_frozen_script_module_does_not_show_its_weights():
+    model = nn.Linear(4, 1).eval()
+    nn.init.constant_(model.weight, 4242.0)
+    dump = Dump(torch.jit.freeze(torch.jit.script(model)), X)
+    assert "value=<Tensor>" in dump.text["torchscript"]
+    assert not any("4242" in text for text in dump.text.values())
+
+
+def test_a_model_without_a_forward_shows_the_methods_that_it_exports():
+    dump = Dump(OnlyExports())
+    assert "aten::relu" in dump.text["torchscript"]
+    assert dump.reason["export"] == "the model has no forward of its own"
 
 
 def test_a_lazy_model_is_traced_and_stays_lazy():
@@ -275,7 +292,8 @@ def test_a_small_bert_is_exported_and_traced():
     )
     tokens = torch.ones(2, 5, dtype=torch.long)
     dump = Dump(BertForSequenceClassification(config), tokens, kwargs={"attention_mask": tokens})
-    assert dump.reason == {"fx": "torch.fx cannot read transformers models"}
+    assert dump.reason == {}
+    assert "self.bert.embeddings.word_embeddings.weight" in dump.text["fx"]
     assert "aten.embedding" in dump.text["export"]
 
 
@@ -284,7 +302,7 @@ def test_a_decoder_inside_the_user_s_model_is_traced_without_its_cache():
 
     decoder = GPT2LMHeadModel(GPT2Config(vocab_size=9, n_embd=8, n_layer=1, n_head=2))
     dump = Dump(nn.Sequential(decoder), torch.ones(2, 5, dtype=torch.long))
-    assert dump.reason.keys() <= {"fx"}
+    assert dump.reason == {}
     assert decoder.config.use_cache
 
 
@@ -298,7 +316,7 @@ def test_real_distilgpt2_is_exported_and_traced():
         pytest.skip(f"cannot download the model: {error}")
     tokens = torch.arange(16).view(2, 8)
     dump = Dump(model, kwargs={"input_ids": tokens, "labels": tokens, "use_cache": True})
-    assert dump.reason.keys() <= {"fx"}
+    assert dump.reason == {}
     assert "f32[2, 8, 50257]" in dump.text["export"]
     assert "81,912,576 parameters" in dump.text["modules"]
 

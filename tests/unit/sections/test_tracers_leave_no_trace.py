@@ -17,6 +17,7 @@ from artifacts._scene.additions import Inputs
 from artifacts._scene.scene import Options
 from artifacts._sections.graphs import graph_dumps, tracers
 from artifacts._sections.graphs import section as graphs_section
+from artifacts._sections.graphs.sources import Sources
 
 PATIENT = Options(time_budget=600)
 
@@ -103,8 +104,13 @@ def test_tracing_changes_nothing_and_prints_nothing(capfd, caplog, recwarn):
     before = state_of(model, x)
     found = reasons(graphs_section.capture(scene_of(model, x, options=PATIENT)))
     assert state_of(model, x) == before
-    assert (found["ops"], found["torchscript"]) == (None, None)
+    assert (found["ops"], found["fx"], found["torchscript"]) == (None, None, None)
     assert (*capfd.readouterr(), caplog.text, len(recwarn)) == ("", "", "", 0)
+
+
+def run_tracer(dump, model, x, options):
+    scene = scene_of(model, x, options=options)
+    return tracers.Tracers(scene)._run_tracer(Sources(scene, "model", lambda: 1.0), dump)
 
 
 def spin_in_python(x):
@@ -119,14 +125,27 @@ def spin_in_torch(x):
 
 
 @pytest.mark.parametrize("spin", [spin_in_python, spin_in_torch])
-@pytest.mark.parametrize("tracer", ["forward", "fx", "export", "trace"])
+@pytest.mark.parametrize("tracer", ["forward", "fx", "export"])
 def test_a_tracer_that_overruns_is_stopped_and_changes_nothing(tracer, spin, capfd):
     model, x = trained(Messy(spin)), torch.ones(3, 4)
     before = state_of(model, x)
-    runner = tracers.Tracers(scene_of(model, options=Options(time_budget=0.6)))
-    dump = getattr(graph_dumps, tracer)
-    result = runner._run_tracer(model, Inputs((x,)), dump)
+    result = run_tracer(getattr(graph_dumps, tracer), model, x, Options(time_budget=0.6))
     assert "time budget" in result.reason
+    assert state_of(model, x) == before
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_trace_of_the_ops_that_overruns_is_stopped_and_changes_nothing(monkeypatch, capfd):
+    model, x = trained(Messy(torch.Tensor.erf)), torch.ones(3, 4)
+    before, call_method = state_of(model, x), torch.fx.Interpreter.call_method
+    tape = Sources(scene_of(model, x), "model", lambda: 600.0).ops()
+
+    def stall_at_the_last(self, name, args, kwargs):
+        return spin_in_torch(args[0]) if name == "erf" else call_method(self, name, args, kwargs)
+
+    monkeypatch.setattr(torch.fx.Interpreter, "call_method", stall_at_the_last)
+    runner = tracers.Tracers(scene_of(model, options=Options(time_budget=0.6)))
+    assert "time budget" in tracers._outcome(lambda: runner._trace(tape, tape)).reason
     assert state_of(model, x) == before
     assert capfd.readouterr() == ("", "")
 
@@ -138,8 +157,7 @@ def test_an_interruption_of_fx_s_own_clean_up_is_repaired(monkeypatch):
     model, x = trained(Messy()), torch.ones(3, 4)
     before = state_of(model, x)
     monkeypatch.setattr(torch.fx._symbolic_trace._Patcher, "revert_all_patches", interrupted)
-    runner = tracers.Tracers(scene_of(model, options=PATIENT))
-    assert "time budget" in runner._run_tracer(model, Inputs((x,)), graph_dumps.fx).reason
+    assert "time budget" in run_tracer(graph_dumps.fx, model, x, PATIENT).reason
     assert state_of(model, x) == before
 
 
