@@ -56,19 +56,20 @@ def _rebuild_run(whole: Run) -> Path:
     with _lasting_folder() as folder:
         for bundle in bundles:
             (folder / bundle.name).mkdir()
-            _unpack(bundle.reader, folder / bundle.name)
+            _unpack(bundle.reader, folder / bundle.name, whole)
         html = render_run_page(whole, above="./", pages={bundle.name for bundle in bundles})
         (folder / INDEX).write_text(html, encoding="utf-8", errors="replace")
     return folder / INDEX
 
 
-def _unpack(reader: BundleReader, folder: Path) -> None:
+def _unpack(reader: BundleReader, folder: Path, whole: Run | None = None) -> None:
     """The page is made from the data, as a stranger's own could hold any script."""
     from .._report.html import render_html
+    from .._report.standing import RunPage
 
     reader.extract(folder)
     with reader.expecting_edits():
-        html = render_html(reader)
+        html = render_html(reader, RunPage(f"../{INDEX}", whole) if whole else None)
     (folder / INDEX).write_text(html, encoding="utf-8", errors="replace")
 
 

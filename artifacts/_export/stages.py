@@ -237,6 +237,7 @@ def _write_findings(writer: BundleWriter) -> str | None:
 def _render(writer: BundleWriter, *, complete: bool = False) -> None:
     from .._report.html import render_html
     from .._report.markdown import render_markdown
+    from .._report.standing import RunPage
 
     writer.record_section("report", "ok")  # So that an earlier try's status is not shown.
     writer.commit()
@@ -244,7 +245,8 @@ def _render(writer: BundleWriter, *, complete: bool = False) -> None:
     # The last views describe the bundle as it will be once they are in it.
     reader.manifest["complete"] = complete
     writer.write_rendered(REPORT, render_markdown(reader))
-    writer.write_rendered(INDEX, render_html(reader))
+    href = peers.link_to_run_page(reader)
+    writer.write_rendered(INDEX, render_html(reader, RunPage(href) if href else None))
 
 
 def _write_stage(name: str, writer: BundleWriter, write: Callable[[], str | None]) -> None:

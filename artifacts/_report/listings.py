@@ -1,6 +1,6 @@
 """Source code and other long text on a page, within budgets of time and size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from itertools import groupby
 from typing import Any
@@ -18,6 +18,7 @@ _SNIPPET_BUDGET = 40_000
 _MAX_LINE = 400
 _MAX_SNIPPET_LINES = 21
 _LINES_AFTER = 2
+_FAILED_MARK = "# <- failed"
 # What the markup around a line weighs, in characters.
 _LINE_OVERHEAD = 20
 _STYLES = (
@@ -38,6 +39,8 @@ _STYLES = (
 class Listing:
     lines: list[tuple[int, str]]
     total: int
+    # Of a graph: the lines that are marked as having failed.
+    failed: tuple[int, ...] = ()
 
     @property
     def is_cut(self) -> bool:
@@ -51,7 +54,7 @@ class Listings:
         self._bundle = bundle
         self._colour_left = _HIGHLIGHT_BUDGET
         self._snippet_colour_left = _SNIPPET_BUDGET
-        self._room = {"source": 600_000, "text": 400_000}
+        self._room = {"source": 600_000, "text": 400_000, "config": 200_000}
         self._coloured: dict[str, tuple[list[str], tuple[str, ...]]] = {}
 
     def code(self, name: str, *, path: str | None = None, around: int = 1) -> Listing | None:
@@ -71,18 +74,34 @@ class Listings:
                 self._coloured[path] = (shown, marked)
         return Listing(list(enumerate(marked, start + 1)), len(lines))
 
-    def text(self, name: str, limit: int = 60_000) -> Listing | None:
-        text = self._bundle.text(name)
-        if text is None or self._room["text"] <= 0:
+    def config(self, name: str, *, around: int = 1) -> Listing | None:
+        lines = self._lines(name, "config")
+        return self._excerpt(lines, "config", 30_000, around) if lines else None
+
+    def graph(self, name: str) -> Listing | None:
+        lines = self._lines(name, "text")
+        failed = tuple(number for number, line in enumerate(lines, 1) if _FAILED_MARK in line)
+        if not lines:
             return None
-        lines = _split(text)
-        if len(text) > limit:
-            # A list of ops ends at the one that failed, so the end matters as much as the start.
-            tail = self._take(lines[::-1], "text", limit // 2)[::-1]
-            head = self._take(lines[: len(lines) - len(tail)], "text", limit // 2)
-            numbered = [*enumerate(head, 1), *enumerate(tail, len(lines) - len(tail) + 1)]
-            return Listing(numbered, len(lines))
-        return Listing(list(enumerate(self._take(lines, "text", 2 * limit), 1)), len(lines))
+        around = failed[0] if failed else len(lines)
+        return replace(self._excerpt(lines, "text", 90_000, around), failed=failed)
+
+    def _lines(self, name: str, kind: str) -> list[str]:
+        text = self._bundle.text(name) if self._room[kind] > 0 else None
+        return [] if text is None else _split(text)
+
+    def _excerpt(self, lines: list[str], kind: str, limit: int, around: int) -> Listing:
+        """If not all fit: what leads up to line `around`, what follows it, and the start."""
+        numbers = range(1, len(lines) + 1)
+        around = min(max(around, 1), len(lines))
+        weight = sum(min(len(line), _MAX_LINE) + _LINE_OVERHEAD for line in lines)
+        fits = weight <= min(limit, self._room[kind])
+        parts = [numbers] if fits else [numbers[:around][::-1], numbers[around:], numbers]
+        shown: dict[int, str] = {}
+        for part in parts:
+            taken = self._take([lines[number - 1] for number in part], kind, limit // len(parts))
+            shown.update(zip(part, taken, strict=False))
+        return Listing(sorted(shown.items()), len(lines))
 
     def snippet(self, frame: Frame) -> Listing | None:
         if frame.context is None or not frame.context.lines:

@@ -73,6 +73,7 @@ def _environment() -> jinja2.Environment:
         url_path=partial(quote, errors="replace"),
         clip=wording.clip,
         number=wording.number,
+        literal=wording.literal,
         plain=wording.plain,
         plural=plural,
         shape=wording.shape,

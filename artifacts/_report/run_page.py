@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 from urllib.parse import quote
 
 from .._compare.ranks import rank_differences
@@ -17,6 +18,7 @@ from . import run_text
 from .listings import Listings
 from .page import render_page
 from .run_text import Role
+from .standing import rank_anchor
 
 _MOST_CELLS = 4096
 _TONES: dict[Role, str] = {
@@ -37,7 +39,9 @@ class Cell:
     link: str | None
 
 
-def render_run_page(run: Run, *, above: str = "../", pages: Collection[str] | None = None) -> str:
+def render_run_page(
+    run: Run, *, above: str = "../", pages: Collection[str] | None = None, report: str | None = None
+) -> str:
     """`above` leads from the page to the bundles' folders; `pages` are those with a report."""
 
     def link(rank_bundle: RankBundle) -> str | None:
@@ -63,7 +67,9 @@ def render_run_page(run: Run, *, above: str = "../", pages: Collection[str] | No
         listing=Listings(bundle).snippet(frame) if frame else None,
         groups=run_text.stack_groups(round_),
         differences=rank_differences(round_.ranks),
+        report=report,
         cells=cells,
+        anchor=partial(rank_anchor, restart=round_.info.restart),
         legend=list({cell.role: cell for cell in cells}.values()),
         link=link,
         text=run_text,

@@ -64,9 +64,13 @@ def shape(sizes: list[Any] | None) -> str:
     return "" if sizes is None else clip(format_shape(sizes), 80)
 
 
+def literal(value: Any) -> str:
+    """Any JSON value on one line, with quotes around text."""
+    return clip(json.dumps(value, ensure_ascii=False), 2000)
+
+
 def plain(value: Any) -> str:
-    """Any JSON value on one line."""
-    return clip(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), 2000)
+    return clip(value, 2000) if isinstance(value, str) else literal(value)
 
 
 def title(bundle: BundleData) -> str:

@@ -11,6 +11,11 @@ def _no_browser(reason):
     pytest.skip(reason)
 
 
+def _is_a_page(request):
+    is_top = request.is_navigation_request() and request.frame.parent_frame is None
+    return is_top and request.url.startswith("file:")
+
+
 # Per module, since Playwright keeps an event loop running for as long as it lives.
 @pytest.fixture(scope="module")
 def browser():
@@ -36,7 +41,7 @@ def browser():
 
 @pytest.fixture
 def visit(browser, tmp_path):
-    """Opens HTML from a file. The test fails on any console message, dialog or other request."""
+    """Opens HTML from a file. The test fails on any console message, dialog or loaded asset."""
     problems, pages = [], []
 
     def open_page(html, width=1280, height=800, **options):
@@ -50,7 +55,7 @@ def visit(browser, tmp_path):
         page.on("console", lambda message: problems.append(message.text))
         page.on("pageerror", lambda error: problems.append(str(error)))
         page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
-        page.on("request", lambda request: request.url == url or problems.append(request.url))
+        page.on("request", lambda request: _is_a_page(request) or problems.append(request.url))
         page.goto(url)
         return page
 

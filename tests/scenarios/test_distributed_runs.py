@@ -14,10 +14,12 @@ from support.ranks import roles, shown, simulate, simulate_crash
 from support.stored_bundles import make_bundle
 
 import artifacts
+from artifacts._export.ranks.peers import link_to_run_page
 from artifacts._report.run_page import render_run_page
 from artifacts._storage.pruning import prune
 from artifacts._storage.ranks.rank_bundles import rank_bundles_among
 from artifacts._storage.ranks.run_folder import keep_page_current
+from artifacts._storage.reader import BundleReader
 
 PAGE = Path(".artifacts/run-0001/index.html")
 SECOND_RUN = {"launcher": "second", "launcher_started": 300.0, "started": 305.0, "time": 400.0}
@@ -142,7 +144,7 @@ def test_a_rank_that_ends_while_another_writes_the_page_is_not_lost():
 
 
 @pytest.mark.parametrize("can_lock", [True, False])
-def test_ranks_that_end_together_leave_one_current_page(can_lock, monkeypatch):
+def test_ranks_that_end_together_leave_only_current_pages(can_lock, monkeypatch):
     def refuse(*_arguments):
         raise OSError("this file system has no locks")
 
@@ -156,7 +158,54 @@ def test_ranks_that_end_together_leave_one_current_page(can_lock, monkeypatch):
         thread.start()
     for thread in threads:
         thread.join()
-    (folder,) = [name for name in listed() if not name.isdigit()]
-    page = Path(".artifacts", folder, "index.html").read_text(encoding="utf-8")
+    (page,) = {path.read_text(encoding="utf-8") for path in Path().glob(".artifacts/run-*/*.html")}
+    assert all(name.isdigit() or name.startswith("run-") for name in listed())
     assert "Rank 11 failed first" in page
     assert "without a bundle" not in page
+
+
+def link_from(path):
+    return link_to_run_page(BundleReader.open(path))
+
+
+def test_ranks_link_to_one_page_which_exists_before_any_has_written_it():
+    simulate_crash(0)
+    first, second = (simulate(rank, **SECOND_RUN) for rank in (2, 1))
+
+    assert link_from(second) == link_from(first) == "../run-0005/index.html"
+    assert "artifacts open" in (first / link_from(first)).read_text(encoding="utf-8")
+    refresh(first)
+    assert "failed first" in (first / link_from(first)).read_text(encoding="utf-8")
+
+
+def test_a_page_that_a_rank_links_to_stays_when_an_earlier_bundle_turns_up():
+    first, second = simulate(0, time=199.0), simulate(1)
+    first.rename("hidden")
+    link = link_from(second)
+    Path("hidden").rename(first)
+
+    refresh(first)
+
+    assert link == "../run-0002/index.html"
+    assert "Rank 0 failed first" in (second / link).read_text(encoding="utf-8")
+
+
+def test_a_rank_has_no_link_where_its_run_can_have_no_page():
+    path = simulate(0)
+    write(".artifacts/run-0001/notes.txt", "mine")
+
+    assert link_from(path) is None
+    assert link_from(simulate(0, world_size=1, **SECOND_RUN)) is None
+
+
+def test_a_run_whose_gradients_spoiled_the_weights_is_not_healthy():
+    weights = '{"parameters": [{"name": "w", "status": ["trainable", "nan"], "nan": 1}]}'
+    for rank in range(2):
+        path = simulate(rank, world_size=2, error=None, files={"data/parameters.json": weights})
+
+    refresh(path)
+
+    page = PAGE.read_text(encoding="utf-8")
+    assert '<h1 class="failed">The run ended with NaN or Inf in the weights' in page
+    assert 'class="good"' not in page
+    assert shown()["run"]["verdict"] == "healthy"

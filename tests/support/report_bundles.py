@@ -183,6 +183,39 @@ def traced_contents():
     }
 
 
+def spoiled_contents():
+    """Changes for a run that raised nothing, and whose NaN weights no finding explains."""
+    return {"failure": None, "findings": []}
+
+
+def healthy_contents():
+    weights = {"parameters": [parameter("fc1.weight")]}
+    return {"failure": None, "findings": [], "parameters": weights, "steps": {"completed": 6}}
+
+
+def read_contents():
+    """Changes for a config from two sources, and the files that the run read."""
+    changed = [{"key": "lr", "value": "1e-3", "default": "0.1"}]
+    sources = [
+        {"name": "arguments", "kind": "arguments", "changed": changed, "unhashed": ["out"]},
+        {"name": "conf/run.yaml", "kind": "file"},
+    ]
+    arguments = {"lr": "1e-3", "out": {"dir": "runs/7"}, "outer": True}
+    config = {"arguments": arguments, "conf/run.yaml": {"rows": 19, "decay": 0.001}}
+    files = [
+        {"path": "conf/run.yaml", "size": 23, "kind": "config", "copy": "files/conf/run.yaml"},
+        {"path": "conf/big.json", "kind": "config", "reason": "larger than 256 KiB"},
+        {"path": "data/train.bin", "size": 2_000_000, "sha256": "9f2c" * 16, "kind": "data"},
+    ]
+    hub = [{"id": "org/tiny", "kind": "model", "revision": "5f91d94b"}]
+    folders = [{"path": "data/images", "reads": 1_200_000}]
+    return {
+        "config": {"config": config, "sources": sources, "note": "One parser was not heard."},
+        "files_read": {"files": files, "folders": folders, "hub": hub},
+        "files": {**full_contents()["files"], "files/conf/run.yaml": "decay: 0.001\nrows: 19\n"},
+    }
+
+
 def unexplained_contents():
     """Changes for a failed check that no finding explains."""
     parts = [
@@ -200,7 +233,7 @@ def full_bundle(**changes):
 
 def with_text_everywhere(text, **changes):
     """A full bundle in which all text that could come from a user has `text` added."""
-    fixed = {"kind", "severity", "stored"}
+    fixed = {"kind", "severity", "stored", "copy"}
 
     def add(value, key=None):
         if isinstance(value, dict):

@@ -8,7 +8,7 @@ from typing import Any
 from ..._records.ranks import Earlier, RankInfo, Symptom
 from ..._storage.numbering import numbered_bundles
 from ..._storage.ranks.rank_bundles import RankBundle, rank_bundles_among
-from ..._storage.ranks.run_folder import keep_page_current
+from ..._storage.ranks.run_folder import keep_page_current, reserve_page
 from ..._storage.ranks.runs import Run, started_together
 from ..._storage.reader import BundleReader
 from ..._storage.writer import BundleWriter
@@ -100,6 +100,18 @@ def why_not_run_again(ours: RankBundle | None) -> str | None:
     if ours.info.symptom is not None:
         return "this failure came from outside this rank"
     return None
+
+
+def link_to_run_page(reader: BundleReader) -> str | None:
+    """From a rank's own page. None for a single process, or if the run can have no page."""
+    bundle = RankBundle.of(reader)
+    if bundle is None or bundle.info.world_size == 1:
+        return None
+    try:
+        page = reserve_page(bundle)
+    except (BundleError, OSError):
+        return None
+    return f"../{page.parent.name}/{page.name}"
 
 
 def update_run_page(bundle: RankBundle) -> Run | None:

@@ -1,9 +1,26 @@
 "use strict";
-// Every page can be read without this script, which adds the theme switch, sorting and filtering.
+// Every page can be read without this script. It adds the theme switch, sorting, filtering and
+// copying, and runs before the page is drawn, so that no other theme flashes first.
+
+const THEME_KEY = "artifacts-theme";
+const root = document.documentElement;
+
+// A browser may refuse storage to a file, and the choice then lasts for this page.
+function withStorage(use) {
+  try {
+    return use(localStorage);
+  } catch {
+    return null;
+  }
+}
+
+function recallTheme() {
+  const theme = withStorage((storage) => storage.getItem(THEME_KEY));
+  if (theme) root.dataset.theme = theme;
+}
 
 function setUpTheme() {
   const button = document.getElementById("theme");
-  const root = document.documentElement;
   const isDark = () =>
     root.dataset.theme
       ? root.dataset.theme === "dark"
@@ -11,9 +28,44 @@ function setUpTheme() {
   const label = () => (button.textContent = isDark() ? "Light theme" : "Dark theme");
   button.addEventListener("click", () => {
     root.dataset.theme = isDark() ? "light" : "dark";
+    withStorage((storage) => storage.setItem(THEME_KEY, root.dataset.theme));
     label();
   });
+  // It may have been switched on a page that the reader comes back from, or in another tab.
+  for (const event of ["pageshow", "storage"]) {
+    addEventListener(event, () => {
+      recallTheme();
+      label();
+    });
+  }
   label();
+  button.hidden = false;
+}
+
+async function copy(text) {
+  try {
+    await navigator.clipboard.writeText(text);
+    return true;
+  } catch {
+    // A page that is served over plain HTTP has only the older way.
+    const fill = (event) => {
+      event.clipboardData.setData("text/plain", text);
+      event.preventDefault();
+    };
+    document.addEventListener("copy", fill);
+    const isDone = document.execCommand("copy");
+    document.removeEventListener("copy", fill);
+    return isDone;
+  }
+}
+
+function setUpCopying(button) {
+  const label = button.textContent;
+  button.addEventListener("click", async () => {
+    const isDone = await copy(JSON.parse(button.dataset.copy));
+    button.textContent = isDone ? "Copied" : "Could not copy";
+    setTimeout(() => (button.textContent = label), 2000);
+  });
   button.hidden = false;
 }
 
@@ -104,6 +156,8 @@ function setUpTable(box) {
 
 function revealTarget() {
   const target = document.getElementById(location.hash.slice(1));
+  // Ranks link to each other through their run's page, which alone knows all their reports.
+  if (target?.matches(".card.ranks > a")) location.replace(target.href);
   if (!target?.closest(".code")) return;
   for (let node = target; node; node = node.parentElement) {
     if (node.tagName === "DETAILS") node.open = true;
@@ -128,15 +182,25 @@ function scrollToWhatMatters() {
   for (const box of document.querySelectorAll("[data-scroll-end]")) {
     box.scrollTop = box.scrollHeight;
   }
-  for (const box of document.querySelectorAll("#source details[open] > .code")) {
-    const line = box.querySelector(".hit");
-    if (line) box.scrollTop = line.offsetTop - box.clientHeight / 2;
+  // A listing has no height until it is first opened.
+  for (const card of document.querySelectorAll("details.card:has(> .code :is(.hit, .cited))")) {
+    const box = card.querySelector(".code");
+    const line = box.querySelector(".hit") ?? box.querySelector(".cited");
+    const show = () => {
+      if (!box.querySelector(":target")) box.scrollTop = line.offsetTop - box.clientHeight / 2;
+    };
+    if (card.open) show();
+    else card.addEventListener("toggle", show, { once: true });
   }
 }
 
-setUpTheme();
-document.querySelectorAll("[data-table]").forEach(setUpTable);
-scrollToWhatMatters();
-followScrolling();
-addEventListener("hashchange", revealTarget);
-revealTarget();
+recallTheme();
+addEventListener("DOMContentLoaded", () => {
+  setUpTheme();
+  document.querySelectorAll("[data-table]").forEach(setUpTable);
+  document.querySelectorAll("[data-copy]").forEach(setUpCopying);
+  scrollToWhatMatters();
+  followScrolling();
+  addEventListener("hashchange", revealTarget);
+  revealTarget();
+});

@@ -17,9 +17,12 @@ from ..manifest import GITIGNORE, MANIFEST
 from ..numbering import numbered_bundles
 from ..replacing import is_partial, replacing
 from .rank_bundles import RankBundle, rank_bundles_among
-from .runs import Run, run_with
+from .runs import Run, group_runs, run_with
 
 _MARK = b"# The page of a distributed run, made from the bundles beside this folder.\n*\n"
+_UNFINISHED = b"""<!doctype html><meta charset="utf-8"><title>Not written yet</title>
+<p>No rank has finished its export. Reload, or make this page with <code>artifacts open</code>.
+"""
 # Each appears or goes once, as an export gets on.
 _MILESTONES = (MANIFEST, "data/failure.json", journal.JOURNAL)
 
@@ -44,22 +47,42 @@ def keep_page_current(bundle: RankBundle, render: Callable[[Run], str]) -> Run |
     return run
 
 
+def reserve_page(bundle: RankBundle) -> Path:
+    """A page that will show this rank's run, found without reading every rank's bundle."""
+    directory, number = bundle.reader.path.parent, int(bundle.name)
+    folders, listed = numbered_bundles(directory), set(os.listdir(directory))
+    with_page = [folder for folder in reversed(folders) if f"run-{folder.name}" in listed]
+    reach = 2 * (bundle.info.world_size or len(folders))
+    earlier = [folder for folder in folders if 0 < number - int(folder.name) <= reach]
+    others = rank_bundles_among([*with_page, *earlier])
+    first = next((other for other in others if len(group_runs([other, bundle])) == 1), bundle)
+    page = _claim(directory / f"run-{first.name}") / INDEX
+    with suppress(FileExistsError), page.open("xb") as file:
+        file.write(_UNFINISHED)
+    return page
+
+
 def write_page(directory: Path, run: Run, html: str) -> Path:
     folder = directory / run.name
     try:
-        folder.mkdir(exist_ok=True)
-        if not _is_ours(folder):
-            raise BundleError(f"{one_line(folder)} exists and is not the page of a run")
-        for name, content in ((GITIGNORE, _MARK), (INDEX, well_formed(html).encode())):
-            with replacing(folder / name) as partial:
-                partial.write_bytes(content)
-        # Written by a rank that could not yet see the run's first bundle.
+        # A rank that could not yet see the run's first bundle made one of these, and links to it.
         later = {f"run-{bundle.name}" for bundle in run.bundles[1:]}
-        for name in later.intersection(os.listdir(directory)):
-            remove_page(directory / name)
+        others = [directory / name for name in later.intersection(os.listdir(directory))]
+        for each in (_claim(folder), *filter(_is_ours, others)):
+            with replacing(each / INDEX) as partial:
+                partial.write_bytes(well_formed(html).encode())
     except OSError as error:
         raise BundleError(f"cannot write to {one_line(folder)} ({error.strerror})") from None
     return folder / INDEX
+
+
+def _claim(folder: Path) -> Path:
+    folder.mkdir(exist_ok=True)
+    if not _is_ours(folder):
+        raise BundleError(f"{one_line(folder)} exists and is not the page of a run")
+    with replacing(folder / GITIGNORE) as partial:
+        partial.write_bytes(_MARK)
+    return folder
 
 
 def remove_page(folder: Path) -> None:
@@ -69,7 +92,7 @@ def remove_page(folder: Path) -> None:
 
 
 def _is_ours(folder: Path) -> bool:
-    if folder.is_symlink():
+    if folder.is_symlink() or not folder.is_dir():
         return False
     listed = os.listdir(folder)
     names = {name for name in listed if not (is_partial(name) or is_system_litter(name))}

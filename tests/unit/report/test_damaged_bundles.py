@@ -6,7 +6,13 @@ import math
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.report_bundles import full_bundle, full_contents, traced_contents, unexplained_contents
+from support.report_bundles import (
+    full_bundle,
+    full_contents,
+    read_contents,
+    traced_contents,
+    unexplained_contents,
+)
 
 from artifacts._compare.bundles import compare
 from artifacts._report.diff_page import render_diff
@@ -21,6 +27,7 @@ VIEWS = (render_html, render_markdown, render_summary, render_notice)
 SECTIONS = {
     name: data for name, data in full_contents().items() if name not in ("files", "tensors")
 }
+READ = {name: data for name, data in read_contents().items() if name != "files"}
 ODD_VALUES = [None, True, -1, 0, 10**400, 1e308, -1e308, 5e-324, math.nan, "", "..", "\udc80"]
 ODD_VALUES += [[], [None], [[1]], ["a"], [{}], {}, {"a": {}}]
 
@@ -67,10 +74,10 @@ def test_any_value_may_be_replaced_by_any_other(pair, path, value):
     assert all(text.encode() for text in texts)
 
 
-@pytest.mark.parametrize("changes", [traced_contents(), unexplained_contents()])
+@pytest.mark.parametrize("changes", [traced_contents(), unexplained_contents(), READ])
 @settings(max_examples=60)
 @given(st.data(), st.sampled_from(ODD_VALUES))
-def test_so_may_any_value_of_a_trail_a_first_error_or_an_expression(changes, data, value):
+def test_so_may_any_value_of_the_records_that_only_some_bundles_have(changes, data, value):
     known = set(places(SECTIONS))
     path = data.draw(st.sampled_from([path for path in places(changes) if path not in known]))
     reader = full_bundle(**changes)

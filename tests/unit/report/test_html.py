@@ -3,8 +3,21 @@ import re
 from html import unescape
 
 import pytest
-from support.report_bundles import error, frame, full_bundle, full_contents, make_bundle, parameter
+from support.report_bundles import (
+    error,
+    frame,
+    full_bundle,
+    full_contents,
+    healthy_contents,
+    make_bundle,
+    parameter,
+    read_contents,
+    spoiled_contents,
+)
 
+from artifacts._cli.main import main
+from artifacts._compare.bundles import compare
+from artifacts._report.diff_page import render_diff
 from artifacts._report.html import render_html
 from artifacts._report.listings import highlight
 
@@ -47,6 +60,7 @@ def html(tmp_path_factory):
         ("source", "len unavailable it is built in"),
         ("replay", "python replay/repro.py"),
         ("replay", "torch.ones(32, 76) @"),
+        ("replay", "artifacts restore BUNDLE DIR"),
         ("config", "optim.lr0.1"),
         ("environment", "PyTorch version: 2.13.0"),
         ("git", "-old +new"),
@@ -224,3 +238,70 @@ def test_a_second_rendering_highlights_nothing_again():
     render_html(reader)
 
     assert highlight.cache_info().misses == misses
+
+
+@pytest.fixture(scope="module")
+def with_reads(tmp_path_factory):
+    return render_html(full_bundle(directory=tmp_path_factory.mktemp("read"), **read_contents()))
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("config", "One parser was not heard."),
+        ("config", 'SettingValueDefault lr"1e-3" text, not a number0.1'),
+        ("config", 'out.dir"runs/7" not hashed outertrue conf/run.yaml'),
+        ("config", "conf/run.yaml loaded from this file rows19 decay0.001"),
+        ("read", "conf/run.yaml 2 lines config decay: 0.001 rows: 19"),
+        ("read", "data/train.bindata2 MB 9f2c9f2c9f2c not stored"),
+        ("read", "larger than 256 KiB"),
+        ("read", "data/images1,200,000 more reads"),
+        ("read", "org/tinymodel, at revision 5f91d94b"),
+    ],
+)
+def test_a_configs_sources_and_the_files_read_are_shown(with_reads, name, expected):
+    assert expected in text_of(section(with_reads, name))
+
+
+def test_an_absent_or_empty_config_says_so():
+    absent, empty = (
+        render_html(make_bundle(**given)) for given in ({}, {"config": {"config": {}}})
+    )
+
+    assert "There is no config (not captured)." in text_of(section(absent, "config"))
+    assert "The config is empty." in text_of(section(empty, "config"))
+
+
+def test_the_short_requirements_are_linked_only_where_they_exist(html):
+    files = {"requirements.txt": "a\nb\n", "requirements-imported.txt": "a\n"}
+
+    shown = section(render_html(full_bundle(files=files)), "environment")
+
+    assert 'href="./requirements-imported.txt"' in shown
+    assert "requirements-imported" not in html
+
+
+def test_no_view_takes_nan_weights_for_healthy(capsys):
+    good, bad = full_bundle(**healthy_contents()), full_bundle(**spoiled_contents())
+    words = "nded with NaN or Inf in the weights"
+
+    assert f'<h1 class="failed">E{words}' in render_html(bad)
+    assert f"<title>E{words}" in render_html(bad)
+    for verb in ("list", "show"):
+        main([verb, str(bad.path)])
+        assert words in capsys.readouterr().out
+    data = compare(good, bad).to_dict()
+    assert (data["a"]["outcome"], data["b"]["outcome"]) == ("no failure", f"e{words}")
+    assert (data["b"]["failed"], data["b"]["non_finite"]) == (False, True)
+
+
+def test_infinities_in_a_model_that_never_trained_are_no_failure():
+    weights = {"parameters": [parameter("transitions", "trainable", "inf", inf=4)]}
+
+    assert '<h1 class="healthy">' in render_html(make_bundle(failure=None, parameters=weights))
+
+
+def test_the_diff_page_quotes_text_that_looks_like_a_number():
+    a, b = (make_bundle(config={"config": {"lr": lr}}) for lr in ("1e-3", "1e-2"))
+
+    assert 'lr "1e-3" "1e-2"' in text_of(section(render_diff(compare(a, b)), "part1"))
