@@ -38,7 +38,7 @@ def _note_config() -> None:
     from .._scene.live_frames import callers
     from .._scene.visible_values import script_globals, sightings
 
-    positions = [place for place in callers() if place.is_user and _may_read(place.frame)]
+    positions = [place for place in callers() if _may_read(place.frame)]
     found = choose_config(sightings(positions), None, script_globals(positions))
     if found is not None and found.key not in made_settings.made:
         try:

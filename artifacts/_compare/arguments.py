@@ -7,7 +7,7 @@ from typing import Any
 from .._storage.bundle_data import BundleData
 from .._values.config.labels import is_run_label, is_seed, words
 from .changes import ABSENT, Change
-from .settings import is_loaded_file, is_same_file, relative
+from .settings import names_config_file, relative
 
 _MAX_ARGUMENTS = 2000
 _OPTION = re.compile(r"--?[A-Za-z]")
@@ -40,7 +40,7 @@ def command_changes(a: BundleData, b: BundleData, config: list[Change]) -> Itera
         change = Change("command", name, old.get(name, ABSENT), new.get(name, ABSENT))
         if change.a == change.b or is_run_label(name, change.a, change.b):
             continue
-        if not _is_config_file(change, a, b, config) and not _is_shown(change, config):
+        if not names_config_file(change, a, b, bool(config)) and not _is_shown(change, config):
             yield change
 
 
@@ -72,22 +72,6 @@ def _arguments(bundle: BundleData) -> dict[str, Any]:
             name = f"argument {position}"
         found.setdefault(name, []).append(value)
     return {name: values if values[1:] else values[0] for name, values in found.items()}
-
-
-def _is_config_file(change: Change, a: BundleData, b: BundleData, config: list[Change]) -> bool:
-    """Such a file counts by its contents, if those were compared."""
-    sides = [(value, side) for value, side in ((change.a, a), (change.b, b)) if value is not ABSENT]
-    if not all(isinstance(value, str) for value, _ in sides):
-        return False
-    if len(sides) == 2 and all(is_loaded_file(value, side.config) for value, side in sides):
-        return True
-    return bool(config) and all(_is_settings_file(value, side) for value, side in sides)
-
-
-def _is_settings_file(value: str, bundle: BundleData) -> bool:
-    if bundle.files_read is None:
-        return value.lower().endswith((".yaml", ".yml", ".json", ".toml"))
-    return any(file.copy and is_same_file(value, file.path) for file in bundle.files_read.files)
 
 
 def _is_shown(argument: Change, config: list[Change]) -> bool:

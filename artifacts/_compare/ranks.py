@@ -81,7 +81,14 @@ def _versions(packages: Packages) -> dict[str, str]:
 
 
 def _settings(config: Config) -> dict[str, str]:
-    return dict(_leaves(config.config, "config"))
+    """Those that the hash covers; each rank has its own values of the others."""
+    unhashed = tuple(
+        f"config.{source.name}.{key}." if config.sources[1:] else f"config.{key}."
+        for source in config.sources
+        for key in source.unhashed
+    )
+    leaves = _leaves(config.config, "config")
+    return {key: text for key, text in leaves if not f"{key}.".startswith(unhashed)}
 
 
 def _leaves(value: Any, name: str) -> Iterator[tuple[str, str]]:

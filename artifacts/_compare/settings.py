@@ -48,7 +48,8 @@ def config_changes(a: BundleData, b: BundleData, remarks: Remarks) -> list[Chang
     remarks.gap_names("settings that the run that failed lacks, and may not have reached", unset)
     if MARKER in str(a.config.config) and MARKER in str(b.config.config):
         remarks.notes.append("Redacted settings look equal, whatever they held.")
-    return [change for change in changes if not _names_config_file(change, a.config, b.config)]
+    has_effect = not all(names_config_file(change, a, b, True) for change in changes)
+    return [change for change in changes if not names_config_file(change, a, b, has_effect)]
 
 
 def _paired(a: Config, b: Config, remarks: Remarks) -> list[tuple[_Source, _Source]]:
@@ -92,19 +93,30 @@ def _is_label(change: Change, a: ConfigSource, b: ConfigSource, is_all_unhashed:
     return (is_unsteady and not is_device) or is_run_label(change.name, change.a, change.b)
 
 
-def _names_config_file(change: Change, a: Config, b: Config) -> bool:
-    """A config file counts by its contents."""
-    return is_loaded_file(change.a, a) and is_loaded_file(change.b, b)
+def names_config_file(change: Change, a: BundleData, b: BundleData, has_effect: bool) -> bool:
+    """Such a file counts by its contents, if those or their effect were compared."""
+    sides = [(value, side) for value, side in ((change.a, a), (change.b, b)) if value is not ABSENT]
+    if not all(isinstance(value, str) for value, _ in sides):
+        return False
+    if len(sides) == 2 and all(is_loaded_file(value, side.config) for value, side in sides):
+        return True
+    return has_effect and all(_is_settings_file(value, side) for value, side in sides)
+
+
+def _is_settings_file(value: str, bundle: BundleData) -> bool:
+    if bundle.files_read is None:
+        return value.lower().endswith((".yaml", ".yml", ".json", ".toml"))
+    return any(file.copy and _is_same_file(value, file.path) for file in bundle.files_read.files)
 
 
 def is_loaded_file(value: Any, config: Config | None) -> bool:
     if config is None or not isinstance(value, str):
         return False
     files = [source.name for source in config.sources if source.kind == "file"]
-    return any(is_same_file(value, name) for name in files or [config.source or ""])
+    return any(_is_same_file(value, name) for name in files or [config.source or ""])
 
 
-def is_same_file(typed: str, name: str) -> bool:
+def _is_same_file(typed: str, name: str) -> bool:
     """Either may start further up."""
     first, second = ("/" + path.replace("\\", "/").lstrip("./@") for path in (typed, name))
     return "." in second and (first.endswith(second) or second.endswith(first))

@@ -117,6 +117,7 @@ def is_library_file(file: str) -> bool:
 
 def is_installed_aside(file: str) -> bool:
     """Whether an installer put it into a folder on the path, as `pip install --target` does."""
+    file = _absolute(file)
     entries = [*sys.path, *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     for folder in {_absolute(entry) for entry in entries if type(entry) is str}:
         if folder and file.startswith(folder + os.sep):

@@ -167,13 +167,25 @@ def _changed(parser: Any, values: dict[str, Any], words: list[str]) -> dict[str,
 
 def _on_jsonargparse(caller: FrameType, result: Any, *_args: Any, **_named: Any) -> None:
     if package_of(caller) != "jsonargparse":
-        _add_arguments(plain(result), {})
+        _add_arguments(plain(result.as_dict()), {})
 
 
 def _on_click(
     _caller: FrameType, _result: Any, _command: Any, ctx: Any, *_: Any, **__: Any
 ) -> None:
     _add_arguments(plain(ctx.params), {})
+
+
+def _on_tyro(_caller: FrameType, result: Any, *_args: Any, **_named: Any) -> None:
+    """Given a function, it returns that function's result instead."""
+    if peek.class_attribute(type(result), "__dataclass_fields__"):
+        _add_arguments(plain(result), {})
+
+
+def _on_absl(_caller: FrameType, _result: Any, flags: Any, *_args: Any, **_named: Any) -> None:
+    by_module = flags.flags_by_module_dict()
+    own = (flag for name in by_module if not name.startswith("absl.") for flag in by_module[name])
+    _add_arguments(plain({flag.name: flag.value for flag in own}), {})
 
 
 def _on_yaml(_caller: FrameType, result: Any, stream: Any = None, *_: Any, **__: Any) -> None:
@@ -196,5 +208,7 @@ _MAKERS: list[tuple[str, str, OnReturn]] = [
     ("argparse", "ArgumentParser.parse_known_intermixed_args", _on_argparse),
     ("jsonargparse", "ArgumentParser.parse_args", _on_jsonargparse),
     ("click", "Command.parse_args", _on_click),
+    ("tyro", "cli", _on_tyro),
+    ("absl.flags", "FlagValues.__call__", _on_absl),
     ("yaml", "load", _on_yaml),
 ]

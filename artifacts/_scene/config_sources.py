@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from .._process.made_settings import Settings
@@ -14,6 +14,7 @@ from .._values.config.plain import to_plain
 from .._values.config.text_files import TextFile
 from ..errors import ConfigError
 from .config import within_time
+from .discovery.configs import TRAINER
 from .read_files import ReadFile
 from .scene import Scene
 
@@ -30,15 +31,16 @@ def sources_of(scene: Scene) -> list[Settings]:
         sources = [kinds[kind] for kind in ("arguments", "hydra") if kind in kinds]
         sources = [replace(source, values=within_time(source.values)) for source in sources]
         loaded = {source.name: source.values for source in made if source.kind == "file"}
-        sources += [*_files(scene.read_files, loaded)][:_MAX_FILES]
+        sources += islice(_files(scene.read_files, loaded, scene.unparsed_configs), _MAX_FILES)
         sources = [source for source in sources if source.values]
         variables = [s for s in (scene.found_config, *made) if s and s.kind == "script"]
         if variables:
             # That of the first step stands in where its function has returned.
             variable = min(variables, key=lambda source: source.rank)
             variable = replace(variable, values=within_time(variable.values))
-            has_arguments = len(scene.command_line) > 1
-            sources += [variable] if _adds_to(sources, variable, has_arguments) else []
+            if _adds_to(sources, variable, has_arguments=len(scene.command_line) > 1):
+                typed = {} if has_parser(sources) else _typed(variable, scene.command_line)
+                sources.append(replace(variable, changed=typed))
         scene.sources = sources
     return scene.sources
 
@@ -47,7 +49,9 @@ def has_parser(sources: list[Any]) -> bool:
     return any(source.kind in ("arguments", "hydra") for source in sources)
 
 
-def _files(files: list[ReadFile], loaded: dict[str, Any]) -> Iterator[Settings]:
+def _files(
+    files: list[ReadFile], loaded: dict[str, Any], unparsed: list[str]
+) -> Iterator[Settings]:
     for file in files:
         entry, parse = file.input, _PARSERS.get(file.name.lower().rpartition(".")[2])
         # Hydra's files are parts of what it has composed.
@@ -56,9 +60,10 @@ def _files(files: list[ReadFile], loaded: dict[str, Any]) -> Iterator[Settings]:
             continue
         values = loaded.get(entry.path)
         if values is None and parse is not None:
-            # The run may have failed on it, and the bundle still has its text.
-            with suppress(ConfigError, ValueError, RecursionError):
+            try:
                 values = to_plain(parse(TextFile(file.name, file.text)))
+            except (ConfigError, ValueError, RecursionError):
+                unparsed.append(file.name)
         if isinstance(values, dict):
             yield Settings(file.name, "file", values)
 
@@ -71,9 +76,29 @@ def _adds_to(sources: list[Settings], variable: Settings, has_arguments: bool) -
         return False
     if has_arguments and not has_parser(sources):
         return True  # The script reads its arguments by hand, perhaps into this.
+    if variable.name == TRAINER and has_parser(sources):
+        return False
     names = variable.values.keys()
     known = {name for source in sources for name in _names(source.values)}
     return not (names <= known or any(names >= source.values.keys() for source in sources))
+
+
+def _typed(variable: Settings, command: list[str]) -> dict[str, list[Any]]:
+    """The settings that hold what a `key=value` of the command line says."""
+    values = variable.values if isinstance(variable.values, dict) else {}
+    pairs = (word.lstrip("-").partition("=") for word in command[1:])
+    return {
+        key: [values[key], None]
+        for key, _, text in pairs
+        if key in values and text and _spells(text, values[key])
+    }
+
+
+def _spells(text: str, value: Any) -> bool:
+    try:
+        return bool(float(text) == value)
+    except ValueError:
+        return text == str(value)
 
 
 def _names(settings: Any) -> Iterator[Any]:

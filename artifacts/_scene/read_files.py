@@ -115,7 +115,9 @@ def _kind(file: ReadFile, is_one_of_many: bool) -> FileKind:
         return "data"
     # Far above a file, a folder's name says nothing of it.
     near = "/".join(path.parts[-2:]) if path.is_absolute() else path.as_posix()
-    is_config = entry.content is not None and is_settings_file(near, file.text)
+    # Of JSON that is too large to have been read, nothing tells that it holds settings.
+    is_known = entry.content is not None or path.suffix not in (".json", ".txt")
+    is_config = is_known and is_settings_file(near, file.text)
     return "config" if is_config or _is_file_of_arguments(file) else "data"
 
 

@@ -77,6 +77,7 @@ class Scene:
     # The given config as plain data, and the sources of one that was not, once they are read.
     settings: Any = None
     sources: list[Settings] | None = None
+    unparsed_configs: list[str] = field(default_factory=list)
     playbacks: Playbacks | None = None
 
     def added(self, kind: type[_Addition]) -> list[_Addition]:

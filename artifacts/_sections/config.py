@@ -46,9 +46,13 @@ def _given(scene: Scene) -> Config:
 
 def _found(scene: Scene) -> Config:
     sources = sources_of(scene)
+    unparsed = ", ".join(scene.unparsed_configs)
     if not sources:
-        raise Unavailable("no config was given or found")
+        why = f"; {unparsed} could not be parsed" if unparsed else ""
+        raise Unavailable(f"no config was given or found{why}")
     record = Config({}, note=_NOT_HEARD if scene.heard is None else None)
+    if unparsed:
+        record.note = f"{unparsed} could not be parsed, and is left out."
     for source in sources:
         # Of a redacted name, the key in the data and the record's field must stay alike.
         name = scene.redactor.text(source.name)

@@ -31,7 +31,7 @@ def capture(scene: Scene) -> Captured:
         raise Unavailable("no collector was open while the run read its files")
     stored_as_source = {file.path for file in (scene.result(Source) or Source()).files}
     files = [file for file in scene.read_files if file.name not in stored_as_source]
-    files, folders = _with_datasets_summarised(files, scene)
+    files, folders = _with_datasets_summarised(files, scene.heard.folders, scene.project_root)
     digests = _digests([file.input for file in files if _may_hash(file)])
     captured = Captured(FilesRead(folders=folders, hub=_hub_repositories(scene.heard.inputs)))
     taken: set[str] = set()
@@ -51,10 +51,9 @@ def capture(scene: Scene) -> Captured:
 
 
 def _with_datasets_summarised(
-    files: list[ReadFile], scene: Scene
+    files: list[ReadFile], counts: dict[str, int], root: Path
 ) -> tuple[list[ReadFile], list[FolderRead]]:
-    assert scene.heard is not None
-    reads = Counter(scene.heard.folders)
+    reads = Counter(counts)
     shown: Counter[str] = Counter()
     kept = []
     for file in files:
@@ -67,7 +66,6 @@ def _with_datasets_summarised(
                 continue
         if not HUB_FILE.search(path):
             kept.append(file)
-    root = scene.project_root
     named = (FolderRead(name_of(folder, root), count) for folder, count in sorted(reads.items()))
     return kept, [folder for folder in named if not is_housekeeping(folder.path)]
 

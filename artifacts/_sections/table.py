@@ -81,7 +81,7 @@ SECTIONS = [
     Section("metrics", ".metrics", fed_by=(MetricAddition,)),
     Section("attachments", ".attachments", fed_by=(AttachmentAddition,)),
     Section("packages", ".packages", after_death=True),
-    Section("pins", ".pins"),
+    Section("pins", ".pins", after_death=True),
     Section("environment", ".environment.section"),
     # Late, so that it knows the most secrets: a file that holds one gets no hash.
     Section("files_read", ".files_read", after_death=True),

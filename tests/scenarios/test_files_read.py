@@ -63,7 +63,7 @@ def test_each_file_is_listed_and_only_configs_and_code_are_stored(arguments):
         "data/labels.json": ("data", False),
         "notes.txt": ("data", False),
         "scans/case-20931.json": ("data", False),
-        "conf/huge.yaml": ("data", False),
+        "conf/huge.yaml": ("config", False),
         "model.ckpt": ("checkpoint", False),
         ".env": ("credentials", False),
     }

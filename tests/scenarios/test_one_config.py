@@ -288,8 +288,33 @@ def test_packages_installed_with_target_are_not_source(tmp_path):
     write("deps/somelib-1.0.dist-info/RECORD", "somelib/__init__.py,,\n")
     write("deps/mine.py", "")
     write(
-        "train.py", "import sys\nsys.path.insert(0, 'deps')\nimport mine, somelib\nsomelib.fail()"
+        "train.py",
+        "import sys\nsys.path.insert(0, 'deps/../deps')\nimport mine, somelib\nsomelib.fail()",
     )
     bundle = run("train.py")
     assert [file["path"] for file in bundle.data("source")["files"]] == ["deps/mine.py", "train.py"]
     assert bundle.data("failure")["file"] == "train.py"
+
+
+def test_arguments_read_by_hand_count_as_changed_and_a_broken_file_is_named():
+    write("extra.json", '{"lr": ')
+    script = """
+        import sys
+        config = {"lr": float(sys.argv[1].partition("=")[2]), "heads": 2}
+        open("extra.json").read()
+    """
+    config = run(write("train.py", script), "--lr=1e-3", "--heads=5").data("config")
+    assert config["sources"][0]["changed"] == [{"key": "lr", "value": 0.001, "default": None}]
+    assert "extra.json could not be parsed" in config["note"]
+
+
+def test_click_s_options_are_the_arguments():
+    pytest.importorskip("click")
+    script = """
+        import click
+        @click.command()
+        @click.option("--heads", default=2)
+        def main(heads): pass
+        main()
+    """
+    assert run(write("train.py", script), "--heads", "3").data("config")["config"] == {"heads": 3}

@@ -14,6 +14,7 @@ from ..._values import peek
 from ..visible_values import Sighting
 
 MAX_ENTRIES = 200
+TRAINER = "trainer"
 _CONFIG_WORDS = frozenset({"cfg", "conf", "config", "configs", "configuration", "settings"})
 _OPTION_WORDS = frozenset(
     {"args", "arguments", "flags", "hp", "hparams", "hps", "hyperparameters", "hyperparams"}
@@ -39,7 +40,7 @@ def choose_config(
     ]
     best = min(ranked, key=lambda entry: entry.rank, default=None)
     if (best is None or _is_trainers_part(best.values)) and (both := _of_trainer(sightings, model)):
-        return Settings("trainer", "script", both, rank=[0])
+        return Settings(TRAINER, "script", both, rank=[0])
     if best is not None:
         return best
     if (carried := _carried_by(model)) is not None:

@@ -8,7 +8,8 @@ from typing import Any
 from .. import peek
 
 _TRUSTED_PACKAGES = sys.stdlib_module_names | {
-    *("ml_collections", "numpy", "omegaconf", "peft", "pydantic", "torch", "transformers")
+    *("jsonargparse", "ml_collections", "numpy", "omegaconf", "peft", "pydantic", "torch"),
+    "transformers",
 }
 # What a conversion to plain data may call.
 _HOOKS = (
