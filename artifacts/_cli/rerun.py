@@ -102,7 +102,8 @@ def _refuse_ranks(reader: BundleReader) -> None:
     if isinstance(ranks, int) and ranks > 1:
         raise ArtifactsError(
             f"this bundle is from one of {ranks} ranks, and a rerun starts a single process; "
-            "`artifacts replay` may still repeat its failed step"
+            "`artifacts restore` prints a command for all, and `artifacts replay` may still "
+            "repeat its failed step"
         )
 
 

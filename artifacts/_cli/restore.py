@@ -53,7 +53,7 @@ def _account(outcome: Outcome) -> str:
         "Redacted values to fill in:": outcome.redacted,
         "Environment variables that the files look up, and the bundle lacks:": outcome.variables,
         "Paths into the old folder, changed to lead into this one:": outcome.moved_paths,
-        "Paths into the old folder, which you may have to change:": outcome.old_paths,
+        "Paths of the run's machine, which you may have to change:": outcome.old_paths,
         "Left out of the requirements, for you to install if you need them:": outcome.not_installed,
         "Notes:": outcome.notes,
     }

@@ -44,7 +44,10 @@ class Command:
     @property
     def has_moved(self) -> bool:
         recorded = self.recorded_folder
-        return recorded is not None and os.path.realpath(recorded) != os.path.realpath(self.folder)
+        try:
+            return recorded is not None and not os.path.samefile(recorded, self.folder)
+        except (OSError, ValueError):
+            return True
 
     @property
     def secret_names(self) -> list[str]:
@@ -139,7 +142,11 @@ def _import_paths(command: Command, move: Move) -> list[str]:
     """Without the folder that Python searches by itself."""
     words = command.words
     own = command.folder if words[0] == "-m" else (command.folder / words[0]).parent
-    paths = map(move.path, move.layout.import_paths)
+    folders = list(move.layout.import_paths)
+    if words[0] == "-m" and not _installed_module(command):
+        # A bundle has the file of an installed module that was run, though not its whole package.
+        folders += [move.layout.root / name for name in sorted(LIBRARY_FOLDERS)]
+    paths = map(move.path, folders)
     return [path for path in paths if os.path.isdir(path) and path != os.path.normpath(own)]
 
 

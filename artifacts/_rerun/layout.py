@@ -14,9 +14,12 @@ from packaging.utils import canonicalize_name
 
 from .._records.environment import Environment
 from .._records.files_read import FileRead
+from .._records.lock import Lock
 from .._records.source import SourceFile
 from .._records.start import Start
 from .._storage.bundle_data import BundleData
+from .._values.text import one_line
+from ..errors import BundleError
 
 OUTSIDE = "_outside"
 # Holds what `artifacts restore` adds, and marks a folder as its work.
@@ -27,6 +30,7 @@ _UNKNOWN_FOLDER = "/unknown/project"
 _STORED_OUTSIDE = f"source/{OUTSIDE}/"
 # How far above the project a folder may lie, and still be thought part of it.
 _NEAR_LEVELS = 2
+_LONGEST_PATH, _DEEPEST_PATH = 4096, 200
 
 OldPath = PurePosixPath
 
@@ -45,6 +49,7 @@ class Layout:
         environment = bundle.environment or Environment()
         is_windows = (environment.platform or "").startswith("Windows")
         lock = bundle.lock
+        _refuse_impossible_paths(bundle)
         cwd_name = recorded_cwd(bundle) or (lock and lock.project_root) or _UNKNOWN_FOLDER
         cwd = _normal(cwd_name, is_windows)
         layout = cls(cwd, cwd, cwd, is_windows=is_windows)
@@ -100,6 +105,15 @@ def is_cell(file: SourceFile) -> bool:
     if file.stored:
         return file.stored.startswith("source/_cells/") and not file.path.startswith("_cells/")
     return file.path.startswith("<")
+
+
+def _refuse_impossible_paths(bundle: BundleData) -> None:
+    """No system has them, and comparing paths takes time by the square of their depth."""
+    names = [recorded_cwd(bundle), (bundle.lock or Lock()).project_root]
+    names += [file.path for file in source_files(bundle)] + [f.path for f in files_read(bundle)]
+    for name in filter(None, names):
+        if len(name) > _LONGEST_PATH or name.count("/") + name.count("\\") > _DEEPEST_PATH:
+            raise BundleError(f"the bundle has a path that is too long: {one_line(name[:80])}")
 
 
 def _normal(name: str, is_windows: bool) -> OldPath:

@@ -84,7 +84,7 @@ def as_on_disk(path: str, folder: Path) -> str:
     parts = path.split(os.sep)
     for index, part in enumerate(parts):
         if "\ufffd" in part:
-            with suppress(OSError):
+            with suppress(OSError, ValueError):
                 names = os.listdir(folder / os.sep.join([*parts[:index], ""]))
                 fitting = [name for name in names if well_formed(name) == part]
                 if len(fitting) == 1:

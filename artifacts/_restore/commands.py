@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import shlex
-import subprocess
 
 from .._records.environment import Environment
 from .._rerun.command import Command
@@ -23,8 +22,6 @@ def shell_line(*words: object) -> str:
 
 
 def _quoted(word: str) -> str:
-    if os.name == "nt":
-        return subprocess.list2cmdline([one_line(word)])
     if one_line(word) == word:
         return shlex.quote(word)
     # A line break or an escape code must not reach the terminal, and must reach the script.

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import json
 import re
 import tokenize
 from contextlib import suppress
@@ -37,7 +38,9 @@ def as_it_was_saved(copy: bytes, sha256: str | None) -> bytes:
 
 
 def lines_of(content: bytes) -> list[str]:
-    return decode_text_file("", content, "backslashreplace").text.removesuffix("\n").split("\n")
+    # So that no byte equals its own escape, which is how a patch has it.
+    errors = "surrogateescape" if json.detect_encoding(content).startswith("utf-8") else "replace"
+    return decode_text_file("", content, errors).text.removesuffix("\n").split("\n")
 
 
 def is_copy_of(copy: bytes, original: bytes) -> bool:

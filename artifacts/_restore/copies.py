@@ -42,7 +42,6 @@ class Copy:
 def copies_in(bundle: BundleData, layout: Layout) -> list[Copy]:
     reader, sources = bundle.reader, source_files(bundle)
     read = [file for file in files_read(bundle) if file.copy or file.kind == "code"]
-    _refuse_too_much(reader, [*(file.stored for file in sources), *(file.copy for file in read)])
     found = [_source(reader, layout, file) for file in sources if file.stored or not is_cell(file)]
     for file in read:
         content, reason = _content(reader, file.copy, file.reason)
@@ -69,10 +68,12 @@ def place_of(name: str, layout: Layout) -> PurePosixPath:
     return PurePosixPath(name) if ".." in name.split("/") else layout.place(old_path(name, layout))
 
 
-def _refuse_too_much(reader: BundleReader, names: list[str | None]) -> None:
+def refuse_too_much(bundle: BundleData) -> None:
+    names = [file.stored for file in source_files(bundle)]
+    names += [file.copy for file in files_read(bundle)]
     if len(names) > MAX_FILES:
         raise BundleError(f"nothing was restored: the bundle lists over {MAX_FILES:,} files")
-    if sum(reader.size(name) or 0 for name in names if name) > MAX_TOTAL_BYTES:
+    if sum(bundle.reader.size(name) or 0 for name in names if name) > MAX_TOTAL_BYTES:
         limit = format_size(MAX_TOTAL_BYTES)
         raise BundleError(f"nothing was restored: the bundle's source and configs are over {limit}")
 

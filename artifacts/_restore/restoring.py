@@ -20,9 +20,9 @@ from ..errors import ArtifactsError, BundleError
 from . import commands, needs
 from .checkout import MAX_PATCH_BYTES, Checkout, is_commit
 from .content import is_copy_of, redacted_lines
-from .copies import Copy, copies_in, place_of
+from .copies import Copy, copies_in, place_of, refuse_too_much
 from .destination import BadPlace, Destination, building
-from .old_paths import OldPaths
+from .old_paths import OldPaths, lines_with_home
 from .outcome import Outcome
 from .requirements import read_requirements
 
@@ -30,6 +30,7 @@ _MOST_MARKERS = 10
 
 
 def restore(bundle: BundleData, directory: str, repository: str | None) -> Outcome:
+    refuse_too_much(bundle)
     layout = Layout.of(bundle)
     copies = copies_in(bundle, layout)
     has_commit = is_commit((bundle.git or Git()).commit)
@@ -60,6 +61,7 @@ class _Restore:
         self._bundle, self._layout, self._folder = bundle, layout, folder
         self._project = layout.place(layout.root)
         self.outcome = Outcome(folder.path, str(self._project))
+        self._had_home = any(entry["kind"] == "home folder" for entry in bundle.redactions)
         # The files that have, or may have, something of the bundle's in them.
         self._contents: dict[PurePosixPath, bytes] = {}
         # Those of them that are as the repository has them.
@@ -108,19 +110,23 @@ class _Restore:
                 raise BadPlace(copy.reason)
             return
         there = self._folder.read(place, MAX_FILE_BYTES)
-        lines = [f"{place}:{line}" for line in old_paths.lines_in(content)]
         if copy.kind == "settings" and there is not None and copy.name not in self._lost_changes:
             return
+        old_lines = old_paths.lines_in(content)
         if there is not None and is_copy_of(content, there) and not self._is_stale(copy):
             # A marker that the bundle's copy shares with the commit is the project's own text.
             if place not in self._contents:
                 self._committed.add(place)
             content = there
-            outcome.old_paths += lines
         else:
             content = old_paths.moved(content) if old_paths.can_move else content
             self._folder.write(place, content)
-            (outcome.moved_paths if old_paths.can_move else outcome.old_paths).extend(lines)
+            if old_paths.can_move:
+                outcome.moved_paths += [f"{place}:{line}" for line in sorted(old_lines)]
+                old_lines = set()
+        if self._had_home and place not in self._committed:
+            old_lines |= lines_with_home(content)
+        outcome.old_paths += [f"{place}:{line}" for line in sorted(old_lines)]
         self._contents[place] = content
         self._lost_changes.pop(copy.name, None)
         outcome.restored["source" if copy.kind == "source" else "config"] += 1

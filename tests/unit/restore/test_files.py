@@ -157,7 +157,13 @@ def test_paths_into_the_old_folder_lead_into_the_new_one(restore):
     assert printed.under("Paths into the old folder, changed") == ["train.py:1", "run.yaml:1"]
     printed = restore(bundle, to="it's")
     assert restored("it's")["train.py"] == text.encode()
-    assert printed.under("Paths into the old folder, which") == ["train.py:1", "run.yaml:1"]
+    assert printed.under("Paths of the run's machine") == ["train.py:1", "run.yaml:1"]
+
+
+def test_a_path_whose_home_was_redacted_is_pointed_out(restore, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/ada")
+    text = 'open("/home/ada/sets/a.csv")\nos.path.expanduser("~/sets")\n# see ~/notes\n'
+    assert restore(bundle_of({"train.py": text})).under("Paths of the run's") == ["train.py:1"]
 
 
 def test_cells_are_restored_without_a_command(restore):
@@ -277,6 +283,7 @@ def test_a_folder_in_use_is_refused(restore):
 def test_what_cannot_be_restored_is_refused_at_once(restore, monkeypatch):
     assert "holds no source or config" in restore(make_bundle()).err
     assert "names no commit" in restore(bundle_of(TRAIN), "--repo", ".").err
+    assert "too long" in restore(bundle_of(TRAIN, cwd="/a" * 201)).err
     monkeypatch.setattr(copies, "MAX_TOTAL_BYTES", 4)
     assert "source and configs are over 4 B" in restore(bundle_of(TRAIN)).err
     assert not Path("new").exists()

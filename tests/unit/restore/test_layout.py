@@ -101,10 +101,24 @@ def test_a_bundle_from_windows_is_restored(restore, planned, new):
     assert planned(bundle)["command"] == f"python ../src/train.py --out={new}/out"
 
 
+@pytest.mark.parametrize("folder", ["/old/a\0b", "/old/\ufffd/\0/\ufffd"])
+def test_an_old_folder_that_this_system_cannot_name_has_moved(restore, planned, new, folder):
+    bundle = bundle_of(TRAIN, root=folder)
+    assert restore(bundle).status == 0
+    assert planned(bundle)["folder"].startswith(f"{new} (the run was in")
+
+
 def test_a_program_of_the_old_environment_is_taken_from_this_one(restore, planned):
     bundle = bundle_of(TRAIN, command=["/old/venv/bin/pytest", "train.py"])
     restore(bundle)
     assert planned(bundle)["command"] == f"python {sysconfig.get_path('scripts')}/pytest train.py"
+
+
+@pytest.mark.parametrize(("package", "is_installed"), [("private_tool", False), ("yaml", True)])
+def test_the_copy_of_an_installed_module_is_a_last_resort(restore, planned, package, is_installed):
+    bundle = bundle_of({f"site-packages/{package}/cli.py": ""}, command=["-m", f"{package}.cli"])
+    restore(bundle)
+    assert ("added to PYTHONPATH" in planned(bundle)) != is_installed
 
 
 @pytest.mark.parametrize(

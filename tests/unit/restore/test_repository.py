@@ -70,6 +70,14 @@ def test_a_patch_applies_though_its_old_lines_were_redacted(restore):
     assert printed.under("Redacted") == ["train.py:3"]
 
 
+def test_a_patchs_escape_of_a_byte_gives_way_to_the_source(restore):
+    make_repository("repo", {"train.py": "# coding: latin-1\n"})
+    text = "# coding: latin-1\ncafé = 1\n"
+    write("repo/train.py", text.replace("é", "\\xe9"))
+    restore(at_head({"train.py": text}, changes(), changed=["train.py"]), "--repo", "repo")
+    assert Path("new/train.py").read_bytes() == text.encode("latin-1")
+
+
 def test_without_its_patch_a_changed_file_is_the_bundles(restore):
     make_repository("repo", {"train.py": SECRET})
     printed = restore(at_head({"train.py": SECRET}, changed=["train.py"]), "--repo", "repo")
