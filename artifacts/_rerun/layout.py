@@ -30,6 +30,8 @@ _UNKNOWN_FOLDER = "/unknown/project"
 _STORED_OUTSIDE = f"source/{OUTSIDE}/"
 # How far above the project a folder may lie, and still be thought part of it.
 _NEAR_LEVELS = 2
+# A checkout of one is stored without its compiled parts, and must not hide the installed one.
+_COMPILED_LIBRARIES = (("torch", "__init__.py"), ("numpy", "__init__.py"))
 _LONGEST_PATH, _DEEPEST_PATH = 4096, 200
 
 OldPath = PurePosixPath
@@ -145,7 +147,9 @@ def _import_paths(layout: Layout, bundle: BundleData) -> tuple[OldPath, ...]:
     files = [file for file in source_files(bundle) if not is_cell(file)]
     recorded = (bundle.start or Start()).import_paths
     folders = list(map(layout.typed, recorded)) or _inferred_import_paths(layout, bundle, files)
-    holders = {parent for file in files for parent in layout.file(file.path).parents}
+    paths = {layout.file(file.path) for file in files}
+    holders = {parent for path in paths for parent in path.parents}
+    holders -= {path.parent.parent for path in paths if path.parts[-2:] in _COMPILED_LIBRARIES}
     wanted = (path for path in folders if path in holders or path.is_relative_to(layout.root))
     return tuple(dict.fromkeys(wanted))
 

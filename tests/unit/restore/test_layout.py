@@ -57,10 +57,10 @@ def test_the_folder_reaches_as_far_up_as_the_run_did(restore, planned, new, run,
 
 def test_what_lay_outside_is_found_through_arguments_and_pythonpath(restore, planned, new):
     bundle = bundle_of(
-        {"src/app/main.py": "", "/old/work/lib/tools/io.py": ""},
+        {"src/app/main.py": "", "/old/work/lib/tools/io.py": "", "/src/torch/__init__.py": ""},
         read={"/old/work/run.yaml": ""},
         command=["-m", "app.main", "-c", "/old/work/run.yaml", "--data=/mnt/sets", "/"],
-        start={"import_paths": [ROOT, f"{ROOT}/src", "/old/work/lib", "/old/unused"]},
+        start={"import_paths": [ROOT, f"{ROOT}/src", "/old/work/lib", "/old/unused", "/src"]},
     )
     restore(bundle)
     plan, outside = planned(bundle), new / "_outside"
