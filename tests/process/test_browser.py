@@ -151,6 +151,8 @@ def test_the_theme_follows_the_system_and_can_be_switched(visit, html):
     assert is_dark(page)
     page.get_by_role("button", name="Light theme").click()
     assert not is_dark(page)
+    page.reload()
+    assert not is_dark(page)
 
 
 def test_nothing_sticks_out_of_a_narrow_window(visit):
@@ -265,6 +267,7 @@ def test_ranks_in_a_runs_zip_lead_to_each_other_and_keep_the_theme(visit):
     page = visit(unpacked(".artifacts", "run") / "0004" / "index.html", color_scheme="light")
     assert "This rank failed first." in page.locator(".standing").inner_text()
     assert all(path.is_file() for path in linked_files(page))
+    page.context.add_init_script("Storage.prototype.getItem = () => null")
     page.get_by_role("button", name="Dark theme").click()
 
     page.get_by_role("link", name="Rank 1").click()

@@ -5,7 +5,7 @@
 const THEME_KEY = "artifacts-theme";
 const root = document.documentElement;
 
-// A browser may refuse storage to a file, and the choice then lasts for this page.
+// A browser may refuse storage to a file, and the choice then travels only by links.
 function withStorage(use) {
   try {
     return use(localStorage);
@@ -14,9 +14,21 @@ function withStorage(use) {
   }
 }
 
+function chooseTheme(theme) {
+  root.dataset.theme = theme;
+  withStorage((storage) => storage.setItem(THEME_KEY, theme));
+}
+
+// Links carry the theme too: files may not share their storage, or may see a change to it late.
 function recallTheme() {
-  const theme = withStorage((storage) => storage.getItem(THEME_KEY));
-  if (theme) root.dataset.theme = theme;
+  const linked = location.search.match(/^\?theme=(light|dark)$/);
+  const stored = withStorage((storage) => storage.getItem(THEME_KEY));
+  if (linked) {
+    chooseTheme(linked[1]);
+    history.replaceState(null, "", location.href.replace(linked[0], ""));
+  } else if (stored) {
+    root.dataset.theme = stored;
+  }
 }
 
 function setUpTheme() {
@@ -25,20 +37,25 @@ function setUpTheme() {
     root.dataset.theme
       ? root.dataset.theme === "dark"
       : matchMedia("(prefers-color-scheme: dark)").matches;
-  const label = () => (button.textContent = isDark() ? "Light theme" : "Dark theme");
+  function show() {
+    button.textContent = isDark() ? "Light theme" : "Dark theme";
+    if (!root.dataset.theme) return;
+    for (const link of document.querySelectorAll("a[href*='index.html']")) {
+      link.search = `theme=${root.dataset.theme}`;
+    }
+  }
   button.addEventListener("click", () => {
-    root.dataset.theme = isDark() ? "light" : "dark";
-    withStorage((storage) => storage.setItem(THEME_KEY, root.dataset.theme));
-    label();
+    chooseTheme(isDark() ? "light" : "dark");
+    show();
   });
   // It may have been switched on a page that the reader comes back from, or in another tab.
   for (const event of ["pageshow", "storage"]) {
     addEventListener(event, () => {
       recallTheme();
-      label();
+      show();
     });
   }
-  label();
+  show();
   button.hidden = false;
 }
 
