@@ -151,6 +151,8 @@ def test_the_theme_follows_the_system_and_can_be_switched(visit, html):
     assert is_dark(page)
     page.get_by_role("button", name="Light theme").click()
     assert not is_dark(page)
+    # Chromium may take a moment to share a file's storage with the next page.
+    page.add_init_script(f"Object.assign(localStorage, {page.evaluate('({...localStorage})')})")
     page.reload()
     assert not is_dark(page)
 
