@@ -34,13 +34,16 @@ def command_changes(a: BundleData, b: BundleData, config: list[Change]) -> Itera
         return
     old, new = _arguments(a), _arguments(b)
     parsed = _parsed_names(a) & _parsed_names(b)
+    unclaimed = [c for c in config if not any(_is_namesake(name, c) for name in {**old, **new})]
     for name in {**old, **new}:
         if tuple(words(name)) in parsed:  # The config has its value, even if that is the default.
             continue
         change = Change("command", name, old.get(name, ABSENT), new.get(name, ABSENT))
         if change.a == change.b or is_run_label(name, change.a, change.b):
             continue
-        if not names_config_file(change, a, b, bool(config)) and not _is_shown(change, config):
+        is_shown = any(_is_namesake(name, setting) for setting in config)
+        is_shown = is_shown or any(_is_renamed(change, setting) for setting in unclaimed)
+        if not is_shown and not names_config_file(change, a, b, bool(config)):
             yield change
 
 
@@ -74,20 +77,16 @@ def _arguments(bundle: BundleData) -> dict[str, Any]:
     return {name: values if values[1:] else values[0] for name, values in found.items()}
 
 
-def _is_shown(argument: Change, config: list[Change]) -> bool:
-    option = words(argument.name.removeprefix("--no-"))
-    given = [
-        (text, side) for side, text in enumerate((argument.a, argument.b)) if text is not ABSENT
-    ]
-    for change in config:
-        key = words(change.name)
-        if key[-len(option) :] == option or key[: len(option)] == option:
-            return True
-        # Under another name, as `-b` for `batch_size`; equal numbers never stand for a seed.
-        is_alike = all(_is_value(text, (change.a, change.b)[side]) for text, side in given)
-        if is_alike and is_seed(argument.name) <= is_seed(change.name):
-            return True
-    return False
+def _is_namesake(argument: str, setting: Change) -> bool:
+    option, key = words(argument.removeprefix("--no-")), words(setting.name)
+    return key[-len(option) :] == option or key[: len(option)] == option
+
+
+def _is_renamed(argument: Change, setting: Change) -> bool:
+    """As `-b` for `batch_size`. Equal numbers never stand for a seed."""
+    pairs = [(argument.a, setting.a), (argument.b, setting.b)]
+    is_alike = all(_is_value(text, value) for text, value in pairs if text is not ABSENT)
+    return is_alike and is_seed(argument.name) <= is_seed(setting.name)
 
 
 def _is_value(text: Any, value: Any) -> bool:

@@ -20,12 +20,14 @@ def file_changes(
     if a.files_read is None or b.files_read is None:
         return
     others = {file.path: file for file in b.files_read.files}
-    unhashed = []
+    unhashed, secret = [], []
     for old in a.files_read.files:
         new = others.get(old.path)
-        if new is None or old.written or new.written or old.kind == "credentials":
+        if new is None or old.written or new.written:
             continue
-        if old.copy and new.copy:
+        if old.kind == "credentials":
+            secret.append(old.path)
+        elif old.copy and new.copy:
             if not (is_loaded_file(old.path, a.config) and is_loaded_file(new.path, b.config)):
                 change = file_change(old.path, a.text(old.copy), b.text(new.copy))
                 yield from [change] if change and not _is_shown(change, config) else ()
@@ -34,6 +36,7 @@ def file_changes(
         elif not (old.sha256 and new.sha256):
             unhashed.append(old.path)
     remarks.gap_names("the content of files of equal size that were not hashed", unhashed)
+    remarks.note_names("Credential files are never compared", secret)
     revisions = {(repository.id, repository.kind): repository for repository in b.files_read.hub}
     for repository in a.files_read.hub:
         other = revisions.get((repository.id, repository.kind))

@@ -10,6 +10,7 @@ from .._records.convert import to_plain
 from .._records.environment import Environment, HostMemory
 from .._records.packages import Package
 from .._storage.bundle_data import BundleData
+from .._values.config.labels import words
 from .._values.text import format_size
 from .changes import Change
 from .settings import has_torch
@@ -79,7 +80,11 @@ def environment_changes(a: BundleData, b: BundleData, shown: list[Change]) -> li
     changes = [change for change in machine if change.name not in derived]
     changes += _memory_changes(old.memory, new.memory)
     variables = differences("environment", _variables(old), _variables(new))
-    changes += [change for change in variables if not _follows(change.name, shown)]
+    changes += [
+        change
+        for change in variables
+        if not _follows(change.name, shown) and not _may_be_unreached(change, a, b)
+    ]
     if not any(re.search("_THREADS$|^cpu_count$", change.name) for change in changes):
         threads = to_plain(old.threads), to_plain(new.threads)
         changes += _in_both(differences("environment", *threads, "threads"))
@@ -127,6 +132,19 @@ def _variables(environment: Environment) -> dict[str, str]:
     return variables
 
 
+def _may_be_unreached(change: Change, a: BundleData, b: BundleData) -> bool:
+    """A variable is recorded once a file names it, and a run that stops early imports less."""
+    has, lacks = (b, a) if change.kind == "added" else (a, b)
+    if change.kind == "changed" or not (has.source and change.name in has.source.variables):
+        return False
+    paths = {file.path for file in lacks.source.files} if lacks.source else set()
+    return not (lacks.files_read and paths >= {file.path for file in has.source.files})
+
+
 def _follows(variable: str, shown: list[Change]) -> bool:
+    if any(
+        change.section == "config" and words(change.name) == words(variable) for change in shown
+    ):
+        return True
     causes = [cause for cause, start in _FOLLOWERS if variable.startswith(start)]
     return any(cause in change.name.lower() for cause in causes for change in shown)

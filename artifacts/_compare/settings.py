@@ -98,6 +98,9 @@ def names_config_file(change: Change, a: BundleData, b: BundleData, has_effect: 
     sides = [(value, side) for value, side in ((change.a, a), (change.b, b)) if value is not ABSENT]
     if not all(isinstance(value, str) for value, _ in sides):
         return False
+    if len(sides) == 2 and is_loaded_file(change.a, b.config) and a.files_read:
+        # Both runs read it, in different roles.
+        return _is_same_file(change.a, change.b)
     if len(sides) == 2 and all(is_loaded_file(value, side.config) for value, side in sides):
         return True
     return has_effect and all(_is_settings_file(value, side) for value, side in sides)

@@ -22,18 +22,23 @@ class Job:
         self._live, self._own = config, own
         self._config = copy.deepcopy(config)
 
-    def settings(self, *, passive: bool = False) -> Any:
+    def settings(self, left_as_written: re.Pattern[str] | None = None) -> Any:
+        """None of the user's resolvers is called: it may draw a number or make a folder."""
         # Late, since every collector imports this module.
         from .._values.config.plain import to_plain
+        from .._values.config.stored_settings import CUSTOM_RESOLVER, with_calls_as_text
 
-        # So that `${now:...}` gives what the run got.
-        _omegaconf().copy_cache(self._live, self._config)
+        written, now = map(_omegaconf().to_container, (self._config, self._live))
+        written = _with_results(written, now, CUSTOM_RESOLVER)
+        # The live config's cache has what `${now:...}` gave the run.
+        calls = "|".join(kind.pattern for kind in (CUSTOM_RESOLVER, left_as_written) if kind)
+        config = with_calls_as_text(self._live, written, re.compile(calls))
         # `${hydra:...}` resolves only while Hydra's own settings are in place.
         holder = _holder()
         is_over = holder.cfg is None
         try:
             holder.cfg = self._own if is_over else holder.cfg
-            return to_plain(self._config, passive=passive)
+            return to_plain(config, passive=True)
         finally:
             holder.cfg = None if is_over else holder.cfg
 
@@ -44,11 +49,20 @@ class Job:
         return {key.lstrip("+~"): None if key[:1] == "~" else value for key, _, value in parts}
 
     def unsteady_keys(self) -> list[str]:
-        return list(_unsteady(_omegaconf().to_container(self._config), ""))
+        return list(_unsteady(self.settings(_NEW_IN_EACH_RUN), ""))
 
 
-def _unsteady(written: Any, above: str) -> Iterator[str]:
-    for key, value in written.items() if isinstance(written, dict) else ():
+def _with_results(written: Any, now: Any, calls: re.Pattern[str]) -> Any:
+    """Where the script has resolved such a call in place, the value that it got."""
+    if isinstance(written, dict) and isinstance(now, dict):
+        return {
+            key: _with_results(item, now.get(key, item), calls) for key, item in written.items()
+        }
+    return now if isinstance(written, str) and calls.search(written) else written
+
+
+def _unsteady(settings: Any, above: str) -> Iterator[str]:
+    for key, value in settings.items() if isinstance(settings, dict) else ():
         if isinstance(value, dict):
             yield from _unsteady(value, f"{above}{key}.")
         elif _NEW_IN_EACH_RUN.search(str(value)):

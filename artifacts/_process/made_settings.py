@@ -119,13 +119,18 @@ def plain(value: Any) -> Any:
     with own_imports():
         from .._values.config.plain import to_plain
 
-        return value.settings(passive=True) if type(value) is Job else to_plain(value, passive=True)
+        return value.settings() if type(value) is Job else to_plain(value, passive=True)
 
 
-def _add_arguments(values: Any, changed: dict[str, list[Any]]) -> None:
-    """A script may parse its command line in parts, as to find a file of defaults first."""
+def _add_arguments(values: Any, changed: dict[str, list[Any]], *, is_typed: bool = True) -> None:
+    """A script may parse its command line in parts, as to find a file of defaults first.
+
+    A parse of other words, such as none to get the defaults, leaves what was typed alone.
+    """
     earlier = made.get(ARGUMENTS) or Settings(ARGUMENTS, "arguments", {})
     if isinstance(values, dict):
+        if not is_typed:
+            values = {k: v for k, v in values.items() if k in changed or k not in earlier.changed}
         kept = {key: pair for key, pair in earlier.changed.items() if key not in values}
         add(Settings(ARGUMENTS, "arguments", earlier.values | values, kept | changed))
 
@@ -145,7 +150,8 @@ def _on_argparse(
     changed = _changed(parser, values, [word for word in words if type(word) is str])
     _changed_below.update(changed)
     if not is_nested:
-        _add_arguments(values, {key: pair for key, pair in _changed_below.items() if key in values})
+        changed = {key: pair for key, pair in _changed_below.items() if key in values}
+        _add_arguments(values, changed, is_typed=list(words) == sys.argv[1:])
         _changed_below.clear()
 
 
@@ -188,6 +194,16 @@ def _on_absl(_caller: FrameType, _result: Any, flags: Any, *_args: Any, **_named
     _add_arguments(plain({flag.name: flag.value for flag in own}), {})
 
 
+def _on_compose(
+    _caller: FrameType, result: Any, _name: Any = None, overrides: Any = None, *_: Any, **__: Any
+) -> None:
+    """Outside a job. The last one counts."""
+    if type(getattr(made.get("hydra"), "values", None)) is not Job:
+        pairs = (text.partition("=") for text in overrides or () if type(text) is str)
+        changed = {key.lstrip("+~"): [value, None] for key, _, value in pairs}
+        add(Settings("hydra", "hydra", plain(result), changed))
+
+
 def _on_yaml(_caller: FrameType, result: Any, stream: Any = None, *_: Any, **__: Any) -> None:
     """YAML readers disagree, as on `1e-3`, so the file alone does not tell what the run got."""
     entry = inputs.listed.get(files.last_read() or "")
@@ -210,5 +226,6 @@ _MAKERS: list[tuple[str, str, OnReturn]] = [
     ("click", "Command.parse_args", _on_click),
     ("tyro", "cli", _on_tyro),
     ("absl.flags", "FlagValues.__call__", _on_absl),
+    ("hydra", "compose", _on_compose),
     ("yaml", "load", _on_yaml),
 ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from .fields import SectionRecord
+from .fields import SectionRecord, sparse_factory
 
 
 @dataclass
@@ -28,3 +28,5 @@ class Source(SectionRecord):
 
     files: list[SourceFile] = field(default_factory=list)
     added: list[AddedSource] = field(default_factory=list)
+    # Environment variables that these files or the configs name, if a number or a switch.
+    variables: list[str] = sparse_factory(list)

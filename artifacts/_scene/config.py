@@ -1,12 +1,10 @@
 """The run's settings and their hash."""
 
 import os
-from functools import partial
 from inspect import isroutine
 from numbers import Number
 from typing import Any
 
-from .._host.hydra_job import Job
 from .._records.config import Config
 from .._values.config.abridging import abridged
 from .._values.config.canonical import config_hash, plain_settings
@@ -49,19 +47,13 @@ def shareable_settings(plain: Any, redactor: Redactor) -> Any:
 
 
 def settings_of(scene: Scene) -> Any:
-    """The given config as plain data, read once."""
+    """The given config as plain data, read once. Its own code, such as a repr, may hang."""
     if scene.settings is None:
-        scene.settings = within_time(scene.config)
+        try:
+            scene.settings = call_with_limit(lambda: plain_settings(scene.config), _READ_SECONDS)
+        except TimeoutError:
+            scene.settings = plain_settings(scene.config, passive=True)
     return scene.settings
-
-
-def within_time(config: Any) -> Any:
-    """A config as plain data. Its own code, such as a repr, may hang."""
-    read = config.settings if type(config) is Job else partial(plain_settings, config)
-    try:
-        return call_with_limit(read, _READ_SECONDS)
-    except TimeoutError:
-        return read(passive=True)
 
 
 def hashed_settings(record: Config, scene: Scene) -> Any:

@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
+import configparser
 import json
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from .._process.made_settings import Settings
+from .._process.made_settings import Settings, plain
 from .._values.config.config_files import parse_toml, parse_yaml
 from .._values.config.plain import to_plain
 from .._values.config.text_files import TextFile
 from ..errors import ConfigError
-from .config import within_time
 from .discovery.configs import TRAINER
 from .read_files import ReadFile
 from .scene import Scene
 
 _MAX_FILES = 20
-_PARSERS = {"json": lambda file: json.loads(file.text), "toml": parse_toml}
+
+
+def _parse_ini(file: TextFile) -> Any:
+    parser = configparser.ConfigParser(interpolation=None, strict=False)
+    parser.read_string(file.text)
+    return {name: dict(section) for name, section in parser.items() if section}
+
+
+_PARSERS = {"json": lambda file: json.loads(file.text), "toml": parse_toml, "ini": _parse_ini}
 _PARSERS |= dict.fromkeys(("yaml", "yml"), parse_yaml)
 
 
@@ -29,7 +37,7 @@ def sources_of(scene: Scene) -> list[Settings]:
         made = scene.heard.settings if scene.heard else []
         kinds = {source.kind: source for source in [*filter(None, [scene.found_config]), *made]}
         sources = [kinds[kind] for kind in ("arguments", "hydra") if kind in kinds]
-        sources = [replace(source, values=within_time(source.values)) for source in sources]
+        sources = [replace(source, values=plain(source.values)) for source in sources]
         loaded = {source.name: source.values for source in made if source.kind == "file"}
         sources += islice(_files(scene.read_files, loaded, scene.unparsed_configs), _MAX_FILES)
         sources = [source for source in sources if source.values]
@@ -37,8 +45,8 @@ def sources_of(scene: Scene) -> list[Settings]:
         if variables:
             # That of the first step stands in where its function has returned.
             variable = min(variables, key=lambda source: source.rank)
-            variable = replace(variable, values=within_time(variable.values))
-            if _adds_to(sources, variable, has_arguments=len(scene.command_line) > 1):
+            variable = replace(variable, values=plain(variable.values))
+            if _adds_to(sources, variable):
                 typed = {} if has_parser(sources) else _typed(variable, scene.command_line)
                 sources.append(replace(variable, changed=typed))
         scene.sources = sources
@@ -55,32 +63,38 @@ def _files(
     for file in files:
         entry, parse = file.input, _PARSERS.get(file.name.lower().rpartition(".")[2])
         # Hydra's files are parts of what it has composed.
-        is_part = any(module.startswith("hydra.") for module in entry.libraries)
-        if file.kind != "config" or not file.is_asked_for or entry.was_written or is_part:
+        if file.kind != "config" or not file.is_asked_for or entry.was_written or file.is_hydras:
             continue
         values = loaded.get(entry.path)
-        if values is None and parse is not None:
+        if values is None and parse is not None and entry.content is not None:
             try:
                 values = to_plain(parse(TextFile(file.name, file.text)))
-            except (ConfigError, ValueError, RecursionError):
+            except (ConfigError, ValueError, RecursionError, configparser.Error):
                 unparsed.append(file.name)
         if isinstance(values, dict):
             yield Settings(file.name, "file", values)
 
 
-def _adds_to(sources: list[Settings], variable: Settings, has_arguments: bool) -> bool:
+def _adds_to(sources: list[Settings], variable: Settings) -> bool:
     """False for what the script has only taken from, or built around, the other sources."""
     if not sources or not isinstance(variable.values, dict):
         return not sources
     if variable.is_last_resort or any(source.values == variable.values for source in sources):
         return False
-    if has_arguments and not has_parser(sources):
-        return True  # The script reads its arguments by hand, perhaps into this.
     if variable.name == TRAINER and has_parser(sources):
         return False
     names = variable.values.keys()
-    known = {name for source in sources for name in _names(source.values)}
-    return not (names <= known or any(names >= source.values.keys() for source in sources))
+    known = {name for source in sources for name, _ in _entries(source.values)}
+    around = [source for source in sources if names >= source.values.keys()]
+    # A file's values with overrides, which only the variable shows.
+    if any(source.kind == "file" and _overrides(variable, source) for source in around):
+        return True
+    return not (around or names <= known)
+
+
+def _overrides(variable: Settings, source: Settings) -> bool:
+    held = list(_entries(variable.values))
+    return any(entry not in held for entry in _entries(source.values) if type(entry[1]) is not dict)
 
 
 def _typed(variable: Settings, command: list[str]) -> dict[str, list[Any]]:
@@ -101,7 +115,8 @@ def _spells(text: str, value: Any) -> bool:
         return text == str(value)
 
 
-def _names(settings: Any) -> Iterator[Any]:
+def _entries(settings: Any) -> Iterator[tuple[Any, Any]]:
+    """Names and values at every depth."""
     for name, value in settings.items() if isinstance(settings, dict) else ():
-        yield name
-        yield from _names(value)
+        yield name, value
+        yield from _entries(value)

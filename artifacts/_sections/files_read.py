@@ -59,7 +59,7 @@ def _with_datasets_summarised(
     for file in files:
         path = file.input.path
         folder = next((str(up) for up in Path(path).parents if str(up) in reads), None)
-        if folder is not None and file.kind == "data" and not file.is_named_in_command:
+        if folder is not None and file.kind == "data" and file.named_by is None:
             shown[folder] += 1
             if shown[folder] > _MOST_OF_A_DATASET:
                 reads[folder] += 1
@@ -101,16 +101,12 @@ def _digest_if_unchanged(entry: Input) -> dict[str, str]:
 
 
 def _why_not_stored(file: ReadFile) -> str | None:
-    if os.path.isabs(file.name) and not file.is_asked_for and not _is_hydras(file):
+    if os.path.isabs(file.name) and not file.is_asked_for and not file.is_hydras:
         return "a library read it from outside the project"
     if file.input.content is None:
         is_large = file.input.size > MAX_TEXT_BYTES
         return f"larger than {MAX_TEXT_BYTES // 2**10} KiB" if is_large else "there was no room"
     return "not a text file" if "\0" in file.text else None
-
-
-def _is_hydras(file: ReadFile) -> bool:
-    return any(module.startswith("hydra.") for module in file.input.libraries)
 
 
 def _holds_secret(file: ReadFile, redactor: Redactor) -> bool:

@@ -1,6 +1,6 @@
-"""Tells code and settings from data, in a patch's changes and among the files that a run read.
+"""Tells a patch's changes to code and settings from those to data, which a zip leaves out.
 
-Of a patch it needs no more, so it holds for a bundle of any age. What it does not know is data.
+It goes by the patch alone, so that it holds for a bundle of any age. What it does not know is data.
 """
 
 import re
@@ -30,12 +30,12 @@ _PROJECT_FILE = re.compile(
     r"|(?:Container|Docker|Gem|Jenkins|[Jj]ust|[Mm]ake|Pip|Proc|Snake)file"
     r"|(?:\w+[-_])?(?:requirements|constraints)(?:[-_][\w.-]+)?"
 )
-_SETTINGS_WORDS = _words(
+SETTINGS_WORDS = _words(
     "args cfg cfgs conf config configs configuration deepspeed environment github hparams "
     "hyperparameters options package params schema settings sweep tsconfig vscode"
 )
-_DATA_FOLDERS = _words("annotations corpora corpus data dataset datasets logs outputs results")
-_DATA_NAMES = _words(
+DATA_FOLDERS = _words("annotations corpora corpus data dataset datasets logs outputs results")
+DATA_NAMES = _words(
     "annotations answers corpus customers examples labels patients predictions prompts questions "
     "records responses results rows samples users vocab"
 )
@@ -57,37 +57,22 @@ _PROGRAM_OR_LINK = re.compile(r"(?:index \S+|.* mode) (?:100755|120000|160000)")
 
 def is_data(change: FileChange) -> bool:
     path = PurePosixPath(change.path)
-    suffix, _, folders = _parts(path)
+    suffix, name = path.suffix[1:].lower(), set(words_of(path.stem))
+    folders = {word for folder in path.parts[:-1] for word in words_of(folder)}
     if not change.hunks or suffix.removesuffix("_template") in _CODE_SUFFIXES:
         return change.is_binary
     if suffix in _SETTINGS_SUFFIXES:
-        return _holds_records(path, change.lines(OLD), change.lines(NEW))
+        return _holds_records(change, suffix, name, folders)
     if suffix == "ipynb":
         return not all(_CELL_LINE.fullmatch(line.rstrip("\r")) for line in _shown(change))
     is_named = bool(_PROJECT_FILE.fullmatch(path.stem))
     if suffix in _PROSE_SUFFIXES:
-        return not is_named and not _DATA_FOLDERS.isdisjoint(folders)
+        return not is_named and not DATA_FOLDERS.isdisjoint(folders)
     if suffix == "txt":
         return not (is_named or "requirements" in folders)
     is_script = any(map(_PROGRAM_OR_LINK.fullmatch, change.header))
     is_docker = path.stem == "Dockerfile"
     return not (is_docker or (not suffix and (is_named or is_script or path.name[:1] == ".")))
-
-
-def is_settings_file(name: str, text: str) -> bool:
-    path = PurePosixPath(name)
-    suffix, stem, folders = _parts(path)
-    if suffix in _SETTINGS_SUFFIXES:
-        return not _holds_records(path, {}, dict(enumerate(text.splitlines(), 1)))
-    if suffix == "txt":
-        return not _SETTINGS_WORDS.isdisjoint(stem | folders) and _DATA_NAMES.isdisjoint(stem)
-    return suffix in _CODE_SUFFIXES or suffix == "args"
-
-
-def _parts(path: PurePosixPath) -> tuple[str, set[str], set[str]]:
-    """The suffix, and the words of the name and of the folders."""
-    folders = {word for folder in path.parts[:-1] for word in words_of(folder)}
-    return path.suffix[1:].lower(), set(words_of(path.stem)), folders
 
 
 def without_data(patch: str) -> tuple[str, list[str]]:
@@ -106,21 +91,20 @@ def without_data(patch: str) -> tuple[str, list[str]]:
     return "".join([preamble, *notes, *kept]) if kept else "", names
 
 
-def _holds_records(path: PurePosixPath, old: dict[int, str], new: dict[int, str]) -> bool:
-    suffix, name, folders = _parts(path)
+def _holds_records(change: FileChange, suffix: str, name: set[str], folders: set[str]) -> bool:
     is_yaml = suffix in ("yaml", "yml")
-    is_named_as_data = not _DATA_NAMES.isdisjoint(name)
-    if not _SETTINGS_WORDS.isdisjoint(name | folders if is_yaml or not is_named_as_data else name):
+    is_named_as_data = not DATA_NAMES.isdisjoint(name)
+    if not SETTINGS_WORDS.isdisjoint(name | folders if is_yaml or not is_named_as_data else name):
         return False
     if is_named_as_data:
         return True
-    lines, in_data_folder = [*old.values(), *new.values()], not _DATA_FOLDERS.isdisjoint(folders)
+    lines, in_data_folder = _shown(change), not DATA_FOLDERS.isdisjoint(folders)
     if is_yaml:
-        first_line = [new.get(1, "")]
+        first_line = [change.lines(NEW).get(1, "")]
         return any(map(_YAML_RECORD.match, lines if in_data_folder else first_line))
     if suffix == "xml" or in_data_folder or not _SPLITS.isdisjoint(name):
         return True
-    return _is_table(old) or _is_table(new)
+    return any(_is_table(change.lines(side)) for side in (OLD, NEW))
 
 
 def _is_table(lines: dict[int, str]) -> bool:

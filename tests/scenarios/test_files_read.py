@@ -23,6 +23,7 @@ FILES = {
     "notes.txt": "Ada Quillfeather\n",
     "scans/case-20931.json": '{"patient": "Ada Quillfeather"}',
     "model.ckpt": "Ada Quillfeather",
+    "secrets/prod.yaml": "db: Ada Quillfeather\n",
     ".env": "TRACKER_TOKEN=pebble-orchid-9034\n",
     "conf/huge.yaml": "# Ada Quillfeather\n" * 20_000,
     f"hub/models--acme--tiny-bert/snapshots/{COMMIT}/config.json": "{}",
@@ -56,7 +57,7 @@ def test_each_file_is_listed_and_only_configs_and_code_are_stored(arguments):
     assert {path: (file["kind"], file["stored"]) for path, file in listed.items()} == {
         "conf/run.yaml": ("config", True),
         "conf/tracker.toml": ("config", True),
-        "state.json": ("config", True),
+        "state.json": ("data", False),
         "overrides.settings": ("code", True),
         "by_path.py": ("code", True),
         "data/train.csv": ("data", False),
@@ -65,10 +66,11 @@ def test_each_file_is_listed_and_only_configs_and_code_are_stored(arguments):
         "scans/case-20931.json": ("data", False),
         "conf/huge.yaml": ("config", False),
         "model.ckpt": ("checkpoint", False),
+        "secrets/prod.yaml": ("credentials", False),
         ".env": ("credentials", False),
     }
     for path in FILES.keys() & listed.keys():
-        is_secret = path in (".env", "conf/tracker.toml")
+        is_secret = path in (".env", "secrets/prod.yaml", "conf/tracker.toml")
         digest = None if is_secret else hashlib.sha256(FILES[path].encode()).hexdigest()
         assert (listed[path]["size"], listed[path]["sha256"]) == (len(FILES[path]), digest)
     assert bundle.read_text("files/conf/run.yaml") == "lr: 0.1\n"

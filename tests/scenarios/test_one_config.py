@@ -318,3 +318,59 @@ def test_click_s_options_are_the_arguments():
         main()
     """
     assert run(write("train.py", script), "--heads", "3").data("config")["config"] == {"heads": 3}
+
+
+def test_a_resolver_of_the_user_s_is_never_called_again():
+    write("conf/config.yaml", "seed: ${draw:}\nlater: ${draw:}\nsame: ${seed}\nname: ${tag}\n"
+          "tag: run_${now:%M%S%f}\n")  # fmt: skip
+    script = """
+        import hydra, itertools
+        from omegaconf import OmegaConf
+        numbers = itertools.count(7)
+        OmegaConf.register_new_resolver("draw", lambda: print("drawn") or next(numbers))
+        @hydra.main(config_path="conf", config_name="config", version_base=None)
+        def main(cfg):
+            cfg.seed = cfg.seed
+        main()
+    """
+    assert without_torch.run("--always", write("train.py", script)).stdout == "drawn\n"
+    config = only_bundle().data("config")
+    assert [config["config"][key] for key in ("seed", "same", "later")] == [7, 7, "${draw:}"]
+    assert config["sources"][0]["unhashed"] == ["name", "tag"]
+
+
+def test_composed_configs_and_overrides_merged_by_hand_are_seen():
+    write("conf/config.yaml", "optim: {lr: 0.1}\n")
+    script = """
+        import sys, hydra
+        from omegaconf import OmegaConf
+        def main():
+            if sys.argv[1:]:
+                cfg = OmegaConf.merge(OmegaConf.load("conf/config.yaml"), OmegaConf.from_cli())
+                1 / 0
+            with hydra.initialize(config_path="conf", version_base=None):
+                hydra.compose("config", overrides=["optim.lr=5"])
+        main()
+    """
+    assert run(write("train.py", script)).data("config")["config"] == {"optim": {"lr": 5}}
+    assert run("train.py", "optim.lr=9").data("config")["config"]["cfg"] == {"optim": {"lr": 9}}
+
+
+def test_no_change_hides_behind_another():
+    write("big.yaml", "width: 8\n")
+    write("small.yaml", "width: 2\n")
+    script = """
+        import argparse, os
+        parser = argparse.ArgumentParser()
+        for name in ("--lr", "--teacher", "--student", "--output"):
+            parser.add_argument(name)
+        args, defaults = parser.parse_known_args()[0], parser.parse_args([])
+        open(args.teacher).read(), open(args.student).read(), os.environ["SCALE"]
+    """
+    write("train.py", script)
+    first = "--lr 1 --dropout 1 --teacher big.yaml --student small.yaml --output linear"
+    second = "--lr 5 --dropout 5 --teacher small.yaml --student big.yaml --output softmax"
+    run("train.py", *first.split(), env={"SCALE": "1"})
+    run("train.py", *second.split(), env={"SCALE": "2"})
+    names = {"lr", "--dropout", "teacher", "student", "output", "SCALE"}
+    assert {change[1] for change in differences()} == names

@@ -185,7 +185,7 @@ def _steps(state: ScriptState) -> Captured:
 def _source(state: ScriptState, scene: Scene) -> Captured:
     stacks = (scene.result(Failure) or Failure()).stacks
     running = [frame.file for stack in stacks for frame in stack.frames if frame.user]
-    return source_of_files([*running, *state.user_files], scene.project_root)
+    return source_of_files([*running, *state.user_files], scene)
 
 
 def _environment(state: ScriptState, scene: Scene) -> Captured:

@@ -17,6 +17,7 @@ from ..._host.interpreter import split_command
 from ..._host.memory_limits import Counters
 from ..._host.user_files import working_directory
 from ..._records.environment import DeviceInfo, Environment, HostMemory, Threads
+from ..._records.source import Source
 from ..._scene.scene import Captured, Scene
 from ..._torch import torch_facts
 from . import collect_env
@@ -50,7 +51,10 @@ def with_text(environment: Environment, scene: Scene) -> Captured:
 
 def describe_run(scene: Scene) -> Environment:
     command = scene.redactor.argv(scene.command or split_command(sys.orig_argv).program)
-    return replace(describe_environment(scene.packages), command=command)
+    environment = describe_environment(scene.packages)
+    named = (scene.result(Source) or Source()).variables
+    environment.variables |= {name: os.environ[name] for name in named if name in os.environ}
+    return replace(environment, command=command)
 
 
 def describe_environment(packages: list[InstalledPackage]) -> Environment:

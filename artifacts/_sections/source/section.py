@@ -3,6 +3,7 @@
 import hashlib
 import linecache
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
@@ -35,6 +36,8 @@ from .added_source import snapshot_source
 MAX_FILES = 2000
 MAX_TOTAL_BYTES = 16 * 2**20
 _COMPILED = (".so", ".pyd", ".pyc", ".dylib")
+_NUMBER_OR_SWITCH = re.compile(r"(?i)-?\d{0,10}\.?\d{1,10}(e[-+]?\d+)?|true|false|yes|no|on|off")
+_AROUND_A_VARIABLE = (('"', '"'), ("'", "'"), ("env:", "}"), ("env:", ","))
 
 # A file's name, and the globals of its module where it has one.
 _Files = dict[str, dict[str, Any] | None]
@@ -43,21 +46,34 @@ _Contents = dict[str, str | bytes | Path]
 
 def capture(scene: Scene) -> Captured:
     listed, stored = _store(_user_files(scene), scene.project_root)
+    variables = _variables_named(stored, scene)
     sources = scene.added(SourceAddition)
     if not sources and scene.root_model is not None:
         sources = [snapshot_source(scene.root_model)]
     if sources:
         stored["function.txt"] = _function_text(sources, scene.redactor)
     added = [AddedSource(source.name, source.text is not None, source.reason) for source in sources]
-    return Captured(Source(listed, added), stored)
+    return Captured(Source(listed, added, variables), stored)
 
 
-def source_of_files(paths: Iterable[str | Path], project_root: Path) -> Captured:
+def source_of_files(paths: Iterable[str | Path], scene: Scene) -> Captured:
     """The section for a process that is gone. Relative names start at the project's root."""
-    names = (str(path) for path in paths)
+    names, project_root = (str(path) for path in paths), scene.project_root
     located = (name if is_pseudo_file(name) else os.path.join(project_root, name) for name in names)
     listed, stored = _store(dict.fromkeys(filter(_is_source, located)), project_root)
-    return Captured(Source(listed), stored)
+    return Captured(Source(listed, variables=_variables_named(stored, scene)), stored)
+
+
+def _variables_named(stored: _Contents, scene: Scene) -> list[str]:
+    """Such as a seed or a learning rate. Any other text could be a secret."""
+    configs = (file.text for file in scene.read_files if file.kind in ("config", "code"))
+    text = "\n".join([*map(str, stored.values()), *configs])
+    return [
+        name
+        for name, value in sorted(os.environ.items())
+        if _NUMBER_OR_SWITCH.fullmatch(value)
+        and any(f"{before}{name}{after}" in text for before, after in _AROUND_A_VARIABLE)
+    ]
 
 
 def _imported_files() -> Iterator[tuple[str, dict[str, Any]]]:

@@ -15,8 +15,9 @@ _RUN_LABEL = re.compile(
     r"|(local|global|node|machine)_rank"
     r")$"
 )
-# As a number, `out` is a layer's width.
-_LABEL_IF_TEXT = ("out", "output", "cwd")
+# Unless it is a path, `out` may be a layer's width or its activation.
+_LABEL_IF_PATH = ("out", "output", "cwd")
+_PATH = re.compile(r"[/\\]|\.[A-Za-z]")
 _DATE = re.compile(r"(?<!\d)(20\d\d)[-_./]?(\d\d)[-_./]?(\d\d)")
 _EPOCH_SECONDS = re.compile(r"(?<![\d.])\d{10}(?!\d)")
 _NUMBERED_DEVICE = re.compile(r"(cuda|xpu|npu|hpu):\d+")
@@ -33,8 +34,8 @@ def is_seed(key: str) -> bool:
 
 def is_run_label(key: str, *values: Any) -> bool:
     name = "_".join(words(key))
-    if name in _LABEL_IF_TEXT:
-        return not any(re.fullmatch(r"[\d.]+", str(value)) for value in values)
+    if name in _LABEL_IF_PATH:
+        return any(type(value) is str and _PATH.search(value) for value in values)
     return _RUN_LABEL.search(name) is not None
 
 

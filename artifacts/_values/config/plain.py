@@ -26,7 +26,7 @@ from .. import peek
 from ..array_bytes import array_chunks, element_count, has_array_bytes
 from ..redaction.redactor import MARKER, is_secret_key
 from ..text import dtype_name, without_addresses
-from .stored_settings import calls_custom_resolver, has_own_code, stored_entries
+from .stored_settings import CUSTOM_RESOLVER, has_own_code, stored_entries, with_calls_as_text
 
 MAX_DEPTH = 100
 MAX_VALUES = 1_000_000
@@ -292,8 +292,9 @@ def _resolved(config: Any, passive: bool) -> Any:
     """An OmegaConf container's values. What is missing, broken or secret stays as written."""
     omegaconf = sys.modules["omegaconf"].OmegaConf
     written = omegaconf.to_container(config, resolve=False)
-    if passive and calls_custom_resolver(written):
-        return written
+    # A part of a config may refer to any other.
+    if passive and CUSTOM_RESOLVER.search(str(omegaconf.to_container(config._get_root()))):
+        config = with_calls_as_text(config, written, CUSTOM_RESOLVER)
     names = [name for name in _ENVIRONMENT_LOOKUP.findall(str(written)) if is_secret_key(name)]
     secrets = [os.environ[name] for name in names if os.environ.get(name)]
 

@@ -16,7 +16,9 @@ _HOOKS = (
     *("__class__", "__fspath__", "__getattr__", "__getattribute__", "__getitem__", "__int__"),
     *("__float__", "__iter__", "__len__", "items", "keys", "to_dict"),
 )
-_CUSTOM_RESOLVER = re.compile(r"\$\{\s*(?!oc\.|hydra:|now:)[\w.-]+\s*:")
+# Resolving such a call would run a function that the user registered.
+CUSTOM_RESOLVER = re.compile(r"\$\{\s*(?!oc\.|hydra:|now:)[\w.-]+\s*:")
+_INTERPOLATION = re.compile(r"(?<!\\)\$\{")
 
 
 def has_own_code(cls: type, *methods: str) -> bool:
@@ -36,6 +38,21 @@ def stored_entries(value: Any) -> dict[Any, Any] | list[Any] | None:
     return None if container is None else list(container.__iter__(value))
 
 
-def calls_custom_resolver(written: object) -> bool:
-    """Whether resolving this OmegaConf data would call a function that the user registered."""
-    return _CUSTOM_RESOLVER.search(str(written)) is not None
+def with_calls_as_text(config: Any, written: Any, calls: re.Pattern[str]) -> Any:
+    """A copy of an OmegaConf container in which the values that make these calls stay as written.
+
+    `written` is its unresolved data.
+    """
+
+    def escaped(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: escaped(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(escaped, value))
+        is_call = isinstance(value, str) and calls.search(value)
+        return _INTERPOLATION.sub(r"\\${", value) if is_call else value
+
+    omegaconf = sys.modules["omegaconf"].OmegaConf
+    copy = omegaconf.create(escaped(written), flags={"allow_objects": True})
+    omegaconf.copy_cache(config, copy)
+    return copy

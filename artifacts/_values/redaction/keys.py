@@ -40,7 +40,7 @@ _SERVICES = _words(
 )
 _QUALIFIERS = {
     "key": _SERVICES - {"client", "app"} | _words("encryption signing"),
-    "keys": _words("api access private"),
+    "keys": _words("api access private anthropic aws hf openai secret wandb"),
     "token": _SERVICES | _words("face csrf"),
     "tokens": _words("api access auth"),
     **dict.fromkeys(

@@ -92,7 +92,7 @@ def test_names_of_runs_and_outputs_are_set_aside_in_a_note():
             {"variables": {"CUDA_VISIBLE_DEVICES": "3"}},
         ),
         ({"command": ["train.py"]}, {"command": ["/bin/python3", "-u", "/mine/train.py"]}),
-        ({"command": ["train.py", "--out", "a"]}, {"command": ["train.py", "--out=b"]}),
+        ({"command": ["train.py", "--out", "r/a"]}, {"command": ["train.py", "--out=r/b"]}),
         ({"command": ["t.py", "--a=1", "--b=2"]}, {"command": ["t.py", "--b", "2", "--a", "1"]}),
         ({"devices": [{"name": "T4"}]}, {"flags": {}, "threads": {}, "devices": []}),
     ],

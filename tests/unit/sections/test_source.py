@@ -14,9 +14,14 @@ from support.raised import caught, import_file, scene_of, script_error
 
 from artifacts import ArtifactsError
 from artifacts._host.user_files import find_project_root, relative_name
+from artifacts._scene.scene import Options, Scene
 from artifacts._sections.source import section as source_section
 from artifacts._sections.source.added_source import snapshot_source
-from artifacts._sections.source.section import source_of_files
+from artifacts._values.redaction.redactor import Redactor
+
+
+def source_of_files(paths, root):
+    return source_section.source_of_files(paths, Scene(Options(), Redactor(), root))
 
 
 class Tiny(torch.nn.Module):
