@@ -15,6 +15,13 @@ from .._values.text import one_line
 _REMOTE = re.compile(
     r"(?:(?:https?|ssh|git)://\w|\w[\w.-]*@\w[\w.-]*:)[\w.@:/~+%-]{1,300}", re.ASCII
 )
+# A launcher sets these, or they belong to the old machine.
+_OF_THE_JOB = re.compile(
+    r"(RANK|WORLD_SIZE|PORT|_VISIBLE_DEVICES)$|^(SLURM|OMPI|PMI|TORCHELASTIC)_"
+)
+_PLAIN_ASSIGNMENT = re.compile(
+    r"(?!PATH=)[A-Za-z_]\w*=(?i:[-+.\de]{1,30}|true|false|yes|no|on|off)", re.ASCII
+)
 
 
 def shell_line(*words: object) -> str:
@@ -48,15 +55,23 @@ def launcher(bundle: BundleData) -> list[str]:
     return []
 
 
+def _settings(bundle: BundleData) -> str:
+    """The numbers and switches that the run's code took from its environment."""
+    recorded = (bundle.environment or Environment()).variables
+    names = bundle.source.variables if bundle.source else []
+    pairs = (f"{name}={recorded.get(name, '')}" for name in names if not _OF_THE_JOB.search(name))
+    return "".join(f"{pair} " for pair in pairs if _PLAIN_ASSIGNMENT.fullmatch(pair))
+
+
 def run_command(bundle: BundleData, command: Command) -> str:
     """`rerun` starts one process, so ranks run under their launcher."""
     if not launcher(bundle) and world_size(bundle) == 1:
         path = os.path.abspath(bundle.reader.path)
-        return shell_line("artifacts", "rerun", path, "--cwd", command.folder)
+        return _settings(bundle) + shell_line("artifacts", "rerun", path, "--cwd", command.folder)
     words = command.words
     # Or the bundle could pass options to `artifacts run`.
     program = ["--", *words] if words[0].startswith("-") and words[0] != "-m" else words
-    line = shell_line(*(launcher(bundle) or ["artifacts"]), "run", *program)
+    line = _settings(bundle) + shell_line(*(launcher(bundle) or ["artifacts"]), "run", *program)
     if command.import_paths:
         line = f"PYTHONPATH={shell_line(os.pathsep.join(command.import_paths))} {line}"
     return f"{shell_line('cd', command.folder)} && {line}"

@@ -49,9 +49,9 @@ def test_a_package_with_configs_fails_alike_in_another_home(tmp_path, with_git):
         options = ["--repo", "remote"]
     for name, text in PROJECT.items():
         write(project / name, text)
-    write(home / "lib/shared.py", "SCALE = 1\n")
+    write(home / "lib/shared.py", "import os\nSCALE = int(os.environ.get('SCALE', 2))\n")
     (project / "jobs").mkdir()
-    variables = {"HOME": str(home), "PYTHONPATH": f"../src:{home}/lib"}
+    variables = {"HOME": str(home), "PYTHONPATH": f"../src:{home}/lib", "SCALE": "1"}
     cli("run", "-m", "app.train", project / "conf/run.yaml", cwd=project / "jobs", env=variables)
     without_torch.cli("zip", "-o", archive, cwd=project / "jobs")
     shutil.rmtree(home)
