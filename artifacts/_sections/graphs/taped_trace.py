@@ -113,7 +113,7 @@ class _Run:
                 self._outside[node] = self._interpreter.fetch_attr(str(node.target))
             elif value and value.maker and value.maker.name in _AUTOGRAD:
                 self._outside[node] = torch.zeros(value.shape, dtype=value.dtype).to(value.device)
-            elif node.op != "placeholder" and _name_of_call(node) not in _AUTOGRAD:
+            elif node.op != "placeholder" and not _is_for_autograd(node):
                 self._steps.append(node)
         self._end = end
         self._draws = {
@@ -140,8 +140,9 @@ class _Run:
             return results or tensors or (torch.empty(0),)
 
         with ExitStack() as modes:
+            # Gradients would keep every activation.
+            modes.enter_context(torch.no_grad())
             # These put back what the graph's own nodes switch.
-            modes.enter_context(torch.enable_grad())
             for device in {"cpu", *devices}:
                 modes.enter_context(torch.autocast(device, enabled=False, cache_enabled=False))
             tensors = tuple(values[node] for node in inputs)
@@ -196,11 +197,14 @@ def _name_of_call(node: Node) -> str | None:
     return node.meta[CALL].name if CALL in node.meta else None
 
 
+def _is_for_autograd(node: Node) -> bool:
+    return _name_of_call(node) in _AUTOGRAD or node.target is torch.set_grad_enabled
+
+
 def _autocast_of(node: Node) -> Any:
     return node.meta[CALL].autocast if CALL in node.meta else ()
 
 
 def _stand_in(value: Any) -> Any:
-    """Without gradients, which would keep every activation."""
     value = sandbox.stand_in(value)
     return value.detach() if isinstance(value, Tensor) else value
