@@ -26,10 +26,12 @@ def forward(model: nn.Module, inputs: Inputs | None) -> str:
     try:
         model(*inputs.args, **inputs.kwargs)
     except (Exception, SystemExit) as error:
-        raise Unavailable(
-            f"the forward itself raises on these inputs ({describe(error)})"
-        ) from None
+        raise Unavailable(forward_raises(error)) from None
     return ""
+
+
+def forward_raises(error: BaseException) -> str:
+    return f"the forward itself raises on these inputs ({describe(error)})"
 
 
 def fx(model: nn.Module, inputs: Inputs | None) -> str:

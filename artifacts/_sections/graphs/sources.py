@@ -90,6 +90,16 @@ class Sources:
         return latest
 
     @property
+    def error_of_forward(self) -> BaseException | None:
+        """What the forward raises on `inputs`, if the step's playback has shown that."""
+        if self._is_given or self._step is None or self._step.caveat:
+            return None
+        span = self._step.tape.failing_span
+        while span is not None and span.module is not self.model:
+            span = span.parent
+        return None if span is None else self._step.tape.error
+
+    @property
     def wants_gradients(self) -> bool:
         """Not if the run's last pass went without: a graph would keep every activation."""
         observer = self._scene.observer

@@ -113,6 +113,8 @@ class Tracers:
             return NO_INPUTS
         if ran_out_of_memory(self._scene.exception):
             return OUT_OF_MEMORY
+        if (error := sources.error_of_forward) is not None:
+            return graph_dumps.forward_raises(error)
         return self._run_tracer(sources, graph_dumps.forward).reason
 
     def _load_export(self) -> str | None:
