@@ -124,7 +124,14 @@ def test_counts_stay_bounded_and_whole_for_any_number_of_folders():
 def test_a_native_load_is_listed_and_changed_data_is_a_difference():
     from safetensors.torch import save_file, torch
 
-    write("train.py", "from safetensors.torch import load_file\nload_file('start.safetensors')")
+    script = """
+        import os, torch
+        from safetensors.torch import load_file
+        load_file("start.safetensors")
+        torch.save(os.getpid(), "own.ckpt")
+        torch.load("own.ckpt")
+    """
+    write("train.py", script)
     for fill in (torch.zeros, torch.ones):
         save_file({"weight": fill(2)}, "start.safetensors")
         with_torch.run("--always", "train.py")

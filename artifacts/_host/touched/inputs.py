@@ -6,6 +6,7 @@ Like the rest of the record it takes no lock, so threads may lose a count.
 import os
 import stat
 import sys
+import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -53,9 +54,12 @@ listed: dict[str, Input] = {}
 # Told of each entry that is new or changed.
 listeners: list[Callable[[Input], None]] = []
 _tally: Counter[object] = Counter()
+_started_ns = 0
 
 
 def clear() -> None:
+    global _started_ns
+    _started_ns = time.time_ns()
     listed.clear()
     _tally.clear()
     folder_counts.clear()
@@ -103,7 +107,10 @@ def _describe(path: str, caller: FrameType, *, wants_text: bool) -> Input | None
     if not stat.S_ISREG(status.st_mode):
         return None
     entry = Input(path, status.st_size, status.st_mtime_ns, _libraries(caller))
-    entry.was_written, entry.is_sample = path in record.writes.by_key, _fetches_an_item(caller)
+    # By its time too, since `torch.save` writes in native code.
+    is_new = _started_ns < entry.changed_ns <= time.time_ns()
+    entry.was_written = is_new or path in record.writes.by_key
+    entry.is_sample = _fetches_an_item(caller)
     has_room = entry.size <= min(MAX_TEXT_BYTES, _MAX_ALL_TEXT_BYTES - _tally["bytes"])
     if wants_text and has_room and not entry.is_sample:
         try:
