@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import sys
 from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack, suppress
@@ -145,6 +146,7 @@ def amend_bundle(scene: Scene, writer: BundleWriter, added: Collection[Addition]
         chosen = [s for s in SECTIONS if any(isinstance(item, s.fed_by) for item in added)]
         for section in chosen:
             if section.numbered_files:
+                scene.renumbered |= _texts_matching(section.numbered_files, scene)
                 writer.remove_matching(section.numbered_files)
         write_sections([s for s in chosen if s.stage == "observing"], scene, writer, progress)
         held_back = peers.why_not_run_again(peers.own_bundle(writer))
@@ -152,6 +154,12 @@ def amend_bundle(scene: Scene, writer: BundleWriter, added: Collection[Addition]
             running = [section for section in chosen if section.stage == "running"]
             _write_running_sections(running, venue, writer, progress, held_back)
         finish_bundle(writer)
+
+
+def _texts_matching(pattern: str, scene: Scene) -> dict[str, str]:
+    bundle = scene.begun
+    names = fnmatch.filter(bundle.files, pattern) if bundle else []
+    return {name: text for name in names if bundle and (text := bundle.text(name))}
 
 
 def prepare(scene: Scene, writer: BundleWriter) -> None:

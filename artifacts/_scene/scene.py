@@ -74,6 +74,8 @@ class Scene:
     results: dict[str, Any] = field(default_factory=dict)
     # The bundle so far, if this export amends one or finishes a dead script's.
     begun: BundleData | None = None
+    # The texts of its numbered files, which an amendment has removed to number them anew.
+    renumbered: dict[str, str] = field(default_factory=dict)
     # The given config as plain data, and the sources of one that was not, once they are read.
     settings: Any = None
     sources: list[Settings] | None = None

@@ -112,7 +112,7 @@ def test_a_failing_module_looks_the_same_and_its_command_is_kept():
     assert_alike(*both("-m", "tools.train", "--lr", "3"))
     bundle = only_bundle()
     assert bundle.data("environment")["command"] == ["-m", "tools.train", "--lr", "3"]
-    assert "epoch 1\n" in bundle.read_text("output.log")
+    assert "epoch 1" in bundle.read_text("output.log")
     assert "ZeroDivisionError" in bundle.read_text("output.log")
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from ..._containment import Unavailable, contained
 from ..._records.graphs import Graph, GraphKind, Graphs
-from ..._scene.additions import GraphAddition
+from ..._scene.additions import GraphAddition, ModelAddition
 from ..._scene.scene import Captured, Scene
 from ..._values.redaction.clipping import redact_keeping_ends
 from ..._values.text import safe_file_name
@@ -55,10 +55,25 @@ def _generated(scene: Scene) -> list[_Dump]:
     tracers = Tracers(scene)
     for name, model in scene.models.items():
         tree = tree_text(describe_model(name, model, scene.redactor))
+        if earlier := _earlier_dumps(name, tree, scene):
+            dumps += earlier
+            continue
         dumps.append((Graph(f"{name}-modules", "modules"), tree))
         for kind, result in tracers.run(name) if scene.options.graphs else ():
             dumps.append((Graph(f"{name}-{kind}", kind, reason=result.reason), result.text))
     return dumps + compiled
+
+
+def _earlier_dumps(name: str, tree: str, scene: Scene) -> list[_Dump]:
+    """An amended bundle keeps a model's graphs: the step that they were made from may be gone."""
+    record = scene.begun and scene.begun.graphs
+    dumps = [
+        (Graph(graph.name, graph.kind, reason=graph.reason), scene.renumbered.get(graph.file or ""))
+        for graph in (record.graphs if record else ())
+        if graph.name == f"{name}-{graph.kind}"
+    ]
+    has_inputs = any(given.name == name and given.inputs for given in scene.added(ModelAddition))
+    return dumps if dumps and dumps[0][1] == tree and not has_inputs else []
 
 
 def _compiled() -> Iterator[_Dump]:

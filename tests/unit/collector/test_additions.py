@@ -1,8 +1,10 @@
 """What is added to a collector arrives in the bundle whole, and in bounded memory."""
 
 import math
+from pathlib import Path
 
 import pytest
+import torch
 from support.runs import files_mentioning
 
 import artifacts
@@ -57,3 +59,20 @@ def test_the_bundle_says_when_there_were_too_many_metrics():
 def test_what_holds_no_settings_is_refused_as_a_config(config):
     with pytest.raises(artifacts.ArtifactsError, match=f"not {type(config).__name__}"):
         collector().add_config(config)
+
+
+def test_a_graph_added_after_the_failure_leaves_the_model_s_graphs_as_they_were():
+    def graphs():
+        files = Path(".artifacts/0001").glob("*.graph.txt")
+        return {file.name.split(".")[1]: file.read_text() for file in files}
+
+    debug, model = artifacts.DebugArtifacts(replay=False), torch.nn.Linear(3, 2)
+    try:
+        with debug:
+            model(torch.ones(4, 3)) @ torch.ones(5)
+    except RuntimeError:
+        before = graphs()
+        debug.add_graph("mine", "text")
+        debug.export()
+    assert "# <- failed" in before["model-ops"]
+    assert graphs() == before | {"mine": graphs()["mine"]}

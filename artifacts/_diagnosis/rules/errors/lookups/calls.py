@@ -6,7 +6,7 @@ from ....case import Case
 from ....provenance.trails import is_explained, traced
 from ....provenance.versions import library, third_party
 from ....trail_wording import source
-from ....wording import code, count, quoted
+from ....wording import code, quoted
 from .phrases import (
     asked_here,
     available_names,
@@ -25,9 +25,7 @@ def refused_arguments(case: Case, lookup: Lookup) -> Finding:
         "keyword": f"takes no keyword {wanted}",
         "argument": f"needs {wanted}, which the call does not pass",
         "twice": f"gets {wanted} both by position and by keyword",
-    }.get(lookup.kind, f"has {count(lookup.available_count, 'parameter')}, too few for the call")
-    if lookup.kind == "count" and not lookup.available and lookup.defined_on is None:
-        problem = "is given more arguments than it takes"
+    }.get(lookup.kind, "takes fewer arguments by position than the call passes")
     is_spread = given is not None and given.name.startswith("**")
     finding = lookup_finding(
         f"{function} {problem}.",
