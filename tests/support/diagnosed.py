@@ -3,8 +3,10 @@
 import contextlib
 import re
 import runpy
+from unittest import mock
 
 import artifacts
+from artifacts._sections.graphs.tracers import Tracers
 
 from . import TIME_BUDGET, write
 
@@ -21,7 +23,9 @@ def diagnose(script, **options):
     path = write("train.py", script)
     path.write_text(PRELUDE + path.read_text())
     debug = artifacts.DebugArtifacts(**{"replay": False, "time_budget": TIME_BUDGET, **options})
-    with contextlib.suppress(Exception, SystemExit), debug:
+    # No finding rests on a graph file, and `graphs=False` would turn the playback off too.
+    no_tracers = mock.patch.object(Tracers, "run", return_value=())
+    with no_tracers, contextlib.suppress(Exception, SystemExit), debug:
         # A script's globals last until it has been exported.
         _globals = runpy.run_path(str(path.resolve()))
     return artifacts.load(".artifacts").to_dict()

@@ -60,7 +60,11 @@ def _of_trainer(sightings: list[Sighting], model: object) -> dict[str, Any] | No
         if peek.inherits(sighting.value, "transformers", "Trainer"):
             stored = peek.attributes(sighting.value)
             trained = stored.get("model")
-            if "args" in stored and trained is not None and model in (None, unwrap(trained)):
+            if (
+                "args" in stored
+                and trained is not None
+                and (model is None or unwrap(trained) is model)
+            ):
                 config = _carried_by(unwrap(trained))
                 return {"arguments": stored["args"].to_dict(), "model": config}
     return None
