@@ -43,7 +43,7 @@ def holds_settings(paths: list[PurePath], text: str, *, is_offered: bool) -> boo
         return False
     if folders & SETTINGS_WORDS:
         return True
-    if folders & DATA_FOLDERS or paths[0].suffix == ".txt":
+    if folders & (DATA_FOLDERS | {"prompts"}) or paths[0].suffix == ".txt":
         return False
     is_numbered = _NUMBERED.search(paths[0].stem)
     return is_about_training or (paths[0].suffix in _HAND_WRITTEN and not is_numbered)

@@ -15,7 +15,8 @@ from artifacts._host.touched import folder_counts
 COMMIT = "0123456789abcdef" * 2 + "01234567"
 FILES = {
     "conf/run.yaml": "lr: 0.1\n",
-    "conf/tracker.toml": 'api_key = "walnut-harbor-5521"\nproject = "demo"\n',
+    "conf/tracker.toml": 'api_key = "walnut-harbor-5521"\nproject = "demo"\n'
+    '[db]\npw = "walnut-harbor-7"\n',
     "overrides.settings": "width = 5\n",
     "by_path.py": "DEPTH = 2\n",
     "data/train.csv": "name,score\nAda Quillfeather,3\n",

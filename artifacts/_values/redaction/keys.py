@@ -50,7 +50,7 @@ _QUALIFIERS = {
 }
 _DOUBTFUL = {
     **dict.fromkeys(_words("token auth bearer cookie pass pwd webhook"), Suspicion.UNLESS_WORD),
-    **dict.fromkeys(_words("key wandb"), Suspicion.IF_RANDOM),
+    **dict.fromkeys(_words("key pw wandb"), Suspicion.IF_RANDOM),
 }
 _VOCABULARY = _words(
     "audio begin blank bos boi cls current cur decoder end eoi eos eot first image last mask new "

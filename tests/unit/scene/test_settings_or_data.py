@@ -38,6 +38,7 @@ def test_settings_are_known(name, text):
         ("system.yaml", "text: You are the helpful assistant of a small and private clinic\n"),
         ("case.json", '{"patient": "Ada"}'),
         ("data/case.yaml", "patient: Ada\n"),
+        ("prompts/system.yaml", "text: hello\n"),
         ("episodes/1000.yaml", "reward: 1\n"),
         ("reviews.txt", "-- lr: 1\n"),
     ],
