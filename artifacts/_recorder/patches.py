@@ -8,7 +8,7 @@ import functools
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -20,6 +20,7 @@ from torch.optim.optimizer import (
 )
 
 from .._host.imports import when_imported
+from .._host.stand_ins import unseen_by_warnings
 from .._host.touched import hook as touched
 from .._host.tracebacks import drop_own_frame
 from .._torch import internals
@@ -156,7 +157,7 @@ def _install(listener: Listener, undo: ExitStack) -> None:
         original = getattr(owner, name)
         wrapper = make_wrapper(original)
         if isinstance(wrapper, FunctionType):
-            wrapper.__code__ = _unseen_by_warnings(wrapper.__code__)
+            wrapper.__code__ = unseen_by_warnings(wrapper.__code__)
             internals.hide_from_dynamo(wrapper.__code__, callees_too=False)
         setattr(owner, name, wrapper)
         undo.callback(_unwrap, owner, name, wrapper, original)
@@ -189,12 +190,6 @@ def _install(listener: Listener, undo: ExitStack) -> None:
     undo.callback(register_optimizer_step_post_hook(_after_step).remove)
     undo.callback(switch.turn_to, None)
     switch.turn_to(listener)
-
-
-@functools.cache
-def _unseen_by_warnings(code: CodeType) -> CodeType:
-    """`stacklevel` skips frames of files named like this, and so counts as it does without us."""
-    return code.replace(co_filename=f"{code.co_filename} <importlib._bootstrap>")
 
 
 def _unwrap(owner: Any, name: str, wrapper: Any, original: Any) -> None:
