@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import configparser
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from .._process.made_settings import Settings, plain
+from .._records.config import SourceKind
 from .._values.config.config_files import parse_toml, parse_yaml
 from .._values.config.plain import to_plain
 from .._values.config.text_files import TextFile
@@ -19,6 +21,7 @@ from .read_files import ReadFile
 from .scene import Scene
 
 _MAX_FILES = 20
+_PARSED_KINDS: tuple[SourceKind, ...] = ("arguments", "hydra")
 
 
 def _parse_ini(file: TextFile) -> Any:
@@ -36,7 +39,7 @@ def sources_of(scene: Scene) -> list[Settings]:
     if scene.sources is None:
         made = scene.heard.settings if scene.heard else []
         kinds = {source.kind: source for source in [*filter(None, [scene.found_config]), *made]}
-        sources = [kinds[kind] for kind in ("arguments", "hydra") if kind in kinds]
+        sources = [kinds[kind] for kind in _PARSED_KINDS if kind in kinds]
         sources = [replace(source, values=plain(source.values)) for source in sources]
         loaded = {source.name: source.values for source in made if source.kind == "file"}
         sources += islice(_files(scene.read_files, loaded, scene.unparsed_configs), _MAX_FILES)
@@ -53,8 +56,8 @@ def sources_of(scene: Scene) -> list[Settings]:
     return scene.sources
 
 
-def has_parser(sources: list[Any]) -> bool:
-    return any(source.kind in ("arguments", "hydra") for source in sources)
+def has_parser(sources: list[Settings]) -> bool:
+    return any(source.kind in _PARSED_KINDS for source in sources)
 
 
 def _files(
@@ -93,8 +96,11 @@ def _adds_to(sources: list[Settings], variable: Settings) -> bool:
 
 
 def _overrides(variable: Settings, source: Settings) -> bool:
-    held = list(_entries(variable.values))
-    return any(entry not in held for entry in _entries(source.values) if type(entry[1]) is not dict)
+    held = defaultdict(list)
+    for name, value in _entries(variable.values):
+        held[name].append(value)
+    leaves = (entry for entry in _entries(source.values) if type(entry[1]) is not dict)
+    return any(value not in held[name] for name, value in leaves)
 
 
 def _typed(variable: Settings, command: list[str]) -> dict[str, list[Any]]:
