@@ -130,6 +130,7 @@ class _Link:
 
 
 _link: _Link | None = None
+_standing_process = 0
 _real_exit = os._exit
 
 
@@ -153,11 +154,13 @@ def connect(
     stacks: int,
     channel: int,
     discarded: int,
+    standing_process: int,
     unreadable: list[int],
     watches_for_hangs: bool,
 ) -> None:
     """The supervisor cannot read the streams in `unreadable`, so it gets a copy in `discarded`."""
-    global _link
+    global _link, _standing_process
+    _standing_process = standing_process
     filled = fill_closed_streams()
     _link = _Link(recorder, describe, heartbeat, stacks, channel)
     if unreadable:
@@ -180,7 +183,7 @@ def _disconnect() -> None:
 
 def standing_process() -> int:
     """The one pid that both the script and its supervisor can give for this run of the script."""
-    return os.getpid() if _link is None else os.getppid()
+    return os.getpid() if _link is None else _standing_process
 
 
 def describe_process() -> None:

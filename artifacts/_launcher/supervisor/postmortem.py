@@ -121,7 +121,7 @@ def _identity(state: ScriptState, death: Death) -> dict[str, Any]:
         error, symptom = death.name, symptom_of_death(death.name, death.status, death.output[0])
     with contained():
         return peers.identity(
-            os.getpid(),
+            state.standing_process,
             state.training.seat if state.training else None,
             time=death.time,
             step=state.heartbeat.step,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from dataclasses import dataclass, field
 
 from ..._containment import Fault
@@ -58,6 +59,8 @@ class StepHistory:
 class ScriptState:
     heartbeat: Heartbeat
     steps: StepHistory
+    # The pid that stands for this run of the script, here and in its own exports.
+    standing_process: int = field(default_factory=os.getpid)
     memory: MemoryHistory = field(default_factory=lambda: MemoryHistory(Counters()))
     has_started: bool = False
     # The script's own code has returned or raised.
@@ -109,6 +112,10 @@ class ScriptState:
             case ScriptEnded():
                 self.has_ended, self.is_settled = True, message.is_settled
                 self.last_error = message.error
+
+    def catch_up(self) -> None:
+        """Read the heartbeat: at every tick, and once more after the script's end."""
+        self.steps.catch_up()
 
     def _end_export(self, ended: ExportEnded) -> None:
         self.is_exporting = False

@@ -81,6 +81,7 @@ class Supervisor:
             os.set_inheritable(descriptor, True)
         link = {
             **descriptors,
+            "standing_process": self._state.standing_process,
             "unreadable": self._output.unreadable,
             "watches_for_hangs": self._hang_timeout is not None,
         }
@@ -105,7 +106,7 @@ class Supervisor:
             hear_keyboard()
             self._read_messages()
             self._state.forget_old_export()
-            self._state.steps.catch_up()
+            self._state.catch_up()
             exited_abruptly = status > 0 and not self._state.has_ended
             if status < 0 or exited_abruptly or self._state.is_hung:
                 child_processes.end_all(self._descendants, spared=self._strangers)
@@ -150,7 +151,7 @@ class Supervisor:
         self._read_messages()
         with contained():
             self._output.catch_up()
-            self._state.steps.catch_up()
+            self._state.catch_up()
             self._state.memory.sample(self._process, self._state.heartbeat.step)
         self._hear_of_children()
         return self._script.returncode is None
