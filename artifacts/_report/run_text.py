@@ -9,6 +9,7 @@ from itertools import groupby
 from typing import Any, Literal
 
 from .._compare.ranks import Difference, rank_differences
+from .._records.findings import Finding
 from .._records.ranks import Symptom
 from .._records.walks import unwrapped
 from .._storage.bundle_data import BundleData
@@ -95,6 +96,12 @@ def went_wrong(round_: Round) -> bool:
     """Gradients can spoil the weights while every rank's loss stays finite."""
     first = round_.first_failure
     return first.kind != "healthy" or ended_non_finite(BundleData(first.bundle.reader))
+
+
+def cause(run: Run) -> Finding | None:
+    if run.first_round.first_failure.kind not in ("failed", "non-finite", "healthy"):
+        return None
+    return BundleData(run.first.reader).cause
 
 
 def explanation(round_: Round) -> str:

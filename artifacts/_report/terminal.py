@@ -61,6 +61,27 @@ def render_notice(reader: BundleReader) -> str:
     return _layout(f"artifacts: rank {rank_bundle.rank}: {wording.headline(bundle)}", rows)
 
 
+def render_run_notice(run: Run, page: Path | None) -> str:
+    """The last lines of a distributed run. The cause ends them, as that is where the eye lands."""
+    round_, first = run.first_round, run.first
+    bundle = BundleData(first.reader)
+    rows: list[Row] = []
+    if bundle.failure:
+        rows.append(("error", f"rank {first.rank}: {wording.headline(bundle)}"))
+        rows.append(("where", wording.where(bundle.failure)))
+    if round_.missing:
+        rows.append(("missing", f"no bundle from {run_text.named(round_.missing)}"))
+    opening = f"artifacts open {shlex.quote(_short_path(first.reader.path.parent))}"
+    rows.append(("page", opening if page is None else _short_path(page)))
+    if cause := run_text.cause(run):
+        rows += [*_origin_rows(cause, _NOTICE_LINES, _NOTICE_WIDTH), ("hint", cause.hint)]
+        rows.append(("cause", cause.summary))
+    elif run_text.went_wrong(round_):
+        rows += _expression_rows(bundle, _NOTICE_LINES, _NOTICE_WIDTH)
+        rows.append(("cause", f"unknown. {run_text.explanation(round_)}"))
+    return _layout(f"artifacts: {run_text.title(round_)} ({run_text.size(run)})", rows)
+
+
 def render_run_summary(run: Run, source: Path, page: Path | None) -> str:
     """The run, then the bundle to read first. `source` is its directory or zip."""
     whole = shlex.quote(_short_path(source if page is None else page.parent))
