@@ -30,7 +30,7 @@ def test_the_notice_names_the_rank_and_ends_with_the_cause():
         "  where:    train.py:20, step 5",
         "  missing:  no bundle from rank 2",
         "  page:     run-0001/index.html",
-        "  origin:   data.py:4",
+        "  origin:   data.py:4 (not tested)",
         "  cause:    Label 7 is out of range.",
     ]
 
