@@ -1,0 +1,1 @@
+"""Findings that need the bundles of several ranks."""
