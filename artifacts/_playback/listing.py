@@ -24,7 +24,8 @@ def listing(tape: Tape) -> str:
             heading = where
         lines.append(_line(call, screen) + (FAILED if call is tape.failing_call else ""))
     if tape.error is not None:
-        lines += ["", f"# {type(tape.error).__name__}: {str(tape.error).strip()[:2000]}"]
+        whose = "The playback's own error, not the run's: " if tape.error_is_its_own else ""
+        lines += ["", f"# {whose}{type(tape.error).__name__}: {str(tape.error).strip()[:2000]}"]
     if tape.out_of_time:
         lines += ["", "# stopped here: the time budget ran out"]
     return "\n".join(lines).lstrip("\n") + "\n"

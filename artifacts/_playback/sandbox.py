@@ -25,6 +25,7 @@ from .._host.sites import is_user_file
 from .._host.threads import replaced_in_this_thread
 from .._torch import internals, trees
 from .._torch.modules import all_modules
+from .._torch.redirection import has_needless_forward
 from . import conditions
 from .outside_acts import watching_for_acts
 from .undo_log import UndoLog
@@ -218,6 +219,8 @@ def _swap(module: nn.Module, stand_ins: StandIns, later: Callable[..., object]) 
                 stand_ins.note_old(hook)
         else:
             swapped[name] = stand_ins(value)
+    if has_needless_forward(module):
+        del swapped["forward"]
     # A lazy module changes class on its first call.
     later(object.__setattr__, module, "__class__", type(module))
     later(object.__setattr__, module, "__dict__", original)

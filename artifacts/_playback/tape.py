@@ -160,6 +160,8 @@ class Tape:
     random_state: RandomState | None = None
     # What the playback raised, without its traceback, and where.
     error: BaseException | None = None
+    # Set if the run did not raise it, so that it may be of the playback's making.
+    error_is_its_own: bool = False
     error_site: Site | None = None
     error_library_site: Site | None = None
     failing_call: Call | None = None

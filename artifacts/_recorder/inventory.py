@@ -42,6 +42,8 @@ class Inventory:
         self._obituary = weakref.ref(root, on_death)
         if (inner := unwrap(root)) is not root:
             self.root.inner = ModuleRef.of(inner)
+        # The module whose `forward` a call comes to.
+        self.core: Callable[[], Any] = (self.root.inner or self.root).original
         # Parameter i is `_names[i]` of `_owners[i]`: two lists, so that `map` can walk them in C.
         self._owners: list[Any] = []
         self._names: list[str] = []

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 Pass = Any
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
+# In place of a pass: the call only leads to another method, whose own calls are recorded.
+REDIRECTED: Pass = object()
 
 
 class Listener(Protocol):
@@ -24,6 +26,7 @@ class Listener(Protocol):
 
     def module_starts(self, module: nn.Module, args: Args, kwargs: Kwargs) -> Pass | None: ...
     def module_returned(self, pass_: Pass, result: Any) -> None: ...
+    def redirection_returned(self, module: nn.Module, result: Any) -> None: ...
     def call_raised(self, pass_: Pass, error: BaseException) -> None: ...
 
     def function_starts(

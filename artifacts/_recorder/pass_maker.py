@@ -12,6 +12,8 @@ from torch import Tensor, is_grad_enabled, nn
 from .._records.clues import Loader
 from .._torch import internals, trees
 from .._torch.internals import current_autograd_node, mode_count
+from .._torch.modules import unwrap
+from .._torch.redirection import is_redirected
 from . import asides, relevance
 from .allowance import MAX_LIGHT_BYTES
 from .asides import Aside
@@ -19,7 +21,7 @@ from .guard import harmless
 from .health import Health
 from .inventory import Inventories, Inventory
 from .joining import join
-from .listener import Args, Kwargs
+from .listener import REDIRECTED, Args, Kwargs
 from .loaders import batching
 from .loss_calls import LossCalls
 from .passes import Pass
@@ -59,7 +61,7 @@ class PassMaker:
         self._here.track.drop_passes(self.state.step)
 
     @harmless
-    def module_starts(self, module: nn.Module, args: Args, kwargs: Kwargs) -> Pass | None:
+    def module_starts(self, module: nn.Module, args: Args, kwargs: Kwargs) -> object:
         if mode_count():
             self.loss_calls.leave()
         state, track = self.state, self._here.track
@@ -71,6 +73,11 @@ class PassMaker:
         if args and type(args[0]) is not Tensor and relevance.is_proxy(args[0]):
             return None
         inventory = self.inventories.by_id.get(id(module)) or self.inventories.add(module)
+        core = inventory.core()
+        if core is not None and "forward" in core.__dict__ and is_redirected(core):
+            if core is not module:
+                track.wrapped_results = []
+            return REDIRECTED
         inventory.note_call(module)
         pass_ = track.current
         if pass_.closed or relevance.begins_new_pass(pass_, inventory, args, kwargs):
@@ -99,6 +106,22 @@ class PassMaker:
         if call.inventory and call.inventory.is_fresh and call.random_state:
             call.inventory.draws_beyond_torch |= call.random_state.has_moved_beyond_torch()
         if switch.listener is self and not self.compile_callback:
+            self.loss_calls.enter()
+
+    @harmless
+    def redirection_returned(self, module: nn.Module, result: Any) -> None:
+        """What a wrapper does with the method's results, as DDP copies them, is not the step."""
+        track = self._here.track
+        if track.wrapped_results is None:
+            return
+        self.loss_calls.leave()
+        pass_, tensors = track.current, trees.flatten(result, Tensor)
+        if unwrap(module) is module:
+            track.wrapped_results = list(map(pass_.link_of, tensors))
+            return
+        if len(tensors) == len(track.wrapped_results):
+            pass_.note_copies(tensors, track.wrapped_results)
+        if switch.listener is self and not self.compile_callback and not pass_.closed:
             self.loss_calls.enter()
 
     @harmless

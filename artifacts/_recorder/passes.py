@@ -231,6 +231,12 @@ class Pass(Allowance):
             if not isinstance(tensor, nn.Parameter):
                 self._links[id(tensor)] = link_to(tensor, event, position)
 
+    def note_copies(self, copies: list[Tensor], links: list[Link | None]) -> None:
+        """Let each tensor count as the result that its link stands for."""
+        for copy, link in zip(copies, links, strict=False):
+            if link is not None and link.tensor() is not copy:
+                self._links[id(copy)] = link_to(copy, link.event, link.position)
+
     def note_error(self, error: BaseException) -> None:
         self.events[-1].raised = (id(error), type(error))
 

@@ -25,7 +25,7 @@ from .._host.touched import hook as touched
 from .._host.tracebacks import drop_own_frame
 from .._torch import internals
 from . import samples, stack_room
-from .listener import Listener
+from .listener import REDIRECTED, Listener
 from .stack_room import LEVELS_ON_OUR_OWN
 from .switch import switch, this_thread
 
@@ -52,10 +52,10 @@ def _wrap_module_call(original: Callable[..., Any]) -> Callable[..., Any]:
         listener = None if depth else switch.listener
         pass_ = None if listener is None else listener.module_starts(args[0], args[1:], kwargs)
         try:
-            nesting.depth = depth + 1
+            nesting.depth = depth + (pass_ is not REDIRECTED)
             result = original(*args, **kwargs)
         except BaseException as error:
-            if listener is not None and pass_ is not None:
+            if listener is not None and pass_ is not None and pass_ is not REDIRECTED:
                 listener.call_raised(pass_, error)
             # Not a call to `drop_own_frame`, which a RecursionError would leave no room for.
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
@@ -65,7 +65,10 @@ def _wrap_module_call(original: Callable[..., Any]) -> Callable[..., Any]:
             if depth == LEVELS_ON_OUR_OWN:
                 stack_room.take_back(nesting)
         if listener is not None and pass_ is not None:
-            listener.module_returned(pass_, result)
+            if pass_ is REDIRECTED:
+                listener.redirection_returned(args[0], result)
+            else:
+                listener.module_returned(pass_, result)
         return result
 
     return module_call

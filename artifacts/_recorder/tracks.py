@@ -6,6 +6,7 @@ import sys
 import threading
 import weakref
 
+from .held import Link
 from .history import InputLayout, Row
 from .inventory import Inventory
 from .passes import Pass
@@ -24,6 +25,8 @@ class Track:
     step_is_open = False
     # Only the thread that began the recording, and those that run backward, make passes.
     records = False
+    # While a redirected call is inside a wrapper: the links of what its method returned, if it has.
+    wrapped_results: list[Link | None] | None = None
     # While this thread exports: the current and the previous pass of the track that it is about.
     shown: tuple[Pass, Pass | None] | None = None
 

@@ -5,7 +5,7 @@ import re
 
 import torch
 
-from .._containment import Unavailable, describe
+from .._containment import Unavailable
 from .._host.sites import is_user_file
 from .._host.tracebacks import entries, error_chain
 from .._playback.instructions import Instruction, flatten, instruction_of
@@ -65,8 +65,8 @@ def goal_of(tape: Tape, scene: Scene) -> Goal:
         goal.wrapper = _wrapper_of(error)
         _aim_at_error(goal)
     elif ending == "other-error":
-        assert tape.error is not None
-        raise Unavailable(f"the step failed in another way when run again ({describe(tape.error)})")
+        # That error may well be of our making, so it is not quoted.
+        raise Unavailable("the step did not fail in the same way when it ran again")
     elif (update := early_updates.find(tape, scene)) is not None:
         _aim_at_early_update(goal, update)
     elif not (_aim_at_graph_break(goal, error) or _aim_at_spent_graph(goal, error)):

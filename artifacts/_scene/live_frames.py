@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from .._host.frames import variables
 from .._host.sites import Site, is_user_file
 from .._host.tracebacks import entries, error_chain, is_ours
+from .._torch.modules import unwrap
+from .._torch.redirection import is_redirected, is_redirection
 from .._values import peek
 from .additions import Inputs
 
@@ -90,10 +92,13 @@ def module_calls(positions: Iterable[Position]) -> list[ModuleCall]:
     """The module calls in progress, outermost first."""
     calls: list[ModuleCall] = []
     for position in positions:
+        if calls and is_redirection(position.frame.f_code):
+            # Those around it, wrappers all, were given another method's arguments.
+            calls.clear()
         if position.function not in ("_call_impl", "forward"):
             continue
         module = running_module(position.frame)
-        if module is None:
+        if module is None or is_redirected(unwrap(module)):
             continue
         inputs = _true_inputs(position)
         if inputs is not None or not calls or calls[-1].module is not module:

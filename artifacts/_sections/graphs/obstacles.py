@@ -7,6 +7,7 @@ from torch import nn
 
 from ..._torch.compile_internals import is_exported
 from ..._torch.modules import class_names
+from ..._torch.redirection import has_needless_forward
 
 # Their `forward` only says that a subclass should have one.
 _BASE_CLASSES_IN = ("torch.nn.modules.module", "lightning.", "pytorch_lightning.")
@@ -42,4 +43,5 @@ def _transformers(model: nn.Module, tracer: str) -> str | None:
 def _home_of_forward(model: nn.Module) -> str:
     """Libraries such as accelerate put a wrapper on the instance, around the class's own."""
     home = str(getattr(inspect.getattr_static(type(model), "forward"), "__module__", ""))
-    return "" if home.startswith(_BASE_CLASSES_IN) and "forward" in vars(model) else home
+    has_one = "forward" in vars(model) and not has_needless_forward(model)
+    return "" if home.startswith(_BASE_CLASSES_IN) and has_one else home

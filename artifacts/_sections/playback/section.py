@@ -9,6 +9,7 @@ from ..._containment import Unavailable, contained
 from ..._host.tracebacks import error_chain, ran_out_of_memory
 from ..._origins.joining import join
 from ..._playback.experiment.experiment import experiment_on
+from ..._playback.outcome import outcome
 from ..._playback.playbacks import pass_of_call, play_back_passes
 from ..._playback.refusals import refused_operation
 from ..._recorder.passes import Pass
@@ -19,6 +20,7 @@ from ..._scene.variable_names import tensor_names
 from ..._scene.visible_values import positions_around
 from ..._torch.internals import DYNAMO_FRAMES
 from ..._torch.modules import module_names
+from ..._torch.redirection import is_redirection
 from ..._values import peek
 from .outsiders import outsiders
 from .to_record import to_record
@@ -40,6 +42,8 @@ def capture(scene: Scene) -> Captured:
         tensor_names(positions_around(scene.exception)),
         scene.options.time_budget,
     )
+    for tape in playbacks.playbacks:
+        tape.error_is_its_own = outcome(tape, scene.exception) == "other-error"
     last = to_record(playbacks.last, scene)
     if playbacks.last and last and last.outcome in ("same-error", "underlying-error"):
         with contained(where="experiment"):
@@ -56,7 +60,8 @@ def capture(scene: Scene) -> Captured:
 def _pass_from_traceback(error: BaseException | None) -> Pass | None:
     for linked in error_chain(error):
         positions = raised_through(linked)
-        for index, position in enumerate(positions):
+        redirections = [i for i, at in enumerate(positions) if is_redirection(at.frame.f_code)]
+        for index, position in list(enumerate(positions))[max(redirections, default=0) :]:
             call = _call_at(position, peek.class_module(type(linked)).startswith("torch._dynamo"))
             if call is not None:
                 user = [caller for caller in positions[:index] if caller.is_user]
