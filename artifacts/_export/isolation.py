@@ -27,6 +27,8 @@ _LAST_ERROR_NAMES = ("last_type", "last_value", "last_traceback", "last_exc")
 _reserve: mmap.mmap | None = None
 # When each SIGTERM came that has not been delivered yet.
 _deferred: list[float] = []
+# When the export began, if it is about a SIGTERM that the script has handled.
+_handled: list[float] = []
 
 
 def reserve_memory() -> None:
@@ -158,5 +160,15 @@ def sigterm_deferred(unshown: BaseException | None) -> Iterator[None]:
             signal.raise_signal(signal.SIGTERM)
 
 
+@contextmanager
+def sigterm_handled(seconds_ago: float) -> Iterator[None]:
+    _handled.append(time.monotonic() - seconds_ago)
+    try:
+        yield
+    finally:
+        _handled.pop()
+
+
 def seconds_since_sigterm() -> float | None:
-    return time.monotonic() - _deferred[0] if _deferred else None
+    times = [*_handled, *_deferred]
+    return time.monotonic() - times[0] if times else None

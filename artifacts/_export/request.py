@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from .._host.user_files import find_project_root
 from .._process import link, made_settings
 from .._process.messages import ExportBegan
 from .._recorder import recorder
+from .._records.ranks import Symptom
 from .._scene.scene import Scene
 from .._sections.failure.section import original_error
 from .._sections.table import SECTIONS
@@ -25,7 +27,7 @@ from .._storage.writer import BundleWriter
 from .._torch.process_group import seat_in_process_group
 from .._values.redaction.redactor import Redactor
 from .._values.text import printable
-from . import exported_failures, stages
+from . import exported_failures, grace, isolation, stages
 from .plan import Plan, choose_directory, fill_scene, merge_options
 from .ranks import peers
 from .ranks.symptoms import symptom_of_error
@@ -54,7 +56,10 @@ def export_once(
         exported.additions.update(addition for plan in plans for addition in plan.additions)
         exported_failures.remember(exception, exported)
         exported_failures.remember(scene.exception or exception, exported)
-    with _writing(scene, writer, exported):
+    with _writing(scene, writer, exported), ExitStack() as stack:
+        with contained():
+            if grace.follows_sigterm(scene.exception):
+                stack.enter_context(isolation.sigterm_handled(max(time.time() - when, 0.0)))
         try:
             with interrupts.allowed():
                 stages.write_bundle(scene, writer)
@@ -85,9 +90,13 @@ def _identity(scene: Scene, when: float) -> dict[str, Any]:
             bad_loss_step=_bad_loss_step(scene),
             mid_step=_is_mid_step(scene),
             error=None if error is None else type(error).__name__,
-            symptom=None if error is None else symptom_of_error(error),
+            symptom=None if error is None else _symptom(error),
         )
     return {}
+
+
+def _symptom(error: BaseException) -> Symptom | None:
+    return "stopped" if grace.is_in_sigterm_handler(error) else symptom_of_error(error)
 
 
 def _is_mid_step(scene: Scene) -> bool:

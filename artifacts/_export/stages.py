@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import fnmatch
 import sys
 from collections.abc import Callable, Collection, Iterable
@@ -12,7 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from .._containment import contained, say
+from .._devices import ACCELERATORS
 from .._diagnosis.engine import diagnose
+from .._host import cutoff
 from .._host.forking.line import InParent
 from .._process.rerun_watch import redirected_output
 from .._records.lock import Lock
@@ -23,7 +26,7 @@ from .._scene.additions import Addition
 from .._scene.config import settings_of
 from .._scene.config_sources import sources_of
 from .._scene.discovery.completion import complete_scene
-from .._scene.scene import Scene
+from .._scene.scene import Captured, Options, Scene
 from .._sections import replay
 from .._sections.environment import section as environment_section
 from .._sections.table import SECTIONS, Section, sections_of
@@ -32,12 +35,12 @@ from .._storage.reader import BundleReader
 from .._storage.writer import BundleWriter
 from .._values.text import printable
 from ..errors import ConfigError
-from . import isolation
+from . import grace, isolation
 from .progress import Progress
 from .ranks import peers
 from .ranks.error_file import write_error_file
 from .read_secrets import learn_what_was_read
-from .section_writing import capture_section, record_outcome, store_section, write_section
+from .section_writing import capture_section, record_outcome, store_section
 from .venue import Venue
 
 REPLAY_IS_OFF: tuple[Status, str] = ("skipped", "replay is turned off")
@@ -66,19 +69,40 @@ def write_bundle(scene: Scene, writer: BundleWriter) -> None:
         with contained():
             if not _is_follower(writer, progress):
                 replay.prefetch(scene)
+        with contained():
+            if any(accelerator.is_started() for accelerator in ACCELERATORS):
+                _write_without_devices(scene, writer, progress)
         prepare(scene, writer)
-        write_sections(sections_of("observing"), scene, writer, progress)
+        # In every export, since a SIGTERM may come during any section.
+        urgent_first = sorted(sections_of("observing"), key=lambda s: s.name not in grace.URGENT)
+        write_sections(urgent_first, scene, writer, progress)
         held_back = None
         with contained():
             held_back = _settle_with_other_ranks(writer, progress)
         if not held_back and any(_activity(section, scene) for section in sections_of("running")):
             # The user's code may take the process down with it.
             write_views(writer)
-        with Venue(scene) as venue:
+        with Venue(scene) as venue, grace.limit("running", _SECONDS_AFTER_SIGTERM):
             _write_running_sections(sections_of("running"), venue, writer, progress, held_back)
             _write_replay(venue, writer, progress, held_back)
         progress.now("writing the report")
         finish_bundle(writer)
+
+
+def _write_without_devices(scene: Scene, writer: BundleWriter, progress: Progress) -> None:
+    """A first failure and environment: behind a stuck collective, reading a tensor never ends."""
+    blind = copy.copy(scene)
+    blind.options, blind.results, blind.unparsed_configs = Options(time_budget=0.0), {}, []
+    counted = scene.redactor.hand_over()
+    try:
+        blind.recorder = None  # Discovery would copy its inputs back to the device.
+        prepare(blind, writer)
+        blind.recorder = scene.recorder
+        first = [section for section in SECTIONS if section.name in ("failure", "environment")]
+        write_sections(first, blind, writer, progress)
+    finally:
+        scene.redactor.hand_over()  # The same secrets are about to be counted again.
+        scene.redactor.take_over(counted)
 
 
 def _activity(section: Section, scene: Scene) -> str | None:
@@ -113,7 +137,7 @@ def _fit_before_sigkill(scene: Scene) -> str | None:
         return None
     budget = (_SECONDS_AFTER_SIGTERM - elapsed) / 2
     if budget < _LEAST_BUDGET_SECONDS:
-        return "the process was told to stop, and SIGKILL was near"
+        return grace.TOLD_TO_STOP
     scene.options = replace(scene.options, time_budget=min(scene.options.time_budget, budget))
     return None
 
@@ -187,8 +211,15 @@ def write_sections(
 ) -> None:
     for section in sections:
         progress.now("collecting")
-        write_section(section, scene, writer)
+        with grace.limit(section.name, _SECONDS_AFTER_SIGTERM):
+            store_section(section, partial(_capture_in_time, section, scene), scene, writer)
         commit_sections(scene, writer)
+
+
+def _capture_in_time(section: Section, scene: Scene) -> Captured:
+    if section.name not in grace.URGENT:
+        cutoff.check()
+    return capture_section(scene, section)
 
 
 def commit_sections(scene: Scene, writer: BundleWriter) -> None:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from .._containment import Unavailable
+from . import cutoff
 
 _MAX_ERROR_BYTES = 2**16
 
@@ -69,7 +70,10 @@ class Child:
             while selector.get_map() and len(content) <= max_bytes:
                 if (left := deadline - time.monotonic()) <= 0:
                     raise subprocess.TimeoutExpired(self._label, seconds)
-                for ready, _ in selector.select(left):
+                events = selector.select(min(left, cutoff.POLL_SECONDS))
+                if not events:
+                    cutoff.check()
+                for ready, _ in events:
                     if not (chunk := os.read(ready.fd, 2**16)):
                         selector.unregister(ready.fileobj)
                     ready.data.extend(chunk)

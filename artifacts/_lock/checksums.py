@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import rng
+from .._host import cutoff
 from .._host.fingerprints import is_lock_file
 from .._host.threads import others_are_at_work
 from .._storage.layout import DEFAULT_DIRECTORY
@@ -160,6 +161,7 @@ def _array_header(array: Any) -> bytes:
 def _digest(chunks: Iterable[Any], bar: Any) -> str:
     digest = hashlib.sha256()
     for chunk in chunks:
+        cutoff.check()
         digest.update(chunk)
         bar.update(len(chunk))
     return digest.hexdigest()

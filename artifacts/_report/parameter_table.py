@@ -24,6 +24,8 @@ class ParameterTable:
     total: int
     # Each status with its count and tone, commonest first.
     statuses: list[tuple[Status, int, str]]
+    # Why tensors have no statistics, and how many each reason covers.
+    unread: list[tuple[str, int]]
 
 
 def parameter_table(section: Parameters) -> ParameterTable:
@@ -40,7 +42,8 @@ def parameter_table(section: Parameters) -> ParameterTable:
             break
     counts = Counter(status for tensor in tensors for status in tensor.status)
     statuses = [(name, n, _tone(name)) for name, n in counts.most_common(_MAX_STATUSES)]
-    return ParameterTable(rows, len(tensors), statuses)
+    unread = Counter(tensor.note for tensor in tensors if tensor.nan is None and tensor.note)
+    return ParameterTable(rows, len(tensors), statuses, unread.most_common(3))
 
 
 def _tone(status: str) -> str:

@@ -9,12 +9,15 @@ import torch
 from torch.nn.parameter import is_lazy
 
 from .._containment import Unavailable, describe
+from .._host import cutoff
 from .._records.statistics import TensorStatistics
 from .._values.text import dtype_name
 from .moments import Moments
 
 # 1 MB of float32: the second and third pass over a chunk find it in the CPU's cache.
 CHUNK = 2**18
+# Such as a loss or a learning rate.
+_ALWAYS_READ = 1
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _SPARSE_COMPRESSED = (torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)
 _FLOAT4 = getattr(torch, "float4_e2m1fn_x2", None)
@@ -129,6 +132,8 @@ def _add_strided(moments: Moments, tensor: torch.Tensor, notes: list[str]) -> No
     if tensor.is_complex():
         notes.append("complex: covers the magnitudes")
     for block in _blocks(tensor):
+        if tensor.numel() > _ALWAYS_READ:
+            cutoff.check()
         moments.add(_as_numbers(block), repeats)
 
 

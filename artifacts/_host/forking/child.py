@@ -16,6 +16,7 @@ from typing import Any, Generic, NoReturn, TypeVar
 import psutil
 
 from ..._containment import Unavailable, describe, fault_listeners, keep_fault, take_faults
+from .. import cutoff
 from ..muting import output_muted, warnings_ignored
 from . import inheritance, moment, own_fork
 from .line import Answer, InParent, Line
@@ -63,7 +64,7 @@ class ForkedChild(Generic[Subject]):
         try:
             answer = self._converse(function, arguments, _Watch(self._pid, seconds))
         except BaseException as error:
-            self.loss = str(error) if isinstance(error, ChildLost) else "the export was stopped"
+            self.loss = str(error) if isinstance(error, Unavailable) else "the export was stopped"
             self.close()
             raise
         result: T = answer.result()
@@ -118,6 +119,7 @@ class _Watch:
             raise ChildLost("the forked child did not finish within the time budget")
 
     def check(self) -> None:
+        cutoff.check()
         if ending := _ending(self._pid, wait=False):
             raise ChildLost(ending)
         if _to_parent is not None:
