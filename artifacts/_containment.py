@@ -29,6 +29,7 @@ class Fault(TypedDict):
     count: int
 
 
+_is_silenced = False
 _pending: list[Fault] = []
 # Told of each new fault, which would be lost if the process died without an export.
 fault_listeners: list[Callable[[Fault], object]] = []
@@ -129,8 +130,19 @@ def environment_preserved() -> Iterator[None]:
         os.environ.update({name: old for name, old in saved.items() if os.environ.get(name) != old})
 
 
+@contextmanager
+def silenced() -> Iterator[None]:
+    """For a process whose stderr is another program's to read."""
+    global _is_silenced
+    _is_silenced = True
+    try:
+        yield
+    finally:
+        _is_silenced = False
+
+
 def say(message: str) -> None:
     """Print one of our own messages. A closed or broken stderr is not worth a second error."""
-    if sys.stderr is not None:
+    if sys.stderr is not None and not _is_silenced:
         with suppress(OSError, ValueError):
             print(message, file=sys.stderr, flush=True)

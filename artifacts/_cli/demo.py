@@ -9,7 +9,8 @@ from pathlib import Path
 from .._containment import say
 from .._export.plan import Plan
 from .._host.scratch import ScratchFolder
-from .._launcher.command import launcher_command
+from .._launcher.command import Launch, launcher_command
+from .._launcher.handing_down import Settings
 from .._scene.scene import Options
 from .._storage.layout import DEFAULT_DIRECTORY
 from ..errors import ArtifactsError
@@ -30,8 +31,9 @@ def run(args: argparse.Namespace) -> int:
     with ScratchFolder("demo") as folder:
         # Outside the package, so that the report treats it as the user's code.
         plan.command = [str(shutil.copyfile(_SCRIPT, folder / "train.py"))]
+        command = launcher_command(Settings(plan, None), Launch(watches_children=False), None)
         try:
-            status = subprocess.run(launcher_command(plan, None), check=False).returncode
+            status = subprocess.run(command, check=False).returncode
         except KeyboardInterrupt:
             return 130
     if status != _UNCAUGHT_ERROR:

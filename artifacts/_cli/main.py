@@ -16,7 +16,7 @@ from ..errors import ArtifactsError
 BAD_INPUT = 2
 VERBS = {
     "demo": "fail a small training run and export its bundle",
-    "run": "run a script, and export a bundle if it fails",
+    "run": "run a script or command, and export a bundle if it fails",
     "list": "list the bundles in an output directory",
     "show": "print what a bundle says",
     "open": "open a bundle's report in the browser",
@@ -55,6 +55,9 @@ def build_parser(chosen: str | None) -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
+    # deepspeed puts this before the verb.
+    if arguments[1:2] == ["run"] and arguments[0].startswith(("--local_rank=", "--local-rank=")):
+        arguments[:2] = ["run", arguments[0]]
     try:
         with own_imports():
             args = build_parser(arguments[0] if arguments else None).parse_args(arguments)

@@ -1,19 +1,27 @@
-"""`artifacts run`: run a script as `python` would, and export a bundle if it fails."""
+"""`artifacts run`: run a script or any command, and export a bundle if it fails."""
 
 import argparse
 import os
 
 from .._collector import arguments
 from .._export.plan import Plan
+from .._launcher import program
+from .._launcher.command import Launch
 from .._launcher.starting import run_script
 from .._scene.scene import Options
 from .._storage.layout import DEFAULT_DIRECTORY
-from .._values.text import printable
 from ..errors import ArtifactsError
 
 
+class _ForTheScript(argparse.Action):
+    """deepspeed and torch.distributed.launch put it first among their program's arguments."""
+
+    def __call__(self, _parser: object, args: object, value: object, name: object = None) -> None:
+        setattr(args, self.dest, f"{name}={value}")
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "artifacts run [OPTIONS] (SCRIPT | -m MODULE) [ARGS...]"
+    parser.usage = "artifacts run [OPTIONS] (SCRIPT | -m MODULE | [--] COMMAND) [ARGS...]"
     add = parser.add_argument
     add("--output", metavar="DIR", help=f"where bundles go (default: {DEFAULT_DIRECTORY})")
     add("--always", action="store_true", help="export a healthy run too")
@@ -48,8 +56,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the most tensor data that the replay may save (default: %(default)g)",
     )
+    add("--local_rank", "--local-rank", action=_ForTheScript, help=argparse.SUPPRESS)
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as `python -m` does")
-    add("script", nargs=argparse.REMAINDER, help="the script, and then its own arguments")
+    add("script", nargs=argparse.REMAINDER, help="the script or command, and its arguments")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -66,8 +75,10 @@ def run(args: argparse.Namespace) -> int:
     if args.hang_timeout is not None:
         arguments.amount("--hang-timeout", args.hang_timeout)
     plan = Plan.create(args.output or DEFAULT_DIRECTORY, options)
-    plan.command = _script_command(args.module, args.script)
-    status = run_script(plan, args.hang_timeout)
+    plan.command, launch = _choose(args.module, args.script)
+    if args.local_rank:
+        plan.command.insert(2 if plan.command[0] == "-m" else 1, args.local_rank)
+    status = run_script(plan, args.hang_timeout, launch)
     if os.name != "posix":
         return status
 
@@ -76,20 +87,14 @@ def run(args: argparse.Namespace) -> int:
     return exit_like(status)
 
 
-def _script_command(module: list[str] | None, script: list[str]) -> list[str]:
+def _choose(module: list[str] | None, script: list[str]) -> tuple[list[str], Launch]:
     if module is not None:
         # argparse ends an option's values at a `--`, which belongs to the module.
         if not module:
             raise ArtifactsError("-m needs the name of a module to run")
-        return ["-m", *module, *script]
+        return ["-m", *module, *script], Launch()
     if script[:1] == ["--"]:
         script = script[1:]
     if not script:
-        raise ArtifactsError("give a script to run, or -m and a module")
-    if not os.path.exists(script[0]):
-        is_python = os.path.basename(script[0]).startswith("python")
-        hint = "; leave out `python`" if is_python else ""
-        raise ArtifactsError(printable(f"there is no script {script[0]}{hint}"))
-    if not os.access(script[0], os.R_OK):
-        raise ArtifactsError(printable(f"the script {script[0]} cannot be read"))
-    return script
+        raise ArtifactsError("give a script or command to run, or -m and a module")
+    return program.choose(script)

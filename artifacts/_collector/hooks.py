@@ -71,7 +71,7 @@ class Hooks:
             if not at_prompt and nesting.times_open(self._plan):
                 nesting.on_process_end(failed=True)
             if type(error) is KeyboardInterrupt:
-                _restore_death_by_sigint()
+                restore_death_by_sigint()
 
     def _on_uncaught_in_thread(self, arguments: threading.ExceptHookArgs) -> None:
         try:
@@ -99,7 +99,7 @@ class Hooks:
         nesting.on_process_end()
 
 
-def _restore_death_by_sigint() -> None:
+def restore_death_by_sigint() -> None:
     """Python exits by SIGINT only if the last source text that it ran ended in Ctrl-C.
 
     An export runs more, as each new dataclass does, and the status would become 1.

@@ -30,6 +30,7 @@ def _load_package(search_first: list[str]) -> str:
     init = os.path.join(folder, "__init__.py")
     found = PathFinder.find_spec("artifacts", [*search_first, *sys.path])
     origin = None if found is None else found.origin
+    origin = getattr(sys.modules.get("artifacts"), "__file__", origin)
     is_theirs = origin is not None and os.path.realpath(origin) != os.path.realpath(init)
     name = _SPARE_NAME if is_theirs else "artifacts"
     if name not in sys.modules:
@@ -38,6 +39,15 @@ def _load_package(search_first: list[str]) -> str:
         sys.modules[name] = module_from_spec(spec)
         spec.loader.exec_module(sys.modules[name])
     return name
+
+
+def load_module(name: str) -> object:
+    """For a process that is watched from the middle of its run; see standby.py."""
+    package = _load_package([])
+    scope = __import__(f"{package}._own_imports.scope", fromlist=["own_imports"])
+    with scope.own_imports():
+        __import__(f"{package}.{name}")
+    return sys.modules[f"{package}.{name}"]
 
 
 def _main() -> None:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import json
 import os
 import signal
-import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from .._containment import contained, say
 from .._export.plan import Plan
@@ -16,30 +15,39 @@ from .._process import link, start
 from .._process.messages import StartNoted
 from .._process.rerun_watch import RerunWatch
 from .._records.start import Start
-from .command import launcher_command
+from .command import Launch, start_process
+from .handing_down import Settings
+from .standby import unhook
 
 _VARIABLE = "ARTIFACTS_LAUNCH"
 _HASH_SEED = "PYTHONHASHSEED"
 
 
 def run_script(
-    plan: Plan, hang_timeout: float | None, *, hash_seed: str | None = None, is_rerun: bool = False
+    plan: Plan,
+    hang_timeout: float | None,
+    launch: Launch,
+    *,
+    hash_seed: str | None = None,
+    is_rerun: bool = False,
 ) -> int:
     """Returns the script's status; minus the signal's number if it died of one."""
+    unhook(os.environ)  # Under another `artifacts run`, the inner one watches.
+    handing_over = nullcontext() if launch.is_program else _handing_over(hash_seed, is_rerun)
     if os.name != "posix":
         say(
             "artifacts: on this platform only exceptions give a bundle, "
             "not crashes, signals or hangs"
         )
-        with _handing_over(hash_seed, is_rerun):
-            script = subprocess.Popen(launcher_command(plan, None))
+        with handing_over:
+            script = start_process(Settings(plan, None), launch, None)
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # The console sends Ctrl-C to the script too.
         return script.wait()
 
     from .supervisor.supervisor import Supervisor
 
-    with _handing_over(hash_seed, is_rerun):
-        supervisor = Supervisor(plan, hang_timeout, keeps_stdout=is_rerun)
+    with handing_over:
+        supervisor = Supervisor(plan, hang_timeout, launch, is_rerun=is_rerun)
     return supervisor.run()
 
 
@@ -71,7 +79,7 @@ def _set_hash_seed(value: str | None) -> None:
 
 
 def begin_script() -> None:
-    """In the script's process, right before its first line."""
+    """In the script's process, right before its first line; in one below it, as it joins."""
     hash_seed = None if sys.flags.ignore_environment else os.environ.get(_HASH_SEED)
     watch = None
     if _VARIABLE in os.environ:

@@ -10,3 +10,12 @@ def fill_closed_streams() -> list[int]:
         filled.append(descriptor)
     os.close(descriptor)
     return filled
+
+
+def stream_identity(descriptor: int) -> list[int] | None:
+    """Equal in two processes that write to the same pipe, terminal or file."""
+    try:
+        status = os.fstat(descriptor)
+    except OSError:
+        return None
+    return [status.st_dev, status.st_ino]

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from .._export.plan import Plan
 from .._host.scratch import ScratchFolder
+from .._launcher.command import Launch
 from .._launcher.starting import run_script
 from .._process.rerun_watch import (
     FOLDER_VARIABLE,
@@ -61,6 +62,7 @@ class Recorded:
     def __init__(self, bundle: BundleData) -> None:
         self.start = bundle.start or Start()
         self.ending = Ending.of(bundle)
+        self.is_of_a_rank = bundle.reader.manifest["run"] is not None
         self.hang_timeout = _hang_seconds(bundle.failure)
         context = bundle.metrics.context if bundle.metrics else {}
         # A count read from an optimizer's state is not the one that the recorder makes.
@@ -121,7 +123,9 @@ def rerun(
         if command.import_paths:
             searched = filter(None, [*command.import_paths, os.environ.get("PYTHONPATH")])
             os.environ["PYTHONPATH"] = os.pathsep.join(searched)
-        status = run_script(plan, hang_timeout, hash_seed=recorded.hash_seed, is_rerun=True)
+        # Else a child's bundle would take the place of the parent's, which is to be compared.
+        launch = Launch(watches_children=recorded.is_of_a_rank)
+        status = run_script(plan, hang_timeout, launch, hash_seed=recorded.hash_seed, is_rerun=True)
         progress = Progress.read(scratch)
         directory = bundles_folder(scratch)
         paths = numbered_bundles(directory) if directory.is_dir() else []

@@ -28,6 +28,8 @@ class Death:
     output: tuple[bytes, bool]
     # Seconds since the epoch; of a hang, when progress stopped.
     time: float
+    # Else `status` is only a stand-in.
+    is_status_known: bool = True
 
     @property
     def is_clean_exit(self) -> bool:
@@ -35,6 +37,8 @@ class Death:
 
     @property
     def name(self) -> str:
+        if not self.is_status_known:
+            return "Ended"
         if self.status >= 0:
             return f"exit status {self.status}"
         try:
@@ -102,6 +106,15 @@ def _cause(death: Death, state: ScriptState) -> Failure:
             note="There was no module call, backward, optimizer step or output in that time. "
             "The stacks were taken before the script was stopped.",
         )
+    if not death.is_status_known:
+        out_of_memory, why = state.memory.explain_kill()
+        return Failure(
+            kind="exit",
+            type=death.name,
+            message="the process ended without an exception",
+            out_of_memory=out_of_memory or None,
+            note=why if out_of_memory else "Only its parent learned the signal or exit status.",
+        )
     if death.status > 0:
         return Failure(
             kind="exit",
@@ -110,9 +123,9 @@ def _cause(death: Death, state: ScriptState) -> Failure:
             exit_code=death.status,
             note="No exception reached the top of the script, so there are no locals.",
         )
-    out_of_memory, notes = None, [MEANINGS.get(death.name)]
+    is_oom, notes = None, [MEANINGS.get(death.name)]
     if death.status == -signal.SIGKILL:
-        out_of_memory, why = state.memory.explain_kill()
+        is_oom, why = state.memory.explain_kill()
         notes = [why, "SIGKILL leaves no stacks."]
     if state.has_ended:
         notes.append("The script's last line had already run.")
@@ -120,7 +133,7 @@ def _cause(death: Death, state: ScriptState) -> Failure:
         kind="signal",
         type=death.name,
         message=(signal.strsignal(-death.status) or death.name).partition(":")[0],
-        out_of_memory=out_of_memory,
+        out_of_memory=is_oom,
         note=" ".join(filter(None, notes)) or None,
     )
 

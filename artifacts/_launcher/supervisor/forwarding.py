@@ -62,6 +62,7 @@ class Forwarder:
         self._last_question = time.monotonic()
         self._overtakes_until = 0.0
         self.was_told_to_stop = False
+        self.was_told_to_end = False
 
     def pass_on(self) -> None:
         arrivals = [each for each in self._inbox.take() if each.sender != self._watcher.pid]
@@ -89,6 +90,7 @@ class Forwarder:
 
     def _deliver(self, arrival: Arrival) -> None:
         is_needed = not self._has_reached_script(arrival)
+        self.was_told_to_end |= arrival.number == signal.SIGTERM
         if arrival.number == signal.SIGWINCH:
             # The terminal's own signal came before the script could see the new size.
             is_needed |= self._on_resize()

@@ -15,21 +15,25 @@ _LONGEST_TICK_SECONDS = 1.0
 
 
 class HangClock:
-    def __init__(self, script: psutil.Process, state: ScriptState, output: ScriptOutput) -> None:
-        self._script, self._state, self._output = script, state, output
+    def __init__(self, script: psutil.Process, output: ScriptOutput) -> None:
+        self._script, self._output = script, output
         self._last_tick = time.monotonic()
         self._progress: object = None
         self._bytes_in_files = 0
         self._bytes_written: int | None = None
         self._idle_seconds = 0.0
 
-    def tick(self) -> float:
-        """Returns the seconds without progress."""
-        now, state = time.monotonic(), self._state
+    def tick(self, states: list[ScriptState]) -> float:
+        """Returns the seconds in which none of these processes has made progress."""
+        now = time.monotonic()
         elapsed, self._last_tick = min(now - self._last_tick, _LONGEST_TICK_SECONDS), now
         previous = self._progress
-        self._progress = (state.heartbeat.progress, self._output.bytes_relayed)
-        is_excused = not state.has_started or state.is_exporting or self._output.is_held_up
+        self._progress = (
+            [state.heartbeat.progress for state in states],
+            self._output.bytes_relayed,
+        )
+        is_busy = any(not state.has_started or state.is_exporting for state in states)
+        is_excused = not states or is_busy or self._output.is_held_up
         if is_excused or self._progress != previous or self._has_written_to_a_file():
             self._idle_seconds = 0.0
         else:

@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from ..._containment import Unavailable, contained, keep_fault, say
@@ -40,7 +41,7 @@ from .death import Death, describe_death, describe_lost_error
 from .script_state import ScriptState
 
 
-def write_postmortem(plan: Plan, state: ScriptState, death: Death) -> None:
+def write_postmortem(plan: Plan, state: ScriptState, death: Death) -> Path:
     scene = _build_scene(plan, state)
     output.read_from(lambda: death.output)
     start.read_from(lambda: state.start)
@@ -63,6 +64,7 @@ def write_postmortem(plan: Plan, state: ScriptState, death: Death) -> None:
         say(printable(f"artifacts: the export was interrupted; {writer.path} is incomplete"))
         raise
     stages.announce(writer)
+    return writer.path
 
 
 def _build_scene(plan: Plan, state: ScriptState) -> Scene:

@@ -119,6 +119,11 @@ class ScriptOutput:
         self.catch_up()
         return self._tail.read()
 
+    def ends_with(self, message: str) -> bool:
+        """A terminal has put a carriage return before each line break."""
+        tail = self._tail.read()[0].decode(errors="replace").replace("\r\n", "\n")
+        return tail.rstrip("\n").endswith(message)
+
     def finish(self) -> None:
         self.catch_up()
         self._files.clear()

@@ -1,6 +1,6 @@
-"""Watches the script from outside, and writes its bundle when it cannot. POSIX only.
+"""Watches a script or command from outside, and writes the bundles that dead processes cannot.
 
-This process never imports torch.
+POSIX only. This process never imports torch.
 """
 
 from __future__ import annotations
@@ -9,7 +9,6 @@ import os
 import resource
 import select
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -20,115 +19,134 @@ import psutil
 from ..._containment import contained, say
 from ..._export.plan import Plan
 from ..._host import interrupts
-from ..._process.channel import Channel
-from ..._process.heartbeat import Heartbeat, anonymous_file
 from ..._process.link import DUMP_SIGNAL
-from ..._process.messages import OutputReply, OutputRequest
 from ..._process.standard_streams import fill_closed_streams
-from ..command import launcher_command
-from . import child_processes
+from ..command import Launch, start_process
+from ..handing_down import Settings
+from . import child_processes, unwatched
+from .descendants import STOPS, Descendants
 from .forwarding import Forwarder
 from .hang_clock import HangClock
 from .inbox import Inbox
 from .script_output import ScriptOutput
-from .script_state import ScriptState, StepHistory
+from .watched import Watched
 
 _TICK_SECONDS = 0.1
 _DUMP_SECONDS = 3.0
 _SECONDS_TO_OBEY_SIGTERM = 5.0
 _SECONDS_BETWEEN_CENSUSES = 5.0
-_MOST_STACK_BYTES = 2**21
-_FLUSH_FAILED = 120  # Python's status when stdout is a closed pipe at exit.
+# For ranks that outlive the script to notice its end, and then for their exports.
+_SECONDS_TO_FOLLOW, _SECONDS_TO_EXPORT = 3.0, 120.0
+_NOBODY_WAS_WATCHED = "no process of this Python imported torch or raised, so there is no bundle"
 
 
 class Supervisor:
-    def __init__(self, plan: Plan, hang_timeout: float | None, *, keeps_stdout: bool) -> None:
-        self._plan = plan
-        self._hang_timeout = hang_timeout
+    def __init__(
+        self, plan: Plan, hang_timeout: float | None, launch: Launch, *, is_rerun: bool
+    ) -> None:
+        self._plan, self._hang_timeout, self._is_rerun = plan, hang_timeout, is_rerun
         self._output = ScriptOutput(
-            fill_closed_streams(), sees_every_write=bool(hang_timeout), keeps_stdout=keeps_stdout
+            fill_closed_streams(),
+            sees_every_write=bool(hang_timeout) or launch.is_program,
+            keeps_stdout=is_rerun,
         )
-        heartbeat = Heartbeat.create()
-        self._state = ScriptState(heartbeat, StepHistory(heartbeat))
-        self._stacks = anonymous_file()
         self._inbox = Inbox()
         # What a shell started before it became us, as with `exec`, is not the script's.
         self._strangers = child_processes.descendants(os.getpid())
         child_processes.adopt_orphans()
-        self._channel, self._script = self._start()
-        self._process = psutil.Process(self._script.pid)
+        self._below = Descendants(plan, self._output, hang_timeout)
+        # A program that is a Python joins as any other process does.
+        self._script = None if launch.is_program else Watched(self._output, os.getpid())
+        self._below.script = self._script
+        self._child = self._start(launch)
+        self._process = psutil.Process(self._child.pid)
+        if self._script is not None:
+            self._script.process = self._process
         self._forwarder = Forwarder(
-            self._inbox, self._script.pid, plan.command or [], self._output.copy_window_size
+            self._inbox, self._child.pid, plan.command or [], self._output.copy_window_size
         )
         self._inbox.open()
         self._output.start()
         self._descendants: list[psutil.Process] = []
-        self._hang_stacks = ""
-        self._woke = time.time()
-        self._end_time: float | None = None
+        self._is_hung = False
+        self._woke = self._sampled = time.time()
         # The signal by which the script is stopped, and when we saw that.
         self._stop: tuple[int, float] | None = None
 
-    def _start(self) -> tuple[Channel, subprocess.Popen[bytes]]:
-        ours, theirs = socket.socketpair()
-        descriptors = {
-            "heartbeat": self._state.heartbeat.descriptor,
-            "stacks": self._stacks,
-            "channel": theirs.fileno(),
-            "discarded": self._output.discarded.descriptor,
-        }
-        for descriptor in descriptors.values():
-            os.set_inheritable(descriptor, True)
-        link = {
-            **descriptors,
-            "standing_process": self._state.standing_process,
-            "unreadable": self._output.unreadable,
-            "watches_for_hangs": self._hang_timeout is not None,
-        }
-        with theirs:
-            script = subprocess.Popen(
-                launcher_command(self._plan, link),
-                stdout=self._output.sinks.get(1),
-                stderr=self._output.sinks.get(2),
-                # Descriptors that we were given, as by `--data <(zcat data.gz)`, are the script's.
-                close_fds=False,
-                preexec_fn=self._inbox.as_inherited,
-            )
-        return Channel(ours.detach()), script
+    def _start(self, launch: Launch) -> subprocess.Popen[bytes]:
+        link = None
+        if self._script is not None:
+            for descriptor in self._script.descriptors.values():
+                os.set_inheritable(descriptor, True)
+            link = {
+                **self._script.descriptors,
+                "standing_process": self._script.state.standing_process,
+                "unreadable": self._output.unreadable,
+                "watches_for_hangs": self._hang_timeout is not None,
+            }
+        child = start_process(
+            Settings(self._plan, self._below.address),
+            launch,
+            link,
+            stdout=self._output.sinks.get(1),
+            stderr=self._output.sinks.get(2),
+            # Descriptors that we were given, as by `--data <(zcat data.gz)`, are the script's.
+            close_fds=False,
+            preexec_fn=self._inbox.as_inherited,
+        )
+        if self._script is not None:
+            self._script.handed_over()
+        return child
+
+    @property
+    def _everyone(self) -> list[Watched]:
+        is_alive = self._script and self._script.process and self._child.returncode is None
+        return [*filter(None, [self._script if is_alive else None]), *self._below.alive]
 
     def run(self) -> int:
         """Returns the script's status; minus the signal's number if it died of one."""
         self._watch()
-        status = self._script.wait()
+        status = self._child.wait()
+        self._below.collected(self._child.pid, status)
         self._forwarder.dismiss_watcher()
         hear_keyboard = self._inbox.close()
         with suppress(KeyboardInterrupt), interrupts.held():
             hear_keyboard()
-            self._read_messages()
-            self._state.forget_old_export()
-            self._state.catch_up()
-            exited_abruptly = status > 0 and not self._state.has_ended
-            if status < 0 or exited_abruptly or self._state.is_hung:
+            if self._script is not None:
+                self._script.hear_last_words()
+            with suppress(KeyboardInterrupt), interrupts.allowed():
+                self._let_ranks_follow(status)
+            self._await_obituaries()
+            if self._is_hung or self._has_script_died(status):
                 child_processes.end_all(self._descendants, spared=self._strangers)
+            self._finish_descendants(status)
             with suppress(KeyboardInterrupt):  # A pager may never take the rest.
                 self._output.finish()
-            if self._needs_bundle(status):
-                with contained(lambda reason: say(f"artifacts: the export failed: {reason}")):
-                    self._write_bundle(status)
-        return status
+            with contained(lambda reason: say(f"artifacts: the export failed: {reason}")):
+                self._write_scripts_bundle(status)
+            with contained():
+                self._close(status)
+        self._below.close()
+        return self._status_without_us(status)
 
     def _watch(self) -> None:
-        clock = HangClock(self._process, self._state, self._output)
+        clock = HangClock(self._process, self._output)
+        lookout = None if self._script else unwatched.Lookout(self._child.pid)
         last_census = time.monotonic()
         while self._wait_a_tick():
             now = time.monotonic()
             # Without adoption, only children that were seen in time can be found later.
             if sys.platform != "linux" and now - last_census > _SECONDS_BETWEEN_CENSUSES:
-                self._descendants, last_census = child_processes.descendants(self._script.pid), now
+                self._descendants, last_census = child_processes.descendants(self._child.pid), now
             self._follow_a_stop()
-            if self._hang_timeout is not None and (idle := clock.tick()) >= self._hang_timeout:
-                self._end_time = time.time() - idle
-                self._stop_hung_script()
+            if lookout and not self._below.has_had_members and lookout.sees_one():
+                self._output.say(unwatched.WARNING)
+            if self._forwarder.was_told_to_end:
+                self._below.obituaries.release_ranks()
+            if self._hang_timeout is None:
+                continue
+            if (idle := clock.tick([one.state for one in self._everyone])) >= self._hang_timeout:
+                self._stop_hung_run(time.time() - idle)
                 return
 
     def _follow_a_stop(self) -> None:
@@ -141,103 +159,162 @@ class Supervisor:
             self._stop = (self._stop[0], time.monotonic())
 
     def _wait_a_tick(self) -> bool:
-        """Serve the script for a moment. Returns whether it is still running."""
-        sources = [self._inbox.wakeup]
-        if not self._channel.is_closed:
-            sources.append(self._channel.connection.fileno())
+        """Serve everybody for a moment. Returns whether the script or command is still running."""
+        is_running = self._child.returncode is None
+        sources = self._below.descriptors
+        if is_running:
+            sources.append(self._inbox.wakeup)
+        if self._script is not None and not self._script.channel.is_closed:
+            sources.append(self._script.channel.connection.fileno())
         select.select(sources, [], [], _TICK_SECONDS)
         self._woke = time.time()
-        self._forwarder.pass_on()
-        self._read_messages()
+        if is_running:
+            self._forwarder.pass_on()
+        if self._script is not None:
+            self._script.read_messages()
         with contained():
             self._output.catch_up()
-            self._state.catch_up()
-            self._state.memory.sample(self._process, self._state.heartbeat.step)
+            # With many processes, the messages of one must not have us measure all.
+            if not self._below.alive or abs(self._woke - self._sampled) >= _TICK_SECONDS / 2:
+                self._sampled = self._woke
+                for watched in self._everyone:
+                    watched.sample()
         self._hear_of_children()
-        return self._script.returncode is None
+        with contained():
+            self._below.serve(self._woke)
+        return self._child.returncode is None
 
     def _hear_of_children(self) -> None:
         """The script, and the orphans that we adopted, which would pile up as zombies."""
         with suppress(ChildProcessError):
             while (news := os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED))[0]:
                 pid, status = news
-                if pid != self._script.pid:
+                has_ended = not os.WIFSTOPPED(status) and not os.WIFCONTINUED(status)
+                if has_ended:
+                    self._below.collected(pid, os.waitstatus_to_exitcode(status))
+                if pid != self._child.pid:
                     continue
                 self._stop = None
                 if os.WIFSTOPPED(status):
                     self._stop = (os.WSTOPSIG(status), time.monotonic())
-                elif not os.WIFCONTINUED(status):
-                    self._script.returncode = os.waitstatus_to_exitcode(status)
-                    self._end_time = self._end_time or self._woke
+                elif has_ended:
+                    self._child.returncode = os.waitstatus_to_exitcode(status)
+                    if self._script is not None:
+                        self._script.end_time = self._script.end_time or self._woke
 
-    def _read_messages(self) -> None:
-        while (message := self._channel.receive(wait=False)) is not None:
-            if not isinstance(message, OutputRequest):
-                self._state.read(message)
-                continue
-            output, truncated = self._output.read_tail()
-            with suppress(OSError):
-                self._channel.send(OutputReply(output.decode("latin-1"), truncated))
-
-    def _stop_hung_script(self) -> None:
+    def _stop_hung_run(self, since: float) -> None:
         self._output.say(
             f"artifacts: no progress for {self._hang_timeout:g} s; stopping the script"
         )
-        self._descendants = child_processes.descendants(self._script.pid)
-        self._state.is_hung = True
-        self._hang_stacks = self._dump_stacks()
-        self._script.terminate()
+        self._descendants = child_processes.descendants(self._child.pid)
+        self._is_hung, everyone = True, self._everyone
+        waiting = {ancestor for watched in everyone for ancestor in watched.ancestors}
+        hung = [watched for watched in everyone if watched.is_rank or watched.has_trained]
+        hung = hung or [watched for watched in everyone if watched not in waiting]
+        for watched in everyone:
+            watched.end_time, watched.state.is_hung = since, watched in hung
+        self._dump_stacks(hung)
+        for watched in hung:
+            watched.send_signal(signal.SIGTERM)
+        if all(watched.process != self._process for watched in hung):
+            self._child.terminate()
         patience = _SECONDS_TO_OBEY_SIGTERM
-        while patience > 0 and self._script.returncode is None:
+        while patience > 0 and (self._child.returncode is None or self._below.alive):
             started = time.monotonic()
             self._wait_a_tick()
-            if not self._state.is_exporting:
+            if not any(watched.state.is_exporting for watched in self._everyone):
                 patience -= time.monotonic() - started
-        self._script.kill()
+        for watched in self._below.alive:
+            watched.send_signal(signal.SIGKILL)
+        self._child.kill()
 
-    def _dump_stacks(self) -> str:
+    def _dump_stacks(self, hung: list[Watched]) -> None:
         if DUMP_SIGNAL is None:
-            return ""
-        self._script.send_signal(DUMP_SIGNAL)
+            return
+        for watched in hung:
+            watched.send_signal(DUMP_SIGNAL)
         deadline = time.monotonic() + _DUMP_SECONDS
-        dump, previous = "", None
-        while (not dump or dump != previous) and time.monotonic() < deadline:
+        while hung and time.monotonic() < deadline:
             time.sleep(_TICK_SECONDS)
-            previous, dump = dump, self._read_stacks()
-        return dump
+            for watched in hung[:]:
+                previous, watched.hang_stacks = watched.hang_stacks, watched.read_stacks()
+                if previous and previous == watched.hang_stacks:
+                    hung = [other for other in hung if other is not watched]
 
-    def _read_stacks(self) -> str:
-        start = max(0, os.fstat(self._stacks).st_size - _MOST_STACK_BYTES)
-        return os.pread(self._stacks, _MOST_STACK_BYTES, start).decode("utf-8", "replace")
+    def _let_ranks_follow(self, status: int) -> None:
+        """Those that the script or a shell started may fail just after it, and want their say."""
+        idle_until, deadline = (
+            time.monotonic() + s for s in (_SECONDS_TO_FOLLOW, _SECONDS_TO_EXPORT)
+        )
+        while status and time.monotonic() < min(idle_until, deadline):
+            if not any(w.is_rank or w.has_trained or w.state.is_hung for w in self._below.alive):
+                return
+            self._wait_a_tick()
+            if any(watched.state.is_exporting for watched in self._below.alive):
+                idle_until = time.monotonic() + _SECONDS_TO_FOLLOW
 
-    def _needs_bundle(self, status: int) -> bool:
-        state = self._state
-        if state.unfinished is not None:
-            return True
-        if not state.has_started or state.is_settled:
+    def _has_script_died(self, status: int) -> bool:
+        """A program's children are its own affair, as they are in a shell."""
+        if self._script is None or self._script.process is None:
             return False
-        if state.is_hung:
-            return True
-        if status == 0:
-            return self._plan.options.always and not state.has_ended
-        if status == -signal.SIGPIPE or (status == _FLUSH_FAILED and state.has_ended):
-            return False
-        was_told_to = status > 0 or -status in (signal.SIGTERM, signal.SIGINT)
-        return not (was_told_to and state.has_just_exported_failure)
+        return status < 0 or (status > 0 and not self._script.state.has_ended)
 
-    def _write_bundle(self, status: int) -> None:
+    def _finish_descendants(self, status: int) -> None:
+        self._below.serve(time.time())
+        obituaries = self._below.obituaries
+        if status:
+            obituaries.release_ranks()
+            script = self._script
+            is_told = script and (script.bundles or script.needs_bundle(status, always=False))
+            if not (is_told or self._below.bundles or obituaries.has_published):
+                obituaries.release_one()
+        self._await_obituaries()
+
+    def _await_obituaries(self) -> None:
+        with suppress(KeyboardInterrupt), interrupts.allowed():
+            while self._below.obituaries.is_writing:
+                self._wait_a_tick()
+
+    def _write_scripts_bundle(self, status: int) -> None:
+        script = self._script
+        if script is None or not script.needs_bundle(status, always=self._plan.options.always):
+            return
+        only_launched = self._below.bundles and not (script.has_trained or script.is_rank)
+        was_stopped = -status in STOPS or (status > 0 and script.has_failed_child)
+        if only_launched and was_stopped and script.state.unfinished is None:
+            return
         # Late, since a healthy run never needs the sections, the storage or the views.
-        from .death import Death
         from .postmortem import write_postmortem
 
-        death = Death(
-            status=status,
-            hang_seconds=self._hang_timeout if self._state.is_hung else None,
-            stacks=self._hang_stacks or self._read_stacks(),
-            output=self._output.read_tail(),
-            time=self._end_time or time.time(),
+        death = script.death(status, self._hang_timeout)
+        script.bundles.append(write_postmortem(self._plan, script.state, death))
+
+    def _close(self, status: int) -> None:
+        if self._is_rerun:
+            return
+        if not self._below.bundles:
+            if status > 0 and self._script is None and not self._below.has_had_members:
+                say(f"artifacts: the command ended with status {status}; {_NOBODY_WAS_WATCHED}")
+            return
+        from .closing import closing_notice
+
+        notice = closing_notice(
+            [*self._below.bundles, *(self._script.bundles if self._script else [])]
         )
-        write_postmortem(self._plan, self._state, death)
+        if notice and not self._output.ends_with(notice):
+            say(notice)
+
+    def _status_without_us(self, status: int) -> int:
+        """Lightning kills a script that is still there seconds after one of its ranks failed.
+
+        One that had raised its own error by then was only there to export it.
+        """
+        script = self._script
+        if script is None or status != -signal.SIGKILL or not script.has_failed_child:
+            return status
+        state = script.state
+        error = state.last_error or (state.unfinished.error if state.unfinished else None)
+        return 1 if error is not None and error.type != "SystemExit" else status
 
 
 def exit_like(status: int) -> int:
