@@ -133,7 +133,7 @@ def _drawn(run: Run, query: Query, name: str) -> Trace | None:
     if name not in ("randint", "integers") or not written:
         return None
     bounds = [ref for ref in map(query.ref.to, written[:2]) if type(run.value(ref)) is int]
-    if not bounds or type(query.want) is not int or query.want < 0:
+    if not bounds or type(query.want) is not int or not 0 <= query.want < run.value(bounds[-1]):
         return None
     because = conditions.subjects_of(run, bounds[-1])
     detail = f"drawn below {run.value(bounds[-1])}"

@@ -129,7 +129,7 @@ def test_a_clean_exit_or_a_missing_module_gives_no_bundle(command):
         ([], "give a script"),
         (["-m"], "name of a module"),
         (["absent.py"], "no script absent.py"),
-        (["python", "train.py"], "leave out `python`"),
+        (["--", "no-such-program", "x"], "no script or command no-such-program"),
         (["--hang-timeout", "0", "train.py"], "--hang-timeout"),
         (["--time-budget", "nan", "train.py"], "--time-budget"),
         (["--redact", "(", "train.py"], "regular expression"),
