@@ -18,7 +18,7 @@ _MOST_FOLDERS = 10
 _LIMIT = f"GitHub's {format_size(GITHUB_LIMIT_BYTES)}"
 _EXPLANATIONS = {
     TENSOR_DATA: "tensor data; --with-data includes it",
-    SIMILAR: "more ranks, of which only the failure and the versions go in",
+    SIMILAR: "more ranks, of which only the failure, collectives and versions go in",
     TOO_LARGE: f"to stay under {_LIMIT}",
 }
 

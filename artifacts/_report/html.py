@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._records import walks
+from .._records.collectives import Collectives
 from .._records.files_read import FilesRead
 from .._records.touched import Touched
 from .._storage.bundle_data import BundleData
@@ -12,6 +13,7 @@ from .._storage.layout import CELL_CHANGES, MINIMAL, PATCH, REPORT
 from .._storage.reader import BundleReader
 from .._values.text import as_displayed, format_size, shorten
 from . import plots, rows, wording
+from .collective_tables import own_rows
 from .diagram import model_diagrams
 from .expressions import known_expression
 from .file_views import FileViews
@@ -61,6 +63,7 @@ def render_html(reader: BundleReader, run_page: RunPage | None = None) -> str:
         files_read=bundle.files_read if bundle.files_read != FilesRead() else None,
         copies=files.copies,
         links=files.links,
+        collectives=own_rows(bundle.section("collectives", Collectives)),
         added_source=listings.code("function.txt"),
         diagrams=model_diagrams(bundle),
         geometry=plots,

@@ -7,7 +7,7 @@ from .._storage.bundle_data import BundleData
 from .._storage.layout import MINIMAL
 from .._storage.ranks.runs import Run
 from .._storage.reader import BundleReader
-from . import wording
+from . import run_text, wording
 from .issue import diagnosis, logs, machine, ranks, settings, setup, tracebacks
 from .issue.markup import Room, bullets, fence, section, short_prose
 from .issue.opening import Opening
@@ -17,7 +17,7 @@ ISSUE_BODY_LIMIT = 65_536
 
 def render_run_markdown(run: Run) -> str:
     """The report of the bundle to read first, with what the other ranks did."""
-    return _render(BundleData(run.first.reader), run)
+    return _render(run_text.first_bundle(run), run)
 
 
 def render_markdown(reader: BundleReader) -> str:

@@ -8,19 +8,25 @@ from functools import partial
 from urllib.parse import quote
 
 from .._compare.ranks import rank_differences
+from .._diagnosis.across_ranks.alignment import align
 from .._records import walks
+from .._records.failure import Frame, SourceContext
+from .._records.site import Place
 from .._storage.bundle_data import BundleData
 from .._storage.endings import ended_non_finite
 from .._storage.layout import INDEX
 from .._storage.ranks.rank_bundles import RankBundle
 from .._storage.ranks.runs import Round, Run
-from . import run_text
-from .listings import Listings
+from . import run_text, wording
+from .collective_tables import side_by_side
+from .listings import Listing, Listings
 from .page import render_page
 from .run_text import Role
 from .standing import rank_anchor
 
 _MOST_CELLS = 4096
+_MOST_GROUPS = 8
+_LINES_AROUND = 3
 _TONES: dict[Role, str] = {
     "failed first": "first",
     "stopped first": "first",
@@ -49,7 +55,9 @@ def render_run_page(
         return f"{above}{quote(rank_bundle.name, safe='')}/{INDEX}" if has_page else None
 
     round_ = run.first_round
-    bundle = BundleData(run.first.reader)
+    bundle = run_text.first_bundle(run)
+    leading = wording.leading_finding(bundle)
+    aligned = [alignment for alignment in align(round_) if alignment.numbers]
     frame = walks.failing_frame(bundle.failure) if bundle.failure else None
     # Ranks share their weights, so none is well if those are spoiled.
     tones: dict[Role, str] = {
@@ -65,6 +73,10 @@ def render_run_page(
         bundle=bundle,
         frame=frame,
         listing=Listings(bundle).snippet(frame) if frame else None,
+        leading=leading,
+        origin=_lines_around(leading.origin, bundle) if leading and leading.origin else None,
+        tables=[side_by_side(alignment) for alignment in aligned[:_MOST_GROUPS]],
+        more_groups=len(aligned[_MOST_GROUPS:]),
         groups=run_text.stack_groups(round_),
         differences=rank_differences(round_.ranks),
         report=report,
@@ -77,9 +89,18 @@ def render_run_page(
     )
 
 
+def _lines_around(place: Place, bundle: BundleData) -> Listing | None:
+    files = bundle.source.files if bundle.source else []
+    text = bundle.text(next((file.stored for file in files if file.path == place.file), None))
+    if text is None or place.line is None:
+        return None
+    first = max(place.line - _LINES_AROUND, 1)
+    lines = text.split("\n")[first - 1 : place.line + _LINES_AROUND]
+    return Listings(bundle).snippet(Frame(line=place.line, context=SourceContext(first, lines)))
+
+
 def _cells(round_: Round, links: dict[int, str | None], tones: dict[Role, str]) -> list[Cell]:
-    roles: dict[int, Role] = dict.fromkeys(round_.first_failure.suspects, "odd one out")
-    roles.update({bundle.rank: run_text.role(bundle, round_) for bundle in round_.ranks})
+    roles = {bundle.rank: run_text.role(bundle, round_) for bundle in round_.ranks}
     shown = (
         (rank, roles.get(rank, "no bundle")) for rank in range(round_.world_size)[:_MOST_CELLS]
     )

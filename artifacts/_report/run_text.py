@@ -9,7 +9,8 @@ from itertools import groupby
 from typing import Any, Literal
 
 from .._compare.ranks import Difference, rank_differences
-from .._records.findings import Finding
+from .._diagnosis.across_ranks.alignment import Alignment, align
+from .._diagnosis.across_ranks.findings import findings_of
 from .._records.ranks import Symptom
 from .._records.walks import unwrapped
 from .._storage.bundle_data import BundleData
@@ -19,6 +20,7 @@ from .._storage.ranks.rank_bundles import RankBundle
 from .._storage.ranks.runs import Round, Run
 from .._values.text import plural
 from . import wording
+from .collective_tables import at_the_parting
 
 Role = Literal[
     "failed first",
@@ -35,11 +37,13 @@ Role = Literal[
 _SYMPTOMS: dict[Symptom | None, str] = {
     "lost-peer": "lost its connection to another rank",
     "timed-out": "timed out waiting for another rank",
-    "out-of-step": "met another rank in a different collective",
+    "out-of-step": "was in a collective that did not match another rank's",
     "hung": "made no progress",
     "stopped": "was stopped",
 }
+_OUT_OF_STEP = "The ranks fell out of step"
 _MOST_ROWS = 6
+_MOST_SIDES = 3
 _SUSPECT_ROLES: dict[Verdict, Role] = {
     "failed": "failed first",
     "stopped": "stopped first",
@@ -80,16 +84,25 @@ def named(ranks: list[int], most: int = 12) -> str:
 def title(round_: Round) -> str:
     first = round_.first_failure
     who, many = named(first.suspects, 4).capitalize(), len(first.suspects) > 1
+    if first.kind == "healthy" and went_wrong(round_):
+        return f"The run {NON_FINITE_ENDING}"
+    if first.kind == "absent" and set(first.suspects) <= set(round_.missing):
+        return f"{who} left no bundle"
+    if first.kind in ("absent", "odd", "alike") and _partings(round_):
+        return _OUT_OF_STEP
     titles = {
         "failed": f"{who} failed first",
+        "out-of-step": _OUT_OF_STEP,
         "stopped": f"{who} was stopped first",
         "alike": "Every rank ended at the same place",
         "non-finite": f"The loss first turned NaN or Inf on {who.lower()}",
         "healthy": "No rank failed",
     }
-    if first.kind == "healthy" and went_wrong(round_):
-        return f"The run {NON_FINITE_ENDING}"
     return titles.get(first.kind, f"{who} {'are the odd ones' if many else 'is the odd one'} out")
+
+
+def _partings(round_: Round) -> list[Alignment]:
+    return [alignment for alignment in align(round_) if alignment.parts_at is not None]
 
 
 def went_wrong(round_: Round) -> bool:
@@ -98,34 +111,33 @@ def went_wrong(round_: Round) -> bool:
     return first.kind != "healthy" or ended_non_finite(BundleData(first.bundle.reader))
 
 
-def cause(run: Run) -> Finding | None:
-    if run.first_round.first_failure.kind not in ("failed", "non-finite", "healthy"):
-        return None
-    return BundleData(run.first.reader).cause
+def first_bundle(run: Run) -> BundleData:
+    """The bundle to read first, with the run's findings in place of its own."""
+    bundle = BundleData(run.first.reader)
+    bundle.findings = findings_of(run)
+    return bundle
 
 
-def explanation(round_: Round) -> str:
+def explanation(run: Run) -> str:
+    """What was seen, where no rank failed by itself and no cause was found."""
+    round_ = run.first_round
     first = round_.first_failure
-    who = named(first.suspects, 4)
-    if first.kind == "stopped":
-        return "No rank raised an error of its own: a user or a scheduler stopped the run."
-    if first.kind == "absent":
-        return (
-            f"No rank raised an error of its own, and {who} left no failure: it may have skipped a "
-            "collective and finished early, been killed outright, or written to another disk."
-        )
-    if first.kind == "odd":
-        place = place_of(first.bundle)
-        is_ahead = first.bundle.is_in_a_collective
-        doing = "waited in another collective" if is_ahead else "never joined them"
-        return (
-            f"No rank raised an error of its own. The others waited in a collective, and {who} "
-            f"{doing}{f', at {place}' if place else ''}. Look for a collective that only some "
-            "ranks call, or for ranks with fewer batches."
-        )
-    if first.kind == "alike":
-        return "No rank raised an error of its own or stands out. Look at the network or the disk."
-    return ""
+    if first.kind in ("failed", "non-finite", "healthy") or first_bundle(run).cause:
+        return ""
+    who, place = named(first.suspects, 4), place_of(first.bundle)
+    seen = {
+        "stopped": "A signal stopped the run, as from a user, a scheduler or the launcher.",
+        "absent": f"{who.capitalize()} left no failure, as after skipping a collective and "
+        "finishing early, being killed outright, or writing to another disk.",
+        "odd": f"{who.capitalize()} did not end where the others did{place and f' ({place})'}.",
+        "alike": "None stands out. Look at the network or the disk.",
+    }
+    advice = (
+        "Look for a collective that only some ranks call, for tensors of unequal sizes, or for "
+        "ranks with fewer batches."
+    )
+    ranks = "No rank that left a bundle" if round_.missing else "No rank"
+    return f"{ranks} raised an error of its own. {seen.get(first.kind, advice)}"
 
 
 def role(bundle: RankBundle, round_: Round) -> Role:
@@ -136,7 +148,7 @@ def role(bundle: RankBundle, round_: Round) -> Role:
         return "no failure"
     if bundle.failed_by_itself:
         return "failed too"
-    return "waiting" if first.kind == "alike" else "consequence"
+    return "consequence" if first.suspects else "waiting"
 
 
 def outcome(bundle: RankBundle) -> str:
@@ -207,7 +219,9 @@ def describe(difference: Difference) -> str:
 
 def run_rows(run: Run) -> Iterator[tuple[str, str]]:
     round_ = run.first_round
-    yield "why", explanation(round_)
+    yield "why", explanation(run)
+    for alignment in _partings(round_)[:1]:
+        yield "parted", _parting_lines(alignment)
     groups = stack_groups(round_)
     for group in groups[:_MOST_ROWS]:
         bundle = next((bundle for bundle in group.bundles if bundle is run.first), group.bundles[0])
@@ -222,6 +236,15 @@ def run_rows(run: Run) -> Iterator[tuple[str, str]]:
     yield "differs", "\n".join(map(describe, rank_differences(round_.ranks)))
     if len(run.rounds) > 1:
         yield "restarts", "\n".join(_round_line(listed, run) for listed in run.rounds)
+
+
+def _parting_lines(alignment: Alignment) -> str:
+    members = f" of {named(alignment.members, 4)}" if alignment.members else ""
+    sides = at_the_parting(alignment)
+    lines = [f"{named(ranks, 4)}: {cell}" for cell, ranks in sides[:_MOST_SIDES]]
+    if rest := sum(len(ranks) for _, ranks in sides[_MOST_SIDES:]):
+        lines.append(f"and {plural(rest, 'more rank')}")
+    return "\n  ".join([f"at collective {alignment.parts_at}{members}", *lines])
 
 
 def _round_line(round_: Round, run: Run) -> str:

@@ -45,8 +45,7 @@ def render_notice(reader: BundleReader) -> str:
     if bundle.failure:
         rows.append(("where", wording.where(bundle.failure)))
         rows.append(("then", wording.wrapping(bundle.failure)))
-    finding = bundle.cause or (None if bundle.failure else next(iter(bundle.findings), None))
-    if finding:
+    if finding := wording.leading_finding(bundle):
         label = "cause" if finding is bundle.cause else "warning"
         rows += [(label, finding.summary), *(("", line) for line in finding.evidence[:2])]
         rows += _origin_rows(finding, _NOTICE_LINES, _NOTICE_WIDTH)
@@ -64,7 +63,7 @@ def render_notice(reader: BundleReader) -> str:
 def render_run_notice(run: Run, page: Path | None) -> str:
     """The last lines of a distributed run. The cause ends them, as that is where the eye lands."""
     round_, first = run.first_round, run.first
-    bundle = BundleData(first.reader)
+    bundle = run_text.first_bundle(run)
     rows: list[Row] = []
     if bundle.failure:
         rows.append(("error", f"rank {first.rank}: {wording.headline(bundle)}"))
@@ -73,34 +72,43 @@ def render_run_notice(run: Run, page: Path | None) -> str:
         rows.append(("missing", f"no bundle from {run_text.named(round_.missing)}"))
     opening = f"artifacts open {shlex.quote(_short_path(first.reader.path.parent))}"
     rows.append(("page", opening if page is None else _short_path(page)))
-    if cause := run_text.cause(run):
-        rows += [*_origin_rows(cause, _NOTICE_LINES, _NOTICE_WIDTH), ("hint", cause.hint)]
-        rows.append(("cause", cause.summary))
+    if finding := wording.leading_finding(bundle):
+        rows += [*_origin_rows(finding, _NOTICE_LINES, _NOTICE_WIDTH), ("hint", finding.hint)]
+        rows.append(("cause" if finding is bundle.cause else "warning", finding.summary))
     elif run_text.went_wrong(round_):
-        rows += _expression_rows(bundle, _NOTICE_LINES, _NOTICE_WIDTH)
-        rows.append(("cause", f"unknown. {run_text.explanation(round_)}"))
+        seen = run_text.explanation(run)
+        rows.append(("cause", f"unknown. {seen or wording.why_unknown(bundle)}"))
+        rows += () if seen else _expression_rows(bundle, _NOTICE_LINES, _NOTICE_WIDTH)
     return _layout(f"artifacts: {run_text.title(round_)} ({run_text.size(run)})", rows)
 
 
 def render_run_summary(run: Run, source: Path, page: Path | None) -> str:
-    """The run, then the bundle to read first. `source` is its directory or zip."""
+    """The run's cause, its ranks, then the bundle to read first. `source` is where it was read."""
     whole = shlex.quote(_short_path(source if page is None else page.parent))
     rows = [*run_text.run_rows(run)]
     rows.append(("page", f"artifacts open {whole}" if page is None else _short_path(page)))
     if not run.first.reader.is_zip:
         rows.append(("share", f"artifacts zip {whole}"))
     heading = f"{run_text.title(run.first_round)} ({run_text.size(run)})"
-    return f"{_layout(heading, rows)}\n\nRank {run.first.rank}: {render_summary(run.first.reader)}"
+    bundle = run_text.first_bundle(run)
+    if leading := wording.leading_finding(bundle):
+        blocks = [one_line(heading), _finding(leading, bundle), _layout("Ranks", rows)]
+    else:
+        blocks = [_layout(heading, rows)]
+    return "\n\n".join([*blocks, f"Rank {run.first.rank}: {_summary(bundle, told=leading)}"])
 
 
 def render_summary(reader: BundleReader) -> str:
     """What `artifacts show` prints."""
-    bundle = BundleData(reader)
+    return _summary(BundleData(reader), told=None)
+
+
+def _summary(bundle: BundleData, told: Finding | None) -> str:
     blocks = [_layout(wording.title(bundle), [*_failure_rows(bundle)])]
     if bundle.failure and not bundle.cause:
         known = [*_expression_rows(bundle, _MAX_LINES, _WIDTH)]
         blocks.append(_layout(f"Cause unknown. {wording.why_unknown(bundle)}", known))
-    findings = wording.ordered_findings(bundle)
+    findings = [finding for finding in wording.ordered_findings(bundle) if finding is not told]
     blocks += [_finding(finding, bundle) for finding in findings[:_MAX_FINDINGS]]
     if len(findings) > _MAX_FINDINGS:
         blocks.append(f"{len(findings) - _MAX_FINDINGS} more findings are in the report.")

@@ -184,6 +184,11 @@ def finding_label(finding: Finding, bundle: BundleData) -> str:
     return "Possible cause" if finding.severity == "cause" else "Warning"
 
 
+def leading_finding(bundle: BundleData) -> Finding | None:
+    """A warning leads only where nothing failed."""
+    return bundle.cause or (None if bundle.failure else next(iter(bundle.findings), None))
+
+
 def ordered_findings(bundle: BundleData) -> list[Finding]:
     return sorted(bundle.findings, key=lambda finding: finding is not bundle.cause)
 

@@ -9,8 +9,8 @@ NON_FINITE_ENDING = "ended with NaN or Inf in the weights"
 def ended_non_finite(bundle: BundleData) -> bool:
     if not bundle.healthy:
         return False
-    # Nothing else has a cause without a failure.
-    if bundle.cause is not None:
+    # Nothing else gives a rank a cause of its own without a failure; a run's may be another rank's.
+    if BundleData(bundle.reader).cause is not None:
         return True
     steps = bundle.steps or Steps()
     weights = bundle.parameters.parameters if bundle.parameters else []

@@ -9,7 +9,7 @@ from ..._values.text import plural
 from .. import trails, wording
 from ..expressions import known_expression
 from .markup import Room, bullets, short_code, short_prose
-from .opening import Opening, leading_finding, origin, summary
+from .opening import Opening, origin, summary
 
 _MAX_FINDINGS = 4
 _MAX_EVIDENCE = 10
@@ -27,7 +27,7 @@ def blocks(bundle: BundleData, opening: Opening, room: Room) -> Iterator[str]:
         yield bullets([*lines, accepts if known.accepted else ""])
     findings = wording.ordered_findings(bundle)
     for finding in findings[:_MAX_FINDINGS]:
-        is_told = finding is leading_finding(bundle)
+        is_told = finding is wording.leading_finding(bundle)
         if not is_told or len(finding.summary) > opening.room:
             yield summary(finding, bundle, room(1200))
         yield bullets(short_prose(line, room(600)) for line in finding.evidence[:_MAX_EVIDENCE])

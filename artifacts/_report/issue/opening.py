@@ -34,18 +34,23 @@ class Opening:
         room = _LONGEST_PIECE
         while True:
             line, left_out = _versions(phrases, room)
-            blocks = [*_error(bundle, run, room), *_cause(bundle, last_words, room), line]
+            told = [[*_error(bundle, run, room)], [*_cause(bundle, last_words, room)]]
+            if run is not None and wording.leading_finding(bundle):
+                told.reverse()  # One rank's error may be a mere consequence of the run's cause.
+            blocks = [*(_verdict(run, room) if run else ()), *told[0], *told[1], line]
             text = "\n\n".join(filter(None, blocks))
             if len(text) <= LIMIT:
                 return cls(text, room, left_out)
             room = room * 9 // 10
 
 
+def _verdict(run: Run, room: int) -> Iterator[str]:
+    yield f"## {run_text.title(run.first_round)} ({run_text.size(run)})"
+    yield short_prose(run_text.explanation(run), room)
+
+
 def _error(bundle: BundleData, run: Run | None, room: int) -> Iterator[str]:
     title = short_prose(wording.title(bundle), min(room, 200))
-    if run is not None:
-        yield f"## {run_text.title(run.first_round)} ({run_text.size(run)})"
-        yield short_prose(run_text.explanation(run.first_round), room)
     yield f"### {title}" + (f" on rank {run.first.rank}" if run else "")
     yield fence(as_displayed(wording.message(bundle)), room, keep="start")
     if bundle.failure:
@@ -56,7 +61,7 @@ def _error(bundle: BundleData, run: Run | None, room: int) -> Iterator[str]:
 
 
 def _cause(bundle: BundleData, last_words: str, room: int) -> Iterator[str]:
-    if finding := leading_finding(bundle):
+    if finding := wording.leading_finding(bundle):
         yield summary(finding, bundle, room)
         yield origin(finding, room)
     elif bundle.failure:
@@ -76,11 +81,6 @@ def _versions(phrases: list[str], room: int) -> tuple[str, list[str]]:
     rest = phrases[len(shown) :]
     more = f", and {len(rest)} more below" if rest else ""
     return f"**Versions:** {', '.join(shown)}{more}" if shown else "", rest
-
-
-def leading_finding(bundle: BundleData) -> Finding | None:
-    """A warning leads only where nothing failed."""
-    return bundle.cause or (None if bundle.failure else next(iter(bundle.findings), None))
 
 
 def summary(finding: Finding, bundle: BundleData, room: int) -> str:

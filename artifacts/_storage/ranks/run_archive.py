@@ -21,7 +21,8 @@ from .runs import Run
 SIMILAR = "like another rank"
 _MOST_IN_FULL = 8
 # What the run's page is made from. Of the shared files, one copy of each content is enough.
-_ALWAYS = ("data/failure.json", "data/environment.json", "data/findings.json")
+_COLLECTIVES = "data/collectives.json"
+_ALWAYS = ("data/failure.json", "data/environment.json", "data/findings.json", _COLLECTIVES)
 _SHARED = ("data/config.json", "data/packages.json")
 
 # Makes the run's views, given the bundles that have a page of their own.

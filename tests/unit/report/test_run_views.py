@@ -31,7 +31,7 @@ def test_the_notice_names_the_rank_and_ends_with_the_cause():
         "  missing:  no bundle from rank 2",
         "  page:     run-0001/index.html",
         "  origin:   data.py:4 (not tested)",
-        "  cause:    Label 7 is out of range.",
+        "  cause:    On rank 1: Label 7 is out of range.",
     ]
 
 
