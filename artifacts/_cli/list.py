@@ -12,6 +12,7 @@ from .._storage.endings import NON_FINITE_ENDING, ended_non_finite
 from .._storage.layout import DEFAULT_DIRECTORY
 from .._storage.locate import bundles_in, locate_with_run
 from .._storage.numbering import looks_like_bundle
+from .._storage.ranks.gathering import gather
 from .._storage.ranks.rank_bundles import RankBundle
 from .._storage.ranks.runs import Run, group_runs
 from .._storage.reader import BundleReader
@@ -39,6 +40,8 @@ def run(args: argparse.Namespace) -> int:
         rows = [_row(reader)] if whole is None else _run_rows(whole)
     else:
         rows = _directory_rows(directory)
+        if not rows and (gathered := gather(directory)):
+            rows = _run_rows(gathered)
     if not rows:
         say(f"No bundles in {one_line(directory)}.")
         return 0

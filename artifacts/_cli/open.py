@@ -55,9 +55,9 @@ def _rebuild_run(whole: Run) -> Path:
     bundles = shown_in_full(whole)
     with _lasting_folder() as folder:
         for bundle in bundles:
-            (folder / bundle.name).mkdir()
-            _unpack(bundle.reader, folder / bundle.name, whole)
-        html = render_run_page(whole, above="./", pages={bundle.name for bundle in bundles})
+            (folder / bundle.flat_name).mkdir()
+            _unpack(bundle.reader, folder / bundle.flat_name, whole)
+        html = render_run_page(whole, above="./", pages={bundle.flat_name for bundle in bundles})
         (folder / INDEX).write_text(html, encoding="utf-8", errors="replace")
     return folder / INDEX
 

@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         refresh_page(whole)
         packed = pack_run(whole, source_of(whole), args.output, with_data=args.with_data)
-        readers = {f"{bundle.name}/": bundle.reader for bundle in whole.bundles}
+        readers = {f"{bundle.flat_name}/": bundle.reader for bundle in whole.bundles}
     say_warnings(reader)
     say("\n".join(_account(packed, readers)))
     emit(one_line(packed.path))

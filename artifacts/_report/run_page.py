@@ -48,11 +48,12 @@ class Cell:
 def render_run_page(
     run: Run, *, above: str = "../", pages: Collection[str] | None = None, report: str | None = None
 ) -> str:
-    """`above` leads from the page to the bundles' folders; `pages` are those with a report."""
+    """`above` leads from the page to the bundles' folders; in a zip, `pages` have a report."""
 
     def link(rank_bundle: RankBundle) -> str | None:
-        has_page = rank_bundle.reader.has(INDEX) if pages is None else rank_bundle.name in pages
-        return f"{above}{quote(rank_bundle.name, safe='')}/{INDEX}" if has_page else None
+        folder = rank_bundle.name if pages is None else rank_bundle.flat_name
+        has_page = rank_bundle.reader.has(INDEX) if pages is None else folder in pages
+        return f"{above}{quote(folder, errors='replace')}/{INDEX}" if has_page else None
 
     round_ = run.first_round
     bundle = run_text.first_bundle(run)

@@ -52,7 +52,7 @@ def standing_of(reader: BundleReader, page: RunPage | None) -> Standing | None:
 
 def _in_the_run(bundle: RankBundle, run: Run | None) -> tuple[bool, str] | None:
     for round_ in run.rounds if run else ():
-        if any(other.name == bundle.name for other in round_.ranks):
+        if any((other.rank, other.info) == (bundle.rank, bundle.info) for other in round_.ranks):
             first = round_.first_failure
             is_first = first.kind == "failed" and bundle.rank in first.suspects
             return is_first, f"{'This rank failed first' if is_first else run_text.title(round_)}."

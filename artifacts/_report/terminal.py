@@ -84,10 +84,10 @@ def render_run_notice(run: Run, page: Path | None) -> str:
 
 def render_run_summary(run: Run, source: Path, page: Path | None) -> str:
     """The run's cause, its ranks, then the bundle to read first. `source` is where it was read."""
-    whole = shlex.quote(_short_path(source if page is None else page.parent))
+    whole = shlex.quote(_short_path(source if page is None or run.gathered_in else page.parent))
     rows = [*run_text.run_rows(run)]
     rows.append(("page", f"artifacts open {whole}" if page is None else _short_path(page)))
-    if not run.first.reader.is_zip:
+    if source.is_dir():
         rows.append(("share", f"artifacts zip {whole}"))
     heading = f"{run_text.title(run.first_round)} ({run_text.size(run)})"
     bundle = run_text.first_bundle(run)

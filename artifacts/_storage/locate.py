@@ -7,7 +7,8 @@ from pathlib import Path
 from .._values.text import one_line
 from ..errors import BundleError
 from .layout import DEFAULT_DIRECTORY
-from .numbering import folder_name, looks_like_bundle, numbered_bundles
+from .numbering import folder_name, holds_other_names, looks_like_bundle, numbered_bundles
+from .ranks.gathering import gather
 from .ranks.rank_bundles import RankBundle, rank_bundles_among
 from .ranks.runs import Run, run_with
 from .reader import BundleReader
@@ -37,10 +38,23 @@ def locate_with_run(target: Target = None) -> tuple[BundleReader, Run | None]:
         zipped = reader.bundles_in_zip() if RankBundle.of(reader) and reader.folder_name else []
         run = run_with(reader.folder_name, filter(None, map(RankBundle.of, zipped)))
     else:
-        reader = BundleReader.open(_newest(path))
-        beside = bundles_in(reader.path.parent) if RankBundle.of(reader) else []
-        run = run_with(reader.folder_name, rank_bundles_among(beside))
+        reader, run = _in_directory(path)
     return (reader, None) if run is None or run.is_one_process else (run.first.reader, run)
+
+
+def _in_directory(directory: Path) -> tuple[BundleReader, Run | None]:
+    """Other nodes' outputs are looked for inside it only if it lacks ranks of its own."""
+    if not bundles_in(directory) and (gathered := gather(directory)):
+        return gathered.first.reader, gathered
+    reader = BundleReader.open(_newest(directory))
+    newest = RankBundle.of(reader)
+    beside = bundles_in(reader.path.parent) if newest else []
+    run = run_with(reader.folder_name, rank_bundles_among(beside))
+    if run is not None and run.first_round.missing and holds_other_names(reader.path.parent):
+        gathered = gather(reader.path.parent, including=newest)
+        if gathered is not None and len(gathered.bundles) > len(run.bundles):
+            run = gathered
+    return reader, run
 
 
 def _newest(directory: Path) -> Path:

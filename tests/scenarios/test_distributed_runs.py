@@ -14,12 +14,14 @@ from support.ranks import roles, shown, simulate, simulate_crash
 from support.stored_bundles import make_bundle
 
 import artifacts
-from artifacts._export.ranks.peers import link_to_run_page
+from artifacts._export.ranks.peers import link_to_run_page, note_earlier_rank
 from artifacts._report.run_page import render_run_page
 from artifacts._storage.pruning import prune
 from artifacts._storage.ranks.rank_bundles import rank_bundles_among
 from artifacts._storage.ranks.run_folder import keep_page_current
 from artifacts._storage.reader import BundleReader
+from artifacts._storage.writer import BundleWriter
+from artifacts._values.redaction.redactor import Redactor
 
 PAGE = Path(".artifacts/run-0001/index.html")
 SECOND_RUN = {"launcher": "second", "launcher_started": 300.0, "started": 305.0, "time": 400.0}
@@ -209,3 +211,15 @@ def test_a_run_whose_gradients_spoiled_the_weights_is_not_healthy():
     assert '<h1 class="failed">The run ended with NaN or Inf in the weights' in page
     assert 'class="good"' not in page
     assert shown()["run"]["verdict"] == "healthy"
+
+
+def test_a_late_rank_finds_the_first_failure_behind_an_earlier_runs_bundles():
+    for rank in range(20):
+        simulate(rank, world_size=64)
+    first = simulate(63, world_size=64, **SECOND_RUN)
+    for rank in range(30):
+        last = simulate(rank, world_size=64, symptom="stopped", **SECOND_RUN)
+
+    noted = note_earlier_rank(BundleWriter.resume(last, Redactor()))
+
+    assert (noted.info.follows.rank, noted.info.follows.bundle) == (63, first.name)

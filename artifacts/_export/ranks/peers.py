@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from ..._records.ranks import Earlier, RankInfo, Symptom
-from ..._storage.numbering import numbered_bundles
+from ..._storage.ranks.neighbours import likely_peers
 from ..._storage.ranks.rank_bundles import RankBundle, rank_bundles_among
 from ..._storage.ranks.run_folder import keep_page_current, reserve_page
 from ..._storage.ranks.runs import Run, started_together
@@ -62,12 +62,9 @@ def note_earlier_rank(writer: BundleWriter) -> RankBundle | None:
 def _earlier_rank(ours: RankBundle) -> RankBundle | None:
     """The first to fail finds nobody, however the exports overlap."""
     try:
-        folders = numbered_bundles(ours.reader.path.parent)
+        near = likely_peers(ours)
     except OSError:
         return None
-    reach = 2 * (ours.info.world_size or len(folders))
-    number = int(ours.name)
-    near = [folder for folder in folders if 0 < abs(int(folder.name) - number) <= reach]
     others = (other for other in rank_bundles_among(near) if other.rank != ours.rank)
     earlier = (other for other in others if _precedes(other, ours))
     return next((other for other in earlier if started_together(other, ours)), None)

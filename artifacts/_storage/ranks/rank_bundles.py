@@ -28,6 +28,7 @@ _DETAILS = frozenset({"locals", "module_inputs", "cause", "children"})
 class RankBundle:
     def __init__(self, reader: BundleReader, rank: int, info: RankInfo) -> None:
         self.reader, self.rank, self.info = reader, rank, info
+        # In a run gathered from several nodes, a path such as node1/0001.
         self.name = reader.folder_name
 
     @classmethod
@@ -37,6 +38,11 @@ class RankBundle:
         if info is None or not info.id or rank is None or not 0 <= rank < MAX_RANKS:
             return None
         return cls(reader, rank, info)
+
+    @property
+    def flat_name(self) -> str:
+        """Its folder in a run's zip, where all bundles lie side by side."""
+        return self.name.replace("/", "--").replace("\\", "--").replace(":", "-")
 
     @property
     def failed(self) -> bool:

@@ -49,22 +49,22 @@ def pack_run(
     def write(partial: Path) -> dict[str, int]:
         with zipfile.ZipFile(partial, "w") as packed:
             packed.comment = stamp
-            for name, text in render_run(run, {bundle.name for bundle in in_full}).items():
+            for name, text in render_run(run, {bundle.flat_name for bundle in in_full}).items():
                 content = well_formed(text).encode()
                 archive.add_file(packed, name, [content], len(content))
             for bundle in run.bundles:
                 views = render if bundle in in_full else None
-                prefix = f"{bundle.name}/"
+                prefix = f"{bundle.flat_name}/"
                 reader = readers.get(bundle, bundle.reader)
                 archive.add_bundle(packed, prefix, reader, left_out[bundle], views)
             return {entry.filename: entry.compress_size for entry in packed.infolist()}
 
     def shrink(included: dict[str, int], excess: int) -> bool:
         optional = {
-            (bundle, name): included[f"{bundle.name}/{name}"]
+            (bundle, name): included[f"{bundle.flat_name}/{name}"]
             for bundle in in_full
             for name in bundle.reader.manifest["files"]
-            if f"{bundle.name}/{name}" in included and archive.is_optional(bundle.reader, name)
+            if f"{bundle.flat_name}/{name}" in included and archive.is_optional(bundle.reader, name)
         }
         dropped = archive.to_drop(optional, excess)
         for bundle, name in dropped:
@@ -75,12 +75,12 @@ def pack_run(
     destination = archive.Destination(beside, home, run.name, stamp)
     target, included = archive.write_zip(destination, path, write, shrink, limit)
     reasons = {
-        f"{bundle.name}/{name}": why
+        f"{bundle.flat_name}/{name}": why
         for bundle in run.bundles
         for name, why in left_out[bundle].items()
     }
     damaged = (
-        f"{bundle.name}/{name}" for bundle in in_full for name in bundle.reader.damaged_files()
+        f"{bundle.flat_name}/{name}" for bundle in in_full for name in bundle.reader.damaged_files()
     )
     edited = [name for name in damaged if name in included]
     withheld = list(dict.fromkeys(name for _, names in shared.values() for name in names))
@@ -88,10 +88,11 @@ def pack_run(
 
 
 def shown_in_full(run: Run) -> list[RankBundle]:
-    """The first to fail, each restart's first, one rank of each stack, then whoever fits."""
+    """The first to fail, each restart's first, one of each stack and history, then whoever fits."""
     chosen = [run.first, *(round_.first_failure.bundle for round_ in reversed(run.rounds))]
-    groups = grouped(run.first_round.ranks, lambda bundle: bundle.stack)
-    chosen += [group[0] for group in sorted(groups, key=len)]
+    groups = sorted(grouped(run.first_round.ranks, lambda bundle: bundle.stack), key=len)
+    groups += grouped(run.first_round.ranks, lambda bundle: bundle.reader.sha256(_COLLECTIVES))
+    chosen += [group[0] for group in groups]
     if len(run.bundles) <= _MOST_IN_FULL:
         chosen += run.bundles
     whole = (bundle for bundle in chosen if bundle is run.first or not _was_cut_down(bundle))

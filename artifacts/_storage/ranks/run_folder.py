@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -14,8 +15,9 @@ from .. import journal
 from ..containers import is_system_litter
 from ..layout import INDEX
 from ..manifest import GITIGNORE, MANIFEST
-from ..numbering import numbered_bundles
+from ..numbering import numbered_bundles, numbered_names
 from ..replacing import is_partial, replacing
+from .neighbours import likely_peers
 from .rank_bundles import RankBundle, rank_bundles_among
 from .runs import Run, group_runs, run_with
 
@@ -23,6 +25,8 @@ _MARK = b"# The page of a distributed run, made from the bundles beside this fol
 _UNFINISHED = b"""<!doctype html><meta charset="utf-8"><title>Not written yet</title>
 <p>No rank has finished its export. Reload, or make this page with <code>artifacts open</code>.
 """
+_NEWEST_PAGES = 8
+_STALE_LOCK_SECONDS = 60
 # Each appears or goes once, as an export gets on.
 _MILESTONES = (MANIFEST, "data/failure.json", journal.JOURNAL)
 
@@ -49,12 +53,11 @@ def keep_page_current(bundle: RankBundle, render: Callable[[Run], str]) -> Run |
 
 def reserve_page(bundle: RankBundle) -> Path:
     """A page that will show this rank's run, found without reading every rank's bundle."""
-    directory, number = bundle.reader.path.parent, int(bundle.name)
-    folders, listed = numbered_bundles(directory), set(os.listdir(directory))
-    with_page = [folder for folder in reversed(folders) if f"run-{folder.name}" in listed]
-    reach = 2 * (bundle.info.world_size or len(folders))
-    earlier = [folder for folder in folders if 0 < number - int(folder.name) <= reach]
-    others = rank_bundles_among([*with_page, *earlier])
+    directory = bundle.reader.path.parent
+    pages = {name.removeprefix("run-") for name in os.listdir(directory) if name.startswith("run-")}
+    with_page = [directory / name for name in numbered_names(directory) if name in pages]
+    earlier = [folder for folder in likely_peers(bundle) if int(folder.name) < int(bundle.name)]
+    others = rank_bundles_among([*reversed(with_page[-_NEWEST_PAGES:]), *earlier])
     first = next((other for other in others if len(group_runs([other, bundle])) == 1), bundle)
     page = _claim(directory / f"run-{first.name}") / INDEX
     with suppress(FileExistsError), page.open("xb") as file:
@@ -63,11 +66,13 @@ def reserve_page(bundle: RankBundle) -> Path:
 
 
 def write_page(directory: Path, run: Run, html: str) -> Path:
-    folder = directory / run.name
+    """Of a gathered run, `directory` is one node's."""
+    here = (bundle.reader for bundle in run.bundles if bundle.reader.path.parent == directory)
+    folder, *later = (directory / f"run-{reader.folder_name}" for reader in here)
     try:
         # A rank that could not yet see the run's first bundle made one of these, and links to it.
-        later = {f"run-{bundle.name}" for bundle in run.bundles[1:]}
-        others = [directory / name for name in later.intersection(os.listdir(directory))]
+        listed = set(os.listdir(directory))
+        others = [other for other in later if other.name in listed]
         for each in (_claim(folder), *filter(_is_ours, others)):
             with replacing(each / INDEX) as partial:
                 partial.write_bytes(well_formed(html).encode())
@@ -108,9 +113,20 @@ def _state(directory: Path) -> list[tuple[object, ...]]:
     ]
 
 
+def _take(path: Path) -> bool:
+    """A lock for file systems that have none. Its holder may have been killed."""
+    try:
+        path.touch(exist_ok=False)
+    except FileExistsError:
+        with suppress(OSError):
+            return time.time() - path.stat().st_mtime > _STALE_LOCK_SECONDS
+    except OSError:
+        pass
+    return True
+
+
 @contextmanager
 def _lock_if_free(path: Path) -> Iterator[bool]:
-    """Where files cannot be locked, everybody has the lock."""
     with ExitStack() as stack:
         is_ours = True
         try:
@@ -121,7 +137,11 @@ def _lock_if_free(path: Path) -> Iterator[bool]:
         except BlockingIOError:
             is_ours = False
         except (ImportError, OSError):
-            pass
+            stack.close()
+            with suppress(OSError):
+                path.unlink()
+            path = path.with_suffix(".taken")
+            is_ours = _take(path)
         try:
             yield is_ours
         finally:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
+from pathlib import Path
 
 from .first_failure import FirstFailure, judge
 from .rank_bundles import MAX_RANKS, RankBundle
@@ -91,7 +92,9 @@ class Run:
         self.rounds = sorted(rounds, key=lambda round_: round_.info.started)
         bundles = (bundle for round_ in rounds for bundle in round_.bundles)
         self.bundles = sorted(bundles, key=lambda bundle: (len(bundle.name), bundle.name))
-        self.name = f"run-{self.bundles[0].name}"
+        self.name = f"run-{self.bundles[0].flat_name.rpartition('--')[2]}"
+        # The folder that several nodes' outputs were copied into.
+        self.gathered_in: Path | None = None
 
     @property
     def is_one_process(self) -> bool:

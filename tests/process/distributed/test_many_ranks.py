@@ -8,8 +8,12 @@ import pytest
 from support.forks import without_torch
 from support.ranks import shown, simulate
 
+from artifacts._export.ranks import peers
 from artifacts._report.run_page import render_run_page
+from artifacts._storage import numbering
 from artifacts._storage.locate import locate_with_run
+from artifacts._storage.ranks.rank_bundles import rank_bundles_among
+from artifacts._storage.reader import BundleReader
 
 CULPRIT = 613
 MARKUP = "<img id=made src=x.png>"
@@ -38,6 +42,25 @@ def test_the_page_builds_in_seconds_and_stays_small(directory):
     page = render_run_page(locate_with_run(directory)[1])
     assert time.process_time() - started < 15
     assert len(page) < 200_000
+
+
+@pytest.mark.parametrize("number", [5, 700, 1022])
+def test_a_rank_reads_few_of_the_others_during_its_export(directory, number, monkeypatch):
+    opened, open_bundle = [], BundleReader.open
+    (ours,) = rank_bundles_among([directory / f"{number:04d}"])
+    monkeypatch.setattr(BundleReader, "open", lambda path: opened.append(path) or open_bundle(path))
+
+    peers._earlier_rank(ours)
+    assert peers.link_to_run_page(ours.reader) == "../run-0001/index.html"
+    assert len(opened) < 100
+
+
+def test_ranks_that_all_begin_at_once_do_not_each_try_every_number(directory, monkeypatch):
+    tried, mkdir = [], Path.mkdir
+    monkeypatch.setattr(numbering.os, "listdir", lambda _: [])
+    monkeypatch.setattr(Path, "mkdir", lambda path, **how: tried.append(path) or mkdir(path, **how))
+    numbering.claim_folder(directory).rmdir()
+    assert len(tried) < 150
 
 
 def test_show_and_list_fit_a_screen(directory):
