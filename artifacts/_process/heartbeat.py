@@ -11,7 +11,7 @@ import zlib
 
 from .._recorder.history import InputLayout, Row
 from .._recorder.state import BEATS, BEATS_AT_STEP, COUNTS, STEPS
-from . import thread_names
+from . import collective_log, thread_names
 
 # The supervisor looks ten times a second, and must not miss a spike among the shortest steps.
 ROWS = 1024
@@ -28,7 +28,8 @@ _INPUTS_BYTES = _SLOT_BYTES - _NUMBERS.size - _PREFIX.size
 # One more than is read, since the script may be writing it.
 _SLOTS = ROWS + 1
 _NAMES_START = _HEADER_BYTES + _SLOTS * _SLOT_BYTES
-_SIZE = _NAMES_START + thread_names.SIZE
+_LOG_START = _NAMES_START + thread_names.SIZE
+_SIZE = _LOG_START + collective_log.SIZE
 
 
 def anonymous_file() -> int:
@@ -51,7 +52,9 @@ class Heartbeat:
         self.counts = self._words[:COUNTS]
         # Equal batches share one description, so most steps write only their numbers.
         self._inputs_in: list[object] = [None] * _SLOTS
-        self.thread_names = thread_names.ThreadNames(memoryview(self._memory)[_NAMES_START:])
+        whole = memoryview(self._memory)
+        self.thread_names = thread_names.ThreadNames(whole[_NAMES_START:_LOG_START])
+        self.collectives = collective_log.CollectiveLog(whole[_LOG_START:])
 
     @classmethod
     def create(cls) -> Heartbeat:

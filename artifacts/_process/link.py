@@ -12,6 +12,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NoReturn
 
 from .._containment import Fault, Unavailable, contained, fault_listeners
+from .._host.imports import when_imported
+from .._host.stand_ins import StandIns
+from .._own_imports.scope import own_imports
+from .._torch.process_group import seat_in_process_group
 from . import output
 from .channel import Channel
 from .discarded_output import DiscardedOutput
@@ -22,6 +26,7 @@ from .standard_streams import fill_closed_streams
 if TYPE_CHECKING:
     from .._recorder.history import Row
     from .._recorder.recorder import Recorder
+    from .collective_log import CollectiveLog
 
 # Asks for every thread's stack. Scripts have no use for it, and by default it does nothing.
 DUMP_SIGNAL: int | None = getattr(signal, "SIGURG", None)
@@ -53,6 +58,8 @@ class _Link:
         self._lock = threading.RLock()
         self._module_count = 0
         self._describe = describe
+        self._stand_ins = StandIns()
+        self._undo: list[Callable[[], None]] = []
         for descriptor in (stacks, channel):
             os.set_inheritable(descriptor, False)
 
@@ -63,6 +70,7 @@ class _Link:
         output.read_from(self._read_output)
         fault_listeners.append(self._on_fault)
         self.heartbeat.thread_names.follow()
+        self._undo += [when_imported("torch", self._await_process_group), self._stand_ins.remove]
         if not faulthandler.is_enabled():  # Else the user wants the dump on stderr.
             faulthandler.enable(self._stacks)
         if may_hang and DUMP_SIGNAL is not None:
@@ -79,6 +87,8 @@ class _Link:
         self._recorder.on_row = None
         output.read_from(None)
         fault_listeners.remove(self._on_fault)
+        while self._undo:
+            self._undo.pop()()
         if self._is_intact():
             nowhere = os.open(os.devnull, os.O_WRONLY)
             os.dup2(nowhere, self._stacks, inheritable=False)
@@ -95,6 +105,19 @@ class _Link:
         with self._lock, suppress(OSError):
             if self._is_intact():
                 self._channel.send(message)
+
+    def _await_process_group(self) -> None:
+        if (c10d := sys.modules.get("torch.distributed.distributed_c10d")) is not None:
+            self._stand_ins.listen(c10d, "_update_default_pg", self._on_default_group)
+
+    def _on_default_group(self, *_call: object, **_named: object) -> None:
+        rank, world_size = seat_in_process_group() or (0, None)
+        if world_size is not None and world_size > 1:
+            with own_imports():
+                from . import collective_watch
+            self.heartbeat.collectives.take_seat(rank, world_size)
+            collective_watch.watch(self.heartbeat.collectives, self.heartbeat.counts)
+            self._undo.append(collective_watch.stop)
 
     def _on_first_beat(self) -> None:
         self._recorder.remove_listener(self._on_first_beat)
@@ -184,6 +207,10 @@ def _disconnect() -> None:
 def standing_process() -> int:
     """The one pid that both the script and its supervisor can give for this run of the script."""
     return os.getpid() if _link is None else _standing_process
+
+
+def collective_log() -> CollectiveLog | None:
+    return None if _link is None else _link.heartbeat.collectives
 
 
 def describe_process() -> None:

@@ -10,7 +10,7 @@ from .site import Site
 
 # What DDP starts a collective for.
 Purpose = Literal["model-check", "weights", "buffers", "buckets", "gradients"]
-Activity = Literal["collective", "forward", "backward", "batch", "last-batch", "send", "recv"]
+Activity = Literal["collective", "forward", "backward", "batch", "loader-end"]
 
 
 @dataclass
@@ -19,7 +19,7 @@ class Collective:
     group: str = ""
     # Its place among the group's collectives, from 1. Sends and receives are not counted.
     number: int = 0
-    # As `torch.distributed` calls it.
+    # As `torch.distributed` calls it. Empty if native code started it, and its record was lost.
     op: str = ""
     purpose: Purpose | None = sparse(None)
     # Of the tensors that must be alike on every rank. Empty if there are none, or it is not known.
@@ -46,7 +46,7 @@ class Group:
 
 @dataclass
 class Tally:
-    """How often one place did one thing, over the whole run."""
+    """How often one place called DDP or backward, got a batch, or came to a loader's end."""
 
     activity: Activity = "collective"
     stack: int | None = None

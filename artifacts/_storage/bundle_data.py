@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from .._records.attachments import Attachments
 from .._records.clues import Clues
+from .._records.collectives import Collectives
 from .._records.config import Config
 from .._records.convert import WrongShape, from_plain
 from .._records.environment import Environment
@@ -148,6 +149,10 @@ class BundleData:
     @cached_property
     def clues(self) -> Clues | None:
         return self.section("clues", Clues)
+
+    @cached_property
+    def collectives(self) -> Collectives | None:
+        return self.section("collectives", Collectives)
 
     @cached_property
     def tapes(self) -> Tapes | None:

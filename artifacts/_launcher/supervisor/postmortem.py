@@ -26,6 +26,7 @@ from ..._records.manifest import Status
 from ..._records.ranks import Symptom
 from ..._records.steps import BadStep, MemorySample, Step, Steps
 from ..._scene.scene import Captured, Scene
+from ..._sections.collectives.section import of_dead_rank
 from ..._sections.environment import section as environment_section
 from ..._sections.packages import packages_of_dead_script
 from ..._sections.source.section import source_of_files
@@ -124,7 +125,7 @@ def _identity(state: ScriptState, death: Death) -> dict[str, Any]:
     with contained():
         return peers.identity(
             state.standing_process,
-            state.training.seat if state.training else None,
+            state.heartbeat.collectives.seat or (state.training.seat if state.training else None),
             time=death.time,
             step=state.heartbeat.step,
             mid_step=state.heartbeat.is_mid_step,
@@ -143,6 +144,9 @@ def _write_missing_sections(
         if error and not state.is_hung
         else partial(describe_death, death, state, scene),
         "steps": partial(_steps, state),
+        "collectives": partial(
+            of_dead_rank, scene, state.heartbeat.collectives, os.environ, state.started
+        ),
         "source": partial(_source, state, scene),
         "packages": partial(packages_of_dead_script, scene, state.process.modules),
         "environment": partial(_environment, state, scene),

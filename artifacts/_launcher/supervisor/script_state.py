@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import time
 from dataclasses import dataclass, field
 
 from ..._containment import Fault
@@ -62,6 +63,7 @@ class ScriptState:
     # The pid that stands for this run of the script, here and in its own exports.
     standing_process: int = field(default_factory=os.getpid)
     memory: MemoryHistory = field(default_factory=lambda: MemoryHistory(Counters()))
+    started: float = field(default_factory=time.time)
     has_started: bool = False
     # The script's own code has returned or raised.
     has_ended: bool = False
