@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._own_imports.scope import own_imports
 from ._storage.layout import DEFAULT_DIRECTORY, TENSORS
-from ._storage.locate import locate
+from ._storage.locate import locate, locate_with_run
 from ._storage.reader import BundleReader
 from ._values import jsonform
 from ._values.text import format_size, one_line
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from ._records.replay import Replay, SavedTensor, TensorGroup
+    from ._storage.ranks.runs import Run
 
 
 __all__ = ["Bundle", "diff", "load"]
@@ -32,8 +33,10 @@ _FAILURE_FIELDS = ("kind", "type", "message", "file", "line", "step")
 class Bundle:
     """An exported bundle, in a folder or a zip. `artifacts.export` and `load` return one."""
 
-    def __init__(self, reader: BundleReader) -> None:
+    def __init__(self, reader: BundleReader, run: Run | None = None) -> None:
         self._reader = reader
+        # The distributed run that it stands for.
+        self._run = run
 
     def __repr__(self) -> str:
         return f"Bundle({str(self.path)!r})"
@@ -69,7 +72,7 @@ class Bundle:
             "config_hash": manifest["ids"]["config_hash"]
             or (reader.data("config") or {}).get("hash"),
             "failure": {**dict.fromkeys(_FAILURE_FIELDS), **failure} if failure else None,
-            "findings": _with_later_fields(reader.data("findings") or []),
+            "findings": self._findings(),
             "parameters": parameters if isinstance(parameters, list) else [],
             "replay": self._replay_data(),
             "files_read": _files_read(reader),
@@ -81,6 +84,15 @@ class Bundle:
         }
         encoded: dict[str, Any] = jsonform.encode(summary)
         return encoded
+
+    def _findings(self) -> Any:
+        if self._run is None:
+            return _with_later_fields(self._reader.data("findings") or [])
+        with own_imports():
+            from ._diagnosis.across_ranks.findings import findings_of
+            from ._records.convert import to_plain
+
+            return [to_plain(finding) for finding in findings_of(self._run)]
 
     def zip(self, path: str | os.PathLike[str] | None = None, *, with_data: bool = False) -> Path:
         """Pack the bundle for sharing, by default beside it.
@@ -148,12 +160,12 @@ class Bundle:
 def load(path: str | int | os.PathLike[str] = DEFAULT_DIRECTORY) -> Bundle:
     """Open a bundle folder, a zip, a number under .artifacts, or an output directory's newest.
 
-    Of a distributed run, that is the bundle of the rank that failed first.
+    Of a distributed run, that is the bundle of the rank that failed first, with the run's findings.
     """
-    reader = locate(path)
+    reader, run = locate_with_run(path)
     for message in reader.warnings:
         warnings.warn(f"{reader.path}: {message}", stacklevel=2)
-    return Bundle(reader)
+    return Bundle(reader, run)
 
 
 def diff(a: Bundle | str | int | os.PathLike[str], b: Bundle | str | int | os.PathLike[str]) -> Any:

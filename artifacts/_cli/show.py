@@ -45,7 +45,7 @@ def _render_run(whole: Run, args: argparse.Namespace) -> str:
     if args.json:
         from .._report.run_text import run_data
 
-        data = {**Bundle(whole.first.reader).to_dict(), "run": run_data(whole)}
+        data = {**Bundle(whole.first.reader, whole).to_dict(), "run": run_data(whole)}
         return json.dumps(data, indent=2, allow_nan=False)
     if args.markdown:
         from .._report.markdown import render_run_markdown

@@ -185,11 +185,11 @@ def read_case(reader: BundleReader, on_fault: Callable[[str], object]) -> Case:
         # Only the error's text came from that process; what was examined is the call that waited.
         case.origins = Origins(imported=case.origins.imported)
     in_traceback = [frame.file for frame in case.user_frames]
-    case.source = _read_source(reader, read(Source) or Source(), in_traceback)
+    case.source = read_source(reader, read(Source) or Source(), in_traceback)
     return case
 
 
-def _read_source(reader: BundleReader, source: Source, in_traceback: list[str]) -> dict[str, str]:
+def read_source(reader: BundleReader, source: Source, in_traceback: list[str]) -> dict[str, str]:
     stored = {file.path: file.stored for file in source.files if file.stored}
     # Files outside the project count only if the traceback passes through them.
     own = [path for path, name in stored.items() if not name.startswith("source/_outside/")]

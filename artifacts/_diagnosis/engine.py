@@ -52,7 +52,7 @@ def _ask(rule: Rule, case: Case) -> list[Finding]:
     for finding in findings:
         if finding.id not in rule.ids:
             raise ValueError(f"the rule does not declare the id {finding.id!r}")
-    return [_cut_to_length(finding) for finding in findings]
+    return [cut_to_length(finding) for finding in findings]
 
 
 def _ranked(answers: _Answers) -> list[Finding]:
@@ -70,7 +70,7 @@ def _ranked(answers: _Answers) -> list[Finding]:
     return causes + warnings
 
 
-def _cut_to_length(finding: Finding) -> Finding:
+def cut_to_length(finding: Finding) -> Finding:
     summary, hint = shorten(finding.summary, _MAX_SUMMARY), shorten(finding.hint, _MAX_HINT)
     room = _MAX_CHARACTERS - len(summary) - len(hint) - 1
     evidence = []

@@ -67,10 +67,10 @@ class Alignment:
 
 def are_alike(calls: list[Collective]) -> bool:
     contents = {content_of(call) for call in calls if call.sizes}
-    return len({call.op for call in calls}) <= 1 and len(contents) <= 1
+    return len({call.op for call in calls if call.op}) <= 1 and len(contents) <= 1
 
 
-def content_of(call: Collective) -> Hashable:
+def content_of(call: Collective) -> tuple[tuple[int, ...], tuple[str, ...]]:
     """A backend moves flat memory, so only the number of values has to agree."""
     return tuple(map(math.prod, call.sizes)), tuple(call.dtypes)
 

@@ -12,7 +12,9 @@ from .rank_bundles import RankBundle
 # A peer may notice a death a moment before the dead rank's supervisor does.
 _NOTICE_SECONDS = 0.5
 
-Verdict = Literal["failed", "stopped", "absent", "odd", "alike", "non-finite", "healthy"]
+Verdict = Literal[
+    "failed", "out-of-step", "stopped", "absent", "odd", "alike", "non-finite", "healthy"
+]
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,9 @@ def judge(ranks: list[RankBundle], missing: list[int]) -> FirstFailure:
     if own := [bundle for bundle in failed if bundle.failed_by_itself]:
         first = min(own, key=lambda bundle: bundle.precedence)
         return FirstFailure("failed", first, [first.rank])
+    # Which rank notices a mismatch says nothing of which one is wrong.
+    if noticed := [bundle for bundle in failed if bundle.info.symptom == "out-of-step"]:
+        return FirstFailure("out-of-step", noticed[0], [])
     stopped = [bundle for bundle in failed if bundle.info.symptom == "stopped"]
     waiting = [bundle for bundle in failed if bundle.info.symptom != "stopped"]
     ended = [bundle for bundle in in_order if not bundle.failed]
@@ -53,23 +58,20 @@ def judge(ranks: list[RankBundle], missing: list[int]) -> FirstFailure:
         return FirstFailure("absent", (ended or waiting or stopped)[0], absent)
     if stopped and (not waiting or stopped[0].info.time < waiting[0].info.time + _NOTICE_SECONDS):
         return FirstFailure("stopped", stopped[0], [stopped[0].rank])
-    if odd := _odd_ones(failed):
+    known = [bundle for bundle in failed if bundle.stack]
+    places = grouped(known, lambda bundle: (bundle.stack, bundle.info.step or 0))
+    if len(places) < 2:
+        unknown = [bundle for bundle in failed if not bundle.stack]
+        odd = unknown if len(unknown) <= len(known) else []
+    elif not (odd := _odd_ones(places)):
+        return FirstFailure("out-of-step", (waiting or stopped)[0], [])
+    if odd:
         return FirstFailure("odd", odd[0], sorted(bundle.rank for bundle in odd))
     return FirstFailure("absent" if absent else "alike", failed[0], absent)
 
 
-def _odd_ones(failed: list[RankBundle]) -> list[RankBundle]:
-    """Those that the others wait for, else the fewest, else those that ran ahead."""
-    known = [bundle for bundle in failed if bundle.stack]
-    groups = grouped(known, lambda bundle: (bundle.stack, bundle.info.step or 0))
-    if len(groups) < 2:
-        unknown = [bundle for bundle in failed if not bundle.stack]
-        return unknown if len(unknown) <= len(known) else []
-    elsewhere = [
-        group for group in groups if not any(bundle.is_in_a_collective for bundle in group)
-    ]
-    return max(elsewhere or groups, key=lambda group: (-len(group), _progress(group[0])))
-
-
-def _progress(bundle: RankBundle) -> tuple[int, bool, list[int]]:
-    return bundle.info.step or 0, bundle.info.mid_step, [line for _, line, _ in bundle.stack]
+def _odd_ones(places: list[list[RankBundle]]) -> list[RankBundle]:
+    """Those that the others wait for, else the fewest, if no others are as few."""
+    elsewhere = [group for group in places if not any(one.is_in_a_collective for one in group)]
+    fewest, *rest = sorted(elsewhere or places, key=len)
+    return fewest if not rest or len(fewest) < len(rest[0]) else []
