@@ -64,7 +64,7 @@ def export_shown_error(standby: Standby, error: BaseException) -> None:
     _adopt_main()
     if is_failure(error) and (standby.is_the_command or not own_failure.is_a_tools_remark(error)):
         with suppress(KeyboardInterrupt), interrupts.held():
-            _join(standby, split_command(sys.orig_argv).program)
+            _join(standby, split_command(sys.orig_argv).program, is_over=True)
             _end_with(error, when)
         if type(error) is KeyboardInterrupt:
             restore_death_by_sigint()
@@ -100,7 +100,9 @@ def _join_as_rank(standby: Standby, spawned: Spawned | None) -> None:
     watching.tell_of_seat()
 
 
-def _join(standby: Standby, command: list[str], spawned: Spawned | None = None) -> None:
+def _join(
+    standby: Standby, command: list[str], spawned: Spawned | None = None, *, is_over: bool = False
+) -> None:
     global _member
     with contained(), own_imports():
         settings = Settings.decode(standby.settings)
@@ -113,7 +115,8 @@ def _join(standby: Standby, command: list[str], spawned: Spawned | None = None) 
         _member = _Member(os.getpid(), settings, shared[1], is_the_command)
         hand_down(standby.variable)
         watching.watch(settings.plan, line, shares_output=all(shared))
-        begin_script()
+        if not is_over:  # The generators are no longer as they were at the start.
+            begin_script()
         link.describe_process()
 
 

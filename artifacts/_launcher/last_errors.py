@@ -63,10 +63,10 @@ def _exit_now(code: object) -> None:
 
 def _remembering(original: Callable[..., NoReturn]) -> Callable[..., NoReturn]:
     @functools.wraps(original)
-    def exit(*args: object) -> NoReturn:
+    def exit(*args: object, **kwargs: object) -> NoReturn:
         global _last_exit
         try:
-            original(*args)
+            original(*args, **kwargs)
         except SystemExit as error:
             drop_own_frame(error)
             if threading.current_thread() is threading.main_thread():

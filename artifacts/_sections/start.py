@@ -17,7 +17,7 @@ _ROOT_MARKERS = (".project-root", ".here")
 def capture(scene: Scene) -> Captured:
     start = read_noted()
     if start is None:
-        raise Unavailable("the start is recorded under `artifacts run`, `with` and `install()`")
+        raise Unavailable("the process was not watched from its start")
     # Any other `~` in the recorded command stands for the home folder.
     words = scene.command or sys.orig_argv
     shown = scene.redactor.argv(words)

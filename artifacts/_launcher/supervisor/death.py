@@ -121,7 +121,9 @@ def _cause(death: Death, state: ScriptState) -> Failure:
             type="os._exit" if death.stacks else "exit",
             message=f"the process ended with status {death.status}",
             exit_code=death.status,
-            note="No exception reached the top of the script, so there are no locals.",
+            note="The exit was not seen where it was raised, so there are no locals."
+            if state.has_ended
+            else "No exception reached the top of the script, so there are no locals.",
         )
     is_oom, notes = None, [MEANINGS.get(death.name)]
     if death.status == -signal.SIGKILL:

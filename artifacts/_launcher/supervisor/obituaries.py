@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..._containment import contained, say
+from ..._containment import contained, say, silenced
 from ..._export.plan import Plan
 from .death import Death
 from .watched import Watched
@@ -79,7 +79,8 @@ class Obituaries:
         try:
             _take_the_place_of(obituary)
             with contained(lambda reason: say(f"artifacts: the export failed: {reason}")):
-                path = write_postmortem(obituary.plan, obituary.watched.state, obituary.death)
+                with silenced():  # The supervisor tells of it, in its turn.
+                    path = write_postmortem(obituary.plan, obituary.watched.state, obituary.death)
                 os.write(writer, os.fsencode(path))
         except Exception:  # Only under ARTIFACTS_STRICT=1.
             traceback.print_exc()

@@ -21,6 +21,7 @@ from ..._export.plan import Plan
 from ..._host import interrupts
 from ..._process.link import DUMP_SIGNAL
 from ..._process.standard_streams import fill_closed_streams
+from ..._values.text import printable
 from ..command import Launch, start_process
 from ..handing_down import Settings
 from . import child_processes, unwatched
@@ -37,7 +38,7 @@ _SECONDS_TO_OBEY_SIGTERM = 5.0
 _SECONDS_BETWEEN_CENSUSES = 5.0
 # For ranks that outlive the script to notice its end, and then for their exports.
 _SECONDS_TO_FOLLOW, _SECONDS_TO_EXPORT = 3.0, 120.0
-_NOBODY_WAS_WATCHED = "no process of this Python imported torch or raised, so there is no bundle"
+_NOBODY_WAS_WATCHED = "none of the Python processes that we watch failed"
 
 
 class Supervisor:
@@ -132,7 +133,7 @@ class Supervisor:
     def _watch(self) -> None:
         clock = HangClock(self._process, self._output)
         lookout = None if self._script else unwatched.Lookout(self._child.pid)
-        last_census = time.monotonic()
+        last_census, told = time.monotonic(), 0
         while self._wait_a_tick():
             now = time.monotonic()
             # Without adoption, only children that were seen in time can be found later.
@@ -141,6 +142,9 @@ class Supervisor:
             self._follow_a_stop()
             if lookout and not self._below.has_had_members and lookout.sees_one():
                 self._output.say(unwatched.WARNING)
+            for path in self._below.obituaries.bundles[told:]:
+                self._output.say(printable(f"artifacts: a process has died; wrote {path}"))
+                told += 1
             if self._forwarder.was_told_to_end:
                 self._below.obituaries.release_ranks()
             if self._hang_timeout is None:
