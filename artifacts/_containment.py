@@ -141,6 +141,10 @@ def silenced() -> Iterator[None]:
         _is_silenced = False
 
 
+def is_silenced() -> bool:
+    return _is_silenced
+
+
 def say(message: str) -> None:
     """Print one of our own messages. A closed or broken stderr is not worth a second error."""
     if sys.stderr is not None and not _is_silenced:

@@ -7,13 +7,15 @@ import threading
 from contextlib import suppress
 from typing import TextIO
 
+from .._containment import is_silenced
+
 QUIET_SECONDS = 1.5
 
 
 class Progress:
     def __init__(self) -> None:
         # Taken now: the streams are muted while the user's code runs again.
-        self._stream: TextIO | None = sys.stderr
+        self._stream: TextIO | None = None if is_silenced() else sys.stderr
         self._activity = "collecting"
         self._shown: str | None = None
         self._is_slow = False

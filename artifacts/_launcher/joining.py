@@ -9,6 +9,7 @@ import atexit
 import os
 import sys
 import time
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -74,6 +75,8 @@ def watch_if_rank(standby: Standby, process: object) -> None:
     """Other children of multiprocessing are workers, whose parent hears of their errors."""
     if (spawned := seats.spawned_as(process)) is not None:
         _join_as_rank(standby, spawned)
+        function, *rest = vars(process)["_args"]
+        vars(process)["_args"] = (partial(_call_unseen, function), *rest)
     else:
         seats.follow(partial(_join_as_rank, standby, None))
 
@@ -90,6 +93,15 @@ def end_worker(_standby: Standby, error: BaseException | None) -> None:
         error = (error.__context__ if is_handed_on else None) or error
         hide_our_frames(error)
         _end_with(error, time.time(), shown=is_handed_on)
+
+
+def _call_unseen(function: Callable[..., object], *arguments: object) -> object:
+    """`mp.spawn` makes the traceback's text for the parent before we hear of the error."""
+    try:
+        return function(*arguments)
+    except BaseException as error:
+        hide_our_frames(error)
+        raise
 
 
 def _join_as_rank(standby: Standby, spawned: Spawned | None) -> None:
