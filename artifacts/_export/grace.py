@@ -10,6 +10,7 @@ from types import FrameType
 from .._host import cutoff
 from .._host.frames import variables
 from .._scene.live_frames import callers, chain_positions
+from .._sections.table import Section
 from .isolation import seconds_since_sigterm
 from .ranks.symptoms import symptom_of_error
 
@@ -18,6 +19,11 @@ TOLD_TO_STOP = "the process was told to stop, and SIGKILL was near"
 URGENT = ("rng", "config", "failure", "output", "source", "environment")
 # The part of the grace time after which a section reads no more tensors and waits for no helper.
 _SHARES = {"failure": 1 / 12, "environment": 1 / 6, "parameters": 1 / 2}
+
+
+def urgent_first(sections: list[Section]) -> list[Section]:
+    """In every export, since a SIGTERM may come during any section."""
+    return sorted(sections, key=lambda section: section.name not in URGENT)
 
 
 def is_in_sigterm_handler(error: BaseException | None) -> bool:

@@ -73,9 +73,7 @@ def write_bundle(scene: Scene, writer: BundleWriter) -> None:
             if any(accelerator.is_started() for accelerator in ACCELERATORS):
                 _write_without_devices(scene, writer, progress)
         prepare(scene, writer)
-        # In every export, since a SIGTERM may come during any section.
-        urgent_first = sorted(sections_of("observing"), key=lambda s: s.name not in grace.URGENT)
-        write_sections(urgent_first, scene, writer, progress)
+        write_sections(grace.urgent_first(sections_of("observing")), scene, writer, progress)
         held_back = None
         with contained():
             held_back = _settle_with_other_ranks(writer, progress)

@@ -315,3 +315,19 @@ def test_a_hang_in_the_loader_says_so():
     with_torch.run("--hang-timeout", "2", "train.py")
     [finding] = artifacts.load(".artifacts").to_dict()["findings"]
     assert finding["summary"].startswith("Line 11 is waiting for the DataLoader")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="collect_env runs lscpu on Linux only")
+def test_failure_and_environment_do_not_wait_for_collect_env(tmp_path):
+    data = tmp_path / ".artifacts" / "0001" / "data"
+    lscpu = f"""#!/bin/sh
+        until [ -e '{data}/failure.json' -a -e '{data}/environment.json' ]; do sleep 0.1; done
+        echo both were there
+    """
+    write(tmp_path / "bin" / "lscpu", lscpu).chmod(0o755)
+    write("train.py", "import signal; signal.raise_signal(signal.SIGTERM)")
+
+    path = f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    without_torch.cli("run", "--output", data.parents[1], "train.py", env={"PATH": path})
+
+    assert "both were there" in only_bundle(data.parents[1]).read_text("environment.txt")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._containment import Unavailable, contained, keep_fault, say
-from ..._export import stages
+from ..._export import grace, stages
 from ..._export.plan import Plan
 from ..._export.ranks import peers
 from ..._export.ranks.symptoms import symptom_of_death, symptom_of_text
@@ -20,7 +20,7 @@ from ..._host.user_files import find_project_root
 from ..._process import output, start
 from ..._process.made_settings import Heard
 from ..._records.convert import from_plain
-from ..._records.environment import Threads
+from ..._records.environment import Environment, Threads
 from ..._records.failure import Failure
 from ..._records.manifest import Status
 from ..._records.ranks import Symptom
@@ -157,7 +157,7 @@ def _write_missing_sections(
     else:
         lost = ("skipped", f"the script ended ({death.name}) before it could export")
     has_failure = "failure" in done
-    for section in SECTIONS:
+    for section in grace.urgent_first(SECTIONS):
         if section.name in done:
             continue
         with interrupts.allowed() if has_failure else interrupts.held():
@@ -169,6 +169,11 @@ def _write_missing_sections(
                 writer.record_section(section.name, *lost)
         stages.commit_sections(scene, writer)
         has_failure |= section.name == "failure"
+    if "environment" not in done and (environment := scene.result(Environment)):
+        # Last, since it waits for collect_env, and SIGKILL may be near.
+        with interrupts.allowed(), contained():
+            text = environment_section.environment_text(environment, scene.packages)
+            writer.write_file(environment_section.TEXT_FILE, text)
     if "replay" not in done:
         writer.record_section("replay", *(lost if scene.options.replay else stages.REPLAY_IS_OFF))
 
@@ -199,4 +204,4 @@ def _environment(state: ScriptState, scene: Scene) -> Captured:
     if training := state.training:
         environment.flags = training.torch_flags
         environment.threads = Threads(**training.torch_threads)
-    return environment_section.with_text(environment, scene)
+    return Captured(environment)

@@ -22,6 +22,7 @@ from ..._scene.scene import Captured, Scene
 from ..._torch import torch_facts
 from . import collect_env
 
+TEXT_FILE = "environment.txt"
 # An allow-list: the rest of the environment is none of a maintainer's business.
 _SHOWN_VARIABLES = re.compile(
     r"""(CUBLAS|CUDA|CUDNN|DNNL|GLOO|HIP|KMP|MKL|NCCL|OMP|ONEDNN|OPENBLAS|PYTORCH|ROCR|TRITON)_\w+
@@ -42,11 +43,8 @@ def prefetch(scene: Scene) -> None:
 
 
 def capture(scene: Scene) -> Captured:
-    return with_text(describe_run(scene), scene)
-
-
-def with_text(environment: Environment, scene: Scene) -> Captured:
-    return Captured(environment, {"environment.txt": environment_text(environment, scene.packages)})
+    environment = describe_run(scene)
+    return Captured(environment, {TEXT_FILE: environment_text(environment, scene.packages)})
 
 
 def describe_run(scene: Scene) -> Environment:
