@@ -179,7 +179,10 @@ class _Run:
                     self._taper.add_refused(error, *refused)
             self._blame.error(error)
         else:
-            self._results[index] = trees.flatten(result, Tensor)
+            results = self._results[index] = trees.flatten(result, Tensor)
+            loss = self._playback.pass_.loss
+            if loss is not None and loss.event == index and loss.position < len(results):
+                self._tape.loss = self._taper.value_of(results[loss.position])
 
     @contextmanager
     def _modes_of(self, event: Event) -> Iterator[None]:

@@ -158,6 +158,8 @@ class Tape:
     first_sequence: int = -1
     # The generators' state before the first call.
     random_state: RandomState | None = None
+    # What the run's backward began at, if the pass got that far.
+    loss: Value | None = None
     # What the playback raised, without its traceback, and where.
     error: BaseException | None = None
     # Set if the run did not raise it, so that it may be of the playback's making.

@@ -217,6 +217,8 @@ class PassMaker:
         loss = args[0] if args else kwargs.get("tensors")
         if type(loss) is not Tensor:
             loss = next(iter(trees.flatten(loss, Tensor)), None)
+        if loss is not None:
+            pass_.loss = pass_.link_of(loss)
         self._backward_place = user_place(_getframe(3))
         may_glance = health.thinning.glances_left > 0
         gradients = gradients_of(pass_, self.state, is_whole, may_glance)

@@ -107,6 +107,8 @@ def _with_objects(noted: Any) -> Any:
 
 class Pass(Allowance):
     closed = False
+    # What its backward began at.
+    loss: Link | None = None
     # Set when a GradScaler scaled the loss: the loss before, and the scale.
     scaled: tuple[Tensor, Tensor] | None = None
     # A custom Function's node number -> its event. Its results are known only by their node.

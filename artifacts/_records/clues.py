@@ -134,6 +134,41 @@ class Backward:
 
 
 @dataclass
+class Holder:
+    """A module's attribute. `classes` are the module's class and its bases."""
+
+    classes: list[str] = field(default_factory=list)
+    attribute: str = ""
+
+
+@dataclass
+class ModelPart:
+    """A submodule or a single parameter, and the attributes that lead to it, innermost first."""
+
+    path: str = ""
+    is_module: bool = True
+    parameters: list[str] = field(default_factory=list)
+    holders: list[Holder] = field(default_factory=list)
+
+
+@dataclass
+class Reduction:
+    """The parameters over which DDP raised, as its reducer names them."""
+
+    problem: Literal["unused", "ready-twice"] = "unused"
+    parts: list[ModelPart] = field(default_factory=list)
+    # Of the parameters. Torch lists only the first hundred.
+    count: int = 0
+    is_complete: bool = True
+    # How many of them no longer require a gradient.
+    frozen: int = 0
+    finds_unused: bool = False
+    is_static: bool = False
+    finished_before: bool = False
+    has_reentrant_checkpoint: bool = False
+
+
+@dataclass
 class CompileSite:
     """The user's line at which torch.compile gave up, and the modules whose class has it."""
 
@@ -186,5 +221,6 @@ class Clues(SectionRecord):
     state_dict: RejectedState | None = None
     optimizer_state: RejectedGroups | None = sparse(None)
     backward: Backward | None = None
+    reduction: Reduction | None = sparse(None)
     compile: CompileSite | None = None
     memory: Memory | None = None

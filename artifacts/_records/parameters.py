@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from .fields import SectionRecord
+from .fields import SectionRecord, sparse
 from .statistics import TensorStatistics
 
 TensorKind = Literal["parameter", "buffer"]
@@ -73,3 +73,5 @@ class Parameters(SectionRecord):
     parameters: list[Parameter] = field(default_factory=list)
     added: list[AddedStatus] = field(default_factory=list)
     optimizers: list[Optimizer] = field(default_factory=list)
+    # DDP was told that some parameters get no gradient.
+    expects_unused: bool = sparse(False)

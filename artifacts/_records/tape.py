@@ -216,6 +216,20 @@ class TapeRecord:
 
 
 @dataclass
+class DeadEnd:
+    """Why a part of the model got no gradient, as the pass of the last backward shows."""
+
+    part: str = ""
+    # No call took its weights; or what came of them was dropped after `op`, was cut from the
+    # graph by `op`, or went through `op` while gradients were off.
+    kind: Literal["unused", "dropped", "cut", "no-grad"] = "unused"
+    op: str | None = None
+    site: Site | None = None
+    is_scalar: bool = False
+    loss_site: Site | None = None
+
+
+@dataclass
 class Tapes(SectionRecord):
     section = "rerun"
 
@@ -223,3 +237,4 @@ class Tapes(SectionRecord):
     last: TapeRecord | None = None
     # Of the pass in which a NaN or Inf first appeared.
     birth: TapeRecord | None = None
+    dead_ends: list[DeadEnd] = sparse_factory(list)

@@ -10,6 +10,7 @@ RULES = [
     ".errors.versions",
     ".errors.modules",
     ".errors.devices",
+    ".errors.reduction",
     ".errors.dead_workers",
     ".errors.data_loading",
     ".errors.files",

@@ -18,7 +18,7 @@ _MAX_HOLDERS = 8
 
 
 def graph_trouble(scene: Scene) -> Backward | None:
-    losses = _losses(scene)
+    losses = failed_losses(scene)
     if not losses:
         return None
     observer = scene.observer
@@ -36,7 +36,7 @@ def graph_trouble(scene: Scene) -> Backward | None:
     )
 
 
-def _losses(scene: Scene) -> list[Tensor]:
+def failed_losses(scene: Scene) -> list[Tensor]:
     for position in chain_positions(scene.exception):
         if position.frame.f_globals.get("__name__") == "torch.autograd":
             found = variables(position.frame)

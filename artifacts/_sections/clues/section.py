@@ -6,7 +6,7 @@ from ..._containment import contained
 from ..._host.budget import OutOfTime, time_limit
 from ..._records.clues import Clues
 from ..._scene.scene import Captured, Scene
-from . import backward, compiling, loading, memory, model_parts
+from . import backward, compiling, loading, memory, model_parts, reduction
 
 _SECONDS_EACH = 5.0
 
@@ -19,6 +19,7 @@ PROBES: dict[str, Callable[[Scene], object]] = {
     "state_dict": model_parts.rejected_state,
     "optimizer_state": model_parts.rejected_groups,
     "backward": backward.graph_trouble,
+    "reduction": reduction.unfinished,
     "compile": compiling.compiled_line,
     "memory": memory.holders,
 }

@@ -14,6 +14,7 @@ from ..._records.parameters import Optimizer, Parameter, ParameterGroup, Paramet
 from ..._scene.scene import Scene
 from ..._torch.module_tree import Member, members, walk
 from ..._torch.modules import join, unwrap
+from ..._torch.reducer import finds_unused_parameters
 from ..._torch.statistics import tensor_statistics
 
 _LONGEST_SETTING = 32
@@ -29,7 +30,9 @@ def survey(scene: Scene) -> Parameters:
     for index, optimizer in enumerate(scene.optimizers):
         table.add_strays(f"optimizer{index or ''}", optimizer)
     optimizers = [_describe_optimizer(optimizer, names) for optimizer in scene.optimizers]
-    return Parameters(table.rows, optimizers=optimizers)
+    called = [*scene.models.values(), *(scene.recorder.models() if scene.recorder else ())]
+    expects_unused = any(map(finds_unused_parameters, called))
+    return Parameters(table.rows, optimizers=optimizers, expects_unused=expects_unused)
 
 
 class _Table:

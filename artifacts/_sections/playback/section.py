@@ -22,6 +22,7 @@ from ..._torch.internals import DYNAMO_FRAMES
 from ..._torch.modules import module_names
 from ..._torch.redirection import is_redirection
 from ..._values import peek
+from .dead_ends import dead_ends
 from .outsiders import outsiders
 from .to_record import to_record
 
@@ -54,7 +55,10 @@ def capture(scene: Scene) -> Captured:
         if scene.exception is not None:
             found = outsiders(playbacks.last)
             last.trails = join(scene.exception, scene.redactor, scene.project_root, found)
-    return Captured(Tapes(last, to_record(playbacks.birth, scene)))
+    record = Tapes(last, to_record(playbacks.birth, scene))
+    with contained(where="dead ends"):
+        record.dead_ends = dead_ends(scene, playbacks, deadline - time.monotonic())
+    return Captured(record)
 
 
 def _pass_from_traceback(error: BaseException | None) -> Pass | None:

@@ -7,7 +7,7 @@ from ...._records.parameters import Parameter
 from ...case import Case
 from ...provenance.freezing import find_freezing
 from ...provenance.source import assignments, calls_to, defined_where
-from ...provenance.tape import takes_gradients
+from ...provenance.tape import sources, takes_gradients
 from ...raised import stopped_by_own_check
 from ...wording import (
     code,
@@ -99,14 +99,18 @@ def _not_optimized(case: Case) -> Finding | None:
 def _unused(case: Case) -> Finding | None:
     unused = case.parameters_with("no-gradient", "trainable")
     # A backward that failed half-way leaves the rest without gradients too.
-    if not unused or case.steps.completed is None or case.clues.backward:
+    if not unused or case.steps.completed is None or case.clues.backward or case.clues.reduction:
         return None
-    tape = case.last_tape
+    tape, names = case.last_tape, {parameter.name for parameter in unused}
     cuts = [
         call
         for call in tape.record.calls
-        if call.name in ("detach", "data") and takes_gradients(tape, call)
+        if call.name in ("detach", "data")
+        and takes_gradients(tape, call)
+        and any(weight.name in names for weight in sources(tape, tape.inputs(call), "parameter"))
     ]
+    if case.weights.expects_unused and not cuts and not _stopped_over_finite_results(case):
+        return None
     return Finding(
         id="no-gradient",
         severity=cause_if(_stopped_over_finite_results(case) and bool(cuts)),
