@@ -30,6 +30,7 @@ class Plan:
     additions: list[Addition] = field(default_factory=list)
     context: dict[str, Any] = field(default_factory=dict)
     command: list[str] | None = None
+    outer_command: str | None = None
     reported_non_finite: bool = False
 
     @classmethod
@@ -81,6 +82,7 @@ def fill_scene(scene: Scene, plans: Sequence[Plan]) -> None:
                 _add_model(scene, addition)
     for plan in reversed(plans):
         scene.command = plan.command or scene.command
+        scene.outer_command = plan.outer_command or scene.outer_command
         scene.context.update(plan.context)
         scene.additions += plan.additions
     if configs := scene.added(ConfigAddition):

@@ -196,6 +196,7 @@ def prepare(scene: Scene, writer: BundleWriter) -> None:
 def learn_secrets(scene: Scene) -> None:
     for arguments in (scene.command or [], sys.argv):
         scene.redactor.argv([str(argument) for argument in arguments])
+    scene.redactor.shell_line(scene.outer_command or "")
     learn_what_was_read(scene)
     with suppress(ConfigError):  # The config section gives the reason.
         if scene.config is not None:

@@ -144,7 +144,7 @@ def _ask_to_join(
         os.close(descriptor)
     if answer is None or len(descriptors) != len(_DESCRIPTORS):
         return None, []
-    streams = answer.pop("streams")
+    streams, settings.plan.outer_command = answer.pop("streams"), answer.pop("outer_command")
     return {**answer, **dict(zip(_DESCRIPTORS, descriptors, strict=True))}, streams
 
 

@@ -59,3 +59,5 @@ class Environment(SectionRecord):
     cwd: str | None = None
     variables: dict[str, Any] = field(default_factory=dict)
     command: list[str] = field(default_factory=list)
+    # What `artifacts run` was given, as a shell line, if that started this process in turn.
+    outer_command: str | None = sparse(None)

@@ -197,6 +197,7 @@ def _run_rows(bundle: BundleData) -> Iterator[Row]:
     yield "rank", wording.number(bundle.rank)
     if environment := bundle.environment:
         yield "command", shlex.join(environment.command)
+        yield "under", environment.outer_command or ""
         versions = {
             "Python": environment.python,
             "torch": environment.torch,

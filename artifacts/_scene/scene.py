@@ -66,6 +66,7 @@ class Scene:
     heard: Heard | None = None
     dataset: Any = None
     command: list[str] | None = None
+    outer_command: str | None = None
     # All that the open collectors were given, from the outermost in.
     additions: list[Addition] = field(default_factory=list)
     # Facts from an integration, by its name: {"lightning": {"batch_idx": 7}}.

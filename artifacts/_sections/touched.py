@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 import time
 
 from .._containment import Unavailable
@@ -12,7 +11,6 @@ from .._host.user_files import relative_name
 from .._records.touched import EmptyListing, FailedChild, FailedImport, FileUse, Touched
 from .._scene.scene import Captured, Scene
 from .._scene.variable_names import quote
-from .._values.redaction.redactor import Redactor
 
 _LAST_READS = 10
 _LISTING_SECONDS = 0.4
@@ -32,7 +30,7 @@ def capture(scene: Scene) -> Captured:
                 FailedImport(name, quote(site, scene)) for name, site in touched.failed_imports
             ],
             failed_children=[
-                FailedChild(_redacted(command, scene.redactor), exit_code, quote(site, scene))
+                FailedChild(scene.redactor.shell_line(command), exit_code, quote(site, scene))
                 for command, exit_code, site in touched.failed_children
             ],
             last_reads=[
@@ -51,17 +49,3 @@ def _empty(listings: list[Listing]) -> list[Listing]:
         for listing in reversed(listings)
         if time.monotonic() < deadline and matches_now(listing, most=1) == []
     ][::-1]
-
-
-def _redacted(command: str, redactor: Redactor) -> str:
-    """Word by word, which finds more. As it was typed, if that hides the same."""
-    hidden = redactor.argv(_words(command))
-    as_typed = redactor.text(command)
-    return as_typed if _words(as_typed) == hidden else shlex.join(hidden)
-
-
-def _words(command: str) -> list[str]:
-    try:
-        return shlex.split(command)
-    except ValueError:
-        return command.split()

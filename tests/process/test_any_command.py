@@ -145,6 +145,18 @@ def test_an_error_before_torch_is_exported_and_the_terminal_ends_with_it():
     assert "has no key 'rat'" in ours.stderr.rpartition("FAILED")[2]
 
 
+def test_a_bundle_names_the_outer_command_without_its_secrets():
+    write("train.py", "1 / 0")
+    run("sh", "-c", "true --password tiger-4-lily; API_KEY=open-7-sesame python train.py")
+    outer = only_bundle().data("environment")["outer_command"]
+    assert outer.startswith("sh -c ")
+    assert "python train.py" in outer
+    report = only_bundle().read_text("report.md")
+    assert f"**Started by:** `{outer}`" in report
+    assert "tiger" not in report
+    assert "sesame" not in report
+
+
 @pytest.mark.parametrize(
     ("code", "error"),
     [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import signal
 import time
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ from .watched import Watched
 
 # Each takes five descriptors, and `select` knows 1,024.
 _MOST_AT_ONCE = 128
+_LONGEST_COMMAND = 4000
 # A healthy program ends its helpers with these too.
 STOPS = (signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGHUP)
 
@@ -136,6 +138,8 @@ class Descendants:
         rank_info.note_spawned(process.pid, request["spawned"])
         rank_info.note_lineage(process.pid)
         plan = replace(self._plan, command=request["command"])
+        if plan.command != self._plan.command:
+            plan.outer_command = _as_line(self._plan.command or [])
         self._members[process.pid] = _Member(watched, ExitWatch(process), plan, folder)
         self._newcomers.append(watched)
         self.has_had_members = True
@@ -144,6 +148,7 @@ class Descendants:
             "unreadable": [],
             "watches_for_hangs": self._hang_timeout is not None,
             "streams": self._streams,
+            "outer_command": plan.outer_command,
         }
         return link, list(watched.descriptors.values())
 
@@ -179,3 +184,9 @@ class Descendants:
         self._bundles_of_the_ended += member.watched.bundles
         member.exit.close()
         member.watched.close()
+
+
+def _as_line(words: list[str]) -> str:
+    """Never cut within a word, where half a secret would escape redaction."""
+    line = shlex.join(words)
+    return line if len(line) <= _LONGEST_COMMAND else f"{shlex.join(words[:1])} ..."

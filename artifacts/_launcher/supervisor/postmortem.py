@@ -77,6 +77,7 @@ def _build_scene(plan: Plan, state: ScriptState) -> Scene:
         redactor=Redactor([*plan.options.redact, *state.process.redact]),
         project_root=find_project_root(state.process.script),
         command=plan.command,
+        outer_command=plan.outer_command,
         config=jsonform.decode(json.loads(config)) if config else None,
         heard=Heard(
             [*state.settings.values()], [*state.inputs.values()], state.process.reads_by_folder

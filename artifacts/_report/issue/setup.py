@@ -95,6 +95,8 @@ def _is_notebook(bundle: BundleData) -> bool:
 def _facts(bundle: BundleData, room: Room) -> Iterator[str]:
     if _is_notebook(bundle):
         yield "It ran in a notebook."
+    if outer := bundle.environment and bundle.environment.outer_command:
+        yield f"**Started by:** {short_code(outer, room(1000))}"
     if bundle.rank is not None:
         yield f"**Rank:** {bundle.rank}"
     if bundle.git is not None:

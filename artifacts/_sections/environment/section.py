@@ -52,7 +52,8 @@ def describe_run(scene: Scene) -> Environment:
     environment = describe_environment(scene.packages)
     named = (scene.result(Source) or Source()).variables
     environment.variables |= {name: os.environ[name] for name in named if name in os.environ}
-    return replace(environment, command=command)
+    outer = scene.outer_command and scene.redactor.shell_line(scene.outer_command)
+    return replace(environment, command=command, outer_command=outer)
 
 
 def describe_environment(packages: list[InstalledPackage]) -> Environment:

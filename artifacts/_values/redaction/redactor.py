@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -125,6 +126,14 @@ class Redactor:
 
     def argv(self, arguments: Sequence[str]) -> list[str]:
         return [self.text(word) for word in self._arguments(arguments, is_command=True)]
+
+    def shell_line(self, command: str) -> str:
+        """Word by word, which finds more. As it was typed, if that hides the same."""
+        # A word may be a command too, as after `bash -c`.
+        inner = [self.shell_line(w) if " " in w else w for w in _words(command)]
+        hidden = self.argv(inner)
+        as_typed = self.text(command)
+        return as_typed if _words(as_typed) == hidden else shlex.join(hidden)
 
     def learn(self, data: Any) -> None:
         """Remember the secrets in plain data or text, to remove them wherever they turn up."""
@@ -356,3 +365,10 @@ def compile_patterns(patterns: Iterable[str | re.Pattern[str]]) -> list[re.Patte
 
 def _as_whole_word(value: str) -> str:
     return rf"{re.escape(value)}(?<!(?<!\\)\w{re.escape(value)})(?!\w)"
+
+
+def _words(command: str) -> list[str]:
+    try:
+        return shlex.split(command)
+    except ValueError:
+        return command.split()

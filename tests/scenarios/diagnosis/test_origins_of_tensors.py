@@ -29,6 +29,18 @@ def test_a_label_that_was_written_in_place():
     assert_explained(bundle_of(script), "target-out-of-range", 2, "`ignore_index=-1`")
 
 
+def test_a_label_above_the_bound_of_its_draw_was_not_drawn():
+    script = """
+        import torch
+        labels = torch.randint(3, (4,))
+        labels.index_fill_(0, torch.tensor([2]), 7)
+        torch.nn.functional.cross_entropy(torch.nn.Linear(4, 3)(torch.ones(4, 4)), labels)
+    """
+    cause = causes(bundle_of(script))[0]
+    assert cause["id"] == "target-out-of-range"
+    assert "drawn below" not in str(cause)
+
+
 def test_ignore_index_is_not_offered_for_one_of_several_bad_labels():
     script = """
         import torch
