@@ -10,7 +10,7 @@ from .._report import run_text
 from .._storage.bundle_data import BundleData
 from .._storage.endings import NON_FINITE_ENDING, ended_non_finite
 from .._storage.layout import DEFAULT_DIRECTORY
-from .._storage.locate import bundles_in, locate_with_run
+from .._storage.locate import bundles_in, first_bundle_of, locate_with_run
 from .._storage.numbering import looks_like_bundle
 from .._storage.ranks.gathering import gather
 from .._storage.ranks.rank_bundles import RankBundle
@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     directory = args.directory or Path(DEFAULT_DIRECTORY)
     if args.directory is None and not directory.exists():
         rows = []
-    elif directory.is_file() or looks_like_bundle(directory):
+    elif directory.is_file() or looks_like_bundle(directory) or first_bundle_of(directory):
         reader, whole = locate_with_run(directory)
         rows = [_row(reader)] if whole is None else _run_rows(whole)
     else:

@@ -33,6 +33,7 @@ _TONES: dict[Role, str] = {
     "odd one out": "first",
     "source": "first",
     "failed too": "bad",
+    "out of step": "bad",
     "no bundle": "none",
 }
 
@@ -65,6 +66,9 @@ def render_run_page(
         **_TONES,
         "no failure": "follower" if ended_non_finite(bundle) else "good",
     }
+    origin = leading.origin if leading else None
+    if origin and frame and (origin.file, origin.line) == (frame.file, frame.line):
+        origin = None  # The failing line has a card already.
     links = {rank_bundle.rank: link(rank_bundle) for rank_bundle in round_.ranks}
     cells = _cells(round_, links, tones)
     return render_page(
@@ -75,7 +79,7 @@ def render_run_page(
         frame=frame,
         listing=Listings(bundle).snippet(frame) if frame else None,
         leading=leading,
-        origin=_lines_around(leading.origin, bundle) if leading and leading.origin else None,
+        origin=_lines_around(origin, bundle) if origin else None,
         tables=[side_by_side(alignment) for alignment in aligned[:_MOST_GROUPS]],
         more_groups=len(aligned[_MOST_GROUPS:]),
         groups=run_text.stack_groups(round_),

@@ -30,6 +30,7 @@ Role = Literal[
     "failed too",
     "consequence",
     "waiting",
+    "out of step",
     "no failure",
     "no bundle",
 ]
@@ -148,7 +149,10 @@ def role(bundle: RankBundle, round_: Round) -> Role:
         return "no failure"
     if bundle.failed_by_itself:
         return "failed too"
-    return "consequence" if first.suspects else "waiting"
+    if bundle.info.symptom == "out-of-step":
+        return "out of step"
+    was_only_stopped = bundle.info.symptom == "stopped" and not bundle.is_in_a_collective
+    return "consequence" if first.suspects or was_only_stopped else "waiting"
 
 
 def outcome(bundle: RankBundle) -> str:

@@ -66,7 +66,10 @@ def render_run_notice(run: Run, page: Path | None) -> str:
     bundle = run_text.first_bundle(run)
     rows: list[Row] = []
     if bundle.failure:
-        rows.append(("error", f"rank {first.rank}: {wording.headline(bundle)}"))
+        # The backend's own words for these are long, and are in the traceback above.
+        is_echo = first.info.symptom in ("lost-peer", "timed-out")
+        error = run_text.outcome(first) if is_echo else wording.headline(bundle)
+        rows.append(("error", f"rank {first.rank}: {error}"))
         rows.append(("where", wording.where(bundle.failure)))
     if round_.missing:
         rows.append(("missing", f"no bundle from {run_text.named(round_.missing)}"))

@@ -61,10 +61,17 @@ def _newest(directory: Path) -> Path:
     """For the folder of a run's page, the bundle that it is named after."""
     if bundles := bundles_in(directory):
         return bundles[-1]
-    named = _RUN_FOLDER.fullmatch(directory.name)
-    if named and looks_like_bundle(directory.with_name(named[1])):
-        return directory.with_name(named[1])
+    if first := first_bundle_of(directory):
+        return first
     raise BundleError(f"no bundle in {one_line(directory)}: `artifacts run SCRIPT` exports one")
+
+
+def first_bundle_of(run_folder: Path) -> Path | None:
+    """None if it is not the folder of a run's page."""
+    named = _RUN_FOLDER.fullmatch(run_folder.name)
+    if named and looks_like_bundle(first := run_folder.with_name(named[1])):
+        return None if bundles_in(run_folder) else first
+    return None
 
 
 def bundles_in(directory: Path) -> list[Path]:
