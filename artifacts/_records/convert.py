@@ -5,6 +5,7 @@ Reading ignores unknown keys and takes any text for a Literal, so that a newer b
 
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
+from functools import cache
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 import cattrs
@@ -78,6 +79,8 @@ def _dict_reader(kind: Any) -> _Hook:
     return lambda value, _kind: read(_expect(value, dict, "an object"), kind)
 
 
+# cattrs forgets every hook whenever it has generated one for a new kind of list or dict.
+@cache
 def _record_reader(kind: Any) -> _Hook:
     """A null takes the field's default, unless the field can hold None."""
     read = make_dict_structure_fn(kind, _converter)
@@ -91,6 +94,7 @@ def _record_reader(kind: Any) -> _Hook:
     return read_record
 
 
+@cache
 def _record_writer(kind: Any) -> Callable[[Any], Any]:
     when_set = cattrs.override(omit_if_default=True)
     overrides: dict[str, Any] = {f.name: when_set for f in fields(kind) if SPARSE in f.metadata}

@@ -5,6 +5,7 @@ A request is one line of JSON on stdin; the answer is a file, which appears whol
 """
 
 import contextlib
+import gc
 import importlib
 import json
 import os
@@ -46,11 +47,19 @@ def answer(path: str, content: dict[str, Any]) -> None:
     os.replace(f"{path}.part", path)
 
 
+def load(library: str) -> None:
+    """Collections would slow the import down, and later make each fork copy the library's pages."""
+    gc.disable()
+    importlib.import_module(library)
+    gc.freeze()
+    gc.enable()
+
+
 def serve(request: dict[str, Any]) -> None:
     # What torch leaves in the temporary folder, such as its compiler's cache, goes with ours.
     os.environ["TMPDIR"] = tempfile.tempdir = os.path.dirname(request["answer"])
     if request["compiles"]:
-        importlib.import_module("torch._dynamo")
+        load("torch._dynamo")
     ended, running = os.pipe()
     child = os.fork() if CAN_FORK else 0
     if child == 0:
@@ -92,7 +101,7 @@ def main() -> None:
         file.write("1000")
     if CAN_FORK:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If the run ignores it, so would we.
-    importlib.import_module("torch")
+    load("torch")
     for line in sys.stdin:
         serve(json.loads(line))
     os._exit(0)

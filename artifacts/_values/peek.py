@@ -6,7 +6,7 @@ read the type and the instance's storage directly.
 
 import sys
 from contextlib import suppress
-from types import GetSetDescriptorType, MemberDescriptorType
+from types import GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any
 
 
@@ -63,6 +63,8 @@ def inherits(value: object, package: str, *names: str) -> bool:
 
 def namespace(value: object) -> dict[Any, Any]:
     """Its `__dict__` itself. That may be a subclass of dict, so read it with dict's own methods."""
+    if type(value) is ModuleType:  # An export looks at thousands of them, several times.
+        return vars(value)
     storage = class_attribute(type(value), "__dict__")
     if is_a(storage, GetSetDescriptorType, MemberDescriptorType):
         with suppress(AttributeError, TypeError):
