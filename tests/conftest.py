@@ -1,9 +1,10 @@
+import gc
 import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
-from support import forks
+from support import forks, warm_up
 
 pytest_plugins = ["support.isolation"]
 
@@ -17,6 +18,20 @@ settings.register_profile(
 settings.load_profile("seeded")
 # Hypothesis also draws the literals of every module imported so far, which earlier tests decide.
 providers._get_local_constants = providers.Constants
+
+
+def pytest_sessionstart():
+    warm_up.share_syntax_trees()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the test modules import lives to the end, so looking for garbage in it is in vain."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.enable()
 
 
 def pytest_collection_finish():

@@ -20,6 +20,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import weakref
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from types import ModuleType
@@ -50,7 +51,8 @@ def serve():
     os._exit(0)
 
 
-def preload(libraries, sample_bundle, limits):
+def preload(libraries, sample_bundle, limits, warm_up):
+    gc.disable()
     for name in libraries:
         importlib.import_module(name)
     absent = [name for name in ("torch", "numpy") if name not in sys.modules]
@@ -71,8 +73,16 @@ def preload(libraries, sample_bundle, limits):
         artifacts.load(sample_bundle).zip(os.path.join(folder, "sample.zip"))
     tempfile.tempdir = None
     del sys.path[0]
+    names = {"__name__": "warm_up"}
+    exec(compile(warm_up, "<fork server>", "exec"), names)
+    names["warm_up"]()
+    # Or each fork would unregister torch's operators as it ends.
+    for finalizer in list(weakref.finalize._registry):
+        finalizer.atexit = False
+    gc.collect()
     # A collection would copy every page that holds an object.
     gc.freeze()
+    gc.enable()
 
 
 def add_spare(children=1):

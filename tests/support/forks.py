@@ -91,9 +91,16 @@ class Forks:
         self._line = Connection(ours.detach())
         limits = dict.fromkeys(LIMITS, TIME_BUDGET)
         self._line.send(
-            {"libraries": self._libraries, "sample_bundle": _SAMPLE_BUNDLE, "limits": limits}
+            {
+                "libraries": self._libraries,
+                "sample_bundle": _SAMPLE_BUNDLE,
+                "limits": limits,
+                "warm_up": _SERVER.with_name("warm_up.py").read_text(encoding="utf-8"),
+            }
         )
 
 
-with_torch = Forks("torch", "torch._dynamo", "torch.distributed.run", "numpy.random")
+with_torch = Forks(
+    "torch", "torch._dynamo", "torch.export._trace", "torch.distributed.run", "numpy.random"
+)
 without_torch = Forks()
