@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
 from typing import Any, Literal
 
 from .._compare.ranks import Difference, rank_differences
-from .._diagnosis.across_ranks.alignment import Alignment, align
+from .._diagnosis.across_ranks.alignment import Alignment, align, are_alike
 from .._diagnosis.across_ranks.findings import findings_of
 from .._records.ranks import Symptom
 from .._records.walks import unwrapped
@@ -87,6 +88,8 @@ def title(round_: Round) -> str:
     who, many = named(first.suspects, 4).capitalize(), len(first.suspects) > 1
     if first.kind == "healthy" and went_wrong(round_):
         return f"The run {NON_FINITE_ENDING}"
+    if _mismatch_beside_missing(round_):
+        return _OUT_OF_STEP
     if first.kind == "absent" and set(first.suspects) <= set(round_.missing):
         return f"{who} left no bundle"
     if first.kind in ("absent", "odd", "alike") and _partings(round_):
@@ -104,6 +107,14 @@ def title(round_: Round) -> str:
 
 def _partings(round_: Round) -> list[Alignment]:
     return [alignment for alignment in align(round_) if alignment.parts_at is not None]
+
+
+@lru_cache(maxsize=1)  # It is asked for every rank.
+def _mismatch_beside_missing(round_: Round) -> bool:
+    """Ranks that left no bundle cannot have made the others call different collectives."""
+    if round_.first_failure.kind != "absent" or not round_.missing:
+        return False
+    return not all(are_alike(one.calls_at(one.parts_at or 0)) for one in _partings(round_))
 
 
 def went_wrong(round_: Round) -> bool:
@@ -152,7 +163,8 @@ def role(bundle: RankBundle, round_: Round) -> Role:
     if bundle.info.symptom == "out-of-step":
         return "out of step"
     was_only_stopped = bundle.info.symptom == "stopped" and not bundle.is_in_a_collective
-    return "consequence" if first.suspects or was_only_stopped else "waiting"
+    follows_suspects = first.suspects and not _mismatch_beside_missing(round_)
+    return "consequence" if follows_suspects or was_only_stopped else "waiting"
 
 
 def outcome(bundle: RankBundle) -> str:

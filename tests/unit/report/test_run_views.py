@@ -74,6 +74,8 @@ def test_ranks_that_agree_share_a_column_and_the_parting_is_marked():
         (' class="parting"', "2 all_reduce barrier"),
     ]
     assert "No record from rank 4." in section
+    assert render_run_notice(the_run(), None).startswith("artifacts: The ranks fell out of step")
+    assert set(roles(shown()).values()) == {"waiting"}
 
 
 def test_list_takes_the_folder_of_a_runs_page():
