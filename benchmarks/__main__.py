@@ -3,9 +3,16 @@
 import argparse
 import sys
 
-from . import exporting, reading, recording, scaling
+from . import exporting, many_ranks, reading, recording, scaling, stopping
 
-GROUPS = {"recording": recording, "exporting": exporting, "scaling": scaling, "reading": reading}
+GROUPS = {
+    "recording": recording,
+    "exporting": exporting,
+    "scaling": scaling,
+    "reading": reading,
+    "ranks": many_ranks,
+    "stopping": stopping,
+}
 
 
 def main() -> int:

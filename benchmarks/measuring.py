@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 import psutil
 
 PROJECT = Path(__file__).parents[1]
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+TORCHRUN += ["--standalone", "--local-addr", "127.0.0.1"]
 
 
 class Result(NamedTuple):
