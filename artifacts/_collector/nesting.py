@@ -158,6 +158,7 @@ def on_failure(
     if is_exporting() or not times_open(plan) or _exits_after_export(exception):
         return True
     try:
+        exception = _behind_cleanup(exception)
         export(open_plans(plan), exception, shown=shown, is_final=is_final, when=when)
     except KeyboardInterrupt:
         pass
@@ -168,6 +169,15 @@ def on_failure(
         say(f"artifacts: the export failed: {describe(error)}")
         return False
     return True
+
+
+def _behind_cleanup(exception: BaseException) -> BaseException:
+    if exception.__context__ is not None and "torch.distributed" in sys.modules:
+        with contained(), own_imports():
+            from .._export.ranks.symptoms import behind_cleanup
+
+            return behind_cleanup(exception)
+    return exception
 
 
 def _exits_after_export(exception: BaseException) -> bool:

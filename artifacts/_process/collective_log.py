@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from .._records.collectives import Activity, Purpose
 
-MOST_GROUPS, MOST_PLACES = 256, 4096
+MOST_GROUPS, MOST_PLACES, MOST_TENSORS = 256, 4096, 4
 _CALLS, _CALL_BYTES = 512, 256
 _NOTES_BYTES = _MODEL_BYTES = 2**20
 # Before each stored value, its length and checksum: the rank may die in the middle of a write.
@@ -69,6 +69,8 @@ class Entry(NamedTuple):
     tensors: tuple[tuple[tuple[int, ...], str], ...] | None
     # Whether the rank got no further until they were done.
     blocks: bool
+    # By its place in the group.
+    root: int | None
 
 
 class CollectiveLog:
@@ -113,11 +115,12 @@ class CollectiveLog:
         words[start], words[start + 1] = total, sequence
         words[start + 2] |= is_gap
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: tuple[Any, ...]) -> None:
+        """The fields of an `Entry`, which itself is too slow to make at every step."""
         written = self._words[_WRITTEN]
         start = _RING + written % _CALLS * _CALL_BYTES
-        if not self._store(start, start + _CALL_BYTES, tuple(entry)):
-            self._store(start, start + _CALL_BYTES, tuple(entry._replace(tensors=())))
+        if not self._store(start, start + _CALL_BYTES, entry):
+            self._store(start, start + _CALL_BYTES, tuple(Entry(*entry)._replace(tensors=())))
         self._words[_WRITTEN] = written + 1
 
     def entries(self) -> list[Entry]:

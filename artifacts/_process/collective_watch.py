@@ -10,9 +10,9 @@ from __future__ import annotations
 import functools
 import sys
 import time
+import traceback
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from types import FrameType
 from typing import Any
 
@@ -30,7 +30,14 @@ from .._records.collectives import Activity, Purpose
 from .._torch import internals
 from .._torch.collective_names import op_of, purpose_of, user_frames
 from .._values.text import dtype_name
-from .collective_log import MOST_GROUPS, MOST_PLACES, CollectiveLog, Entry, GroupNote, PlaceNote
+from .collective_log import (
+    MOST_GROUPS,
+    MOST_PLACES,
+    MOST_TENSORS,
+    CollectiveLog,
+    GroupNote,
+    PlaceNote,
+)
 
 # Which argument holds the tensors that must be alike on every rank; None if none does.
 _METHODS: dict[str, int | None] = {
@@ -41,7 +48,6 @@ _METHODS: dict[str, int | None] = {
     **dict.fromkeys(("barrier", "monitored_barrier")),
 }
 _POINT_TO_POINT = ("send", "recv", "recv_anysource")
-_MOST_TENSORS = 4
 
 
 class _Group:
@@ -96,13 +102,13 @@ class _Watch:
         self, caller: FrameType, activity: Activity, op: str = "", purpose: Purpose | None = None
     ) -> int | None:
         """Count one more call from this stack, and return its place."""
-        frames: list[FrameType] = []
+        parts: list[object] = [activity, op, purpose]
         frame: FrameType | None = caller
         while frame is not None:
-            frames.append(frame)
+            parts += id(frame.f_code), frame.f_lasti
             frame = frame.f_back
-        key = (activity, op, purpose, *[id(f.f_code) + (f.f_lasti << 64) for f in frames])
-        if (seen := self._seen.get(key)) is None:
+        if (seen := self._seen.get(key := tuple(parts))) is None:
+            frames = [frame for frame, _ in traceback.walk_stack(caller)]
             if len(self._seen) > MOST_PLACES:
                 self._seen.clear()
             place = self._place(frames, activity, op, purpose)
@@ -122,12 +128,19 @@ class _Watch:
         return self._places.get(note)
 
     def _add(
-        self, group: _Group, length: int, place: int | None, tensors: Any, *, blocks: bool
+        self,
+        group: _Group,
+        length: int,
+        place: int | None,
+        tensors: Any,
+        *,
+        blocks: bool,
+        root: int | None = None,
     ) -> None:
         first = group.total + 1, group.sequence + 1
         now = self.log.inside_since if tensors is None and place is not None else time.time()
         when = self._counts[STEPS], now
-        self.log.add(Entry(group.index, *first, length, place, *when, tensors, blocks))
+        self.log.add((group.index, *first, length, place, *when, tensors, blocks, root))
         group.total += length
         group.sequence += length
         self.log.advance(group.index, group.total, group.sequence, is_gap=place is None)
@@ -147,7 +160,8 @@ class _Watch:
         if method not in _POINT_TO_POINT:
             blocks = group.is_gloo and getattr(args[-1], "asyncOp", True) is False
             place = self._visit(caller, "collective", method)
-            self._add(group, 1, place, _tensors(method, args), blocks=blocks)
+            root = getattr(args[-1], "rootRank", None)
+            self._add(group, 1, place, _tensors(method, args), blocks=blocks, root=root)
         self.log.go_inside(self._inside, None)
 
         def after(_error: type | None) -> None:
@@ -219,7 +233,7 @@ def _tensors(method: str, args: tuple[Any, ...]) -> tuple[tuple[tuple[int, ...],
         # NCCL can gather unequal parts, if the list that receives them says so.
         if method == "allgather" and len({part.shape for part in _flat(args[1])}) > 1:
             return ()
-        tensors = _flat(args[position])[:_MOST_TENSORS]
+        tensors = _flat(args[position])[:MOST_TENSORS]
         return tuple([(tuple(map(int, one.shape)), dtype_name(one.dtype)) for one in tensors])
 
 
@@ -250,8 +264,13 @@ _stand_ins = StandIns()
 
 
 def _guarded(work: Callable[..., Any], *args: Any) -> Any:
-    with suppress(RecursionError), contained():
+    try:
         return work(*args)
+    except RecursionError:
+        pass
+    except Exception:
+        with contained():  # Only now, since this runs several times a step.
+            raise
     return None
 
 

@@ -25,6 +25,8 @@ class Collective:
     # Of the tensors that must be alike on every rank. Empty if there are none, or it is not known.
     sizes: list[list[int]] = field(default_factory=list)
     dtypes: list[str] = field(default_factory=list)
+    # The rank that sends or receives for all, as `src` or `dst` names it.
+    root: int | None = sparse(None)
     # An index into `stacks`.
     stack: int | None = None
     step: int | None = None
@@ -75,6 +77,8 @@ class Collectives(SectionRecord):
     wrapped: list[WrappedParameter] = sparse_factory(list)
     # Whole seconds between the start of the last collective and that of the one before.
     seconds_before_last: int = sparse(0)
+    # Why a source was not read.
+    note: str = sparse("")
 
     def stack_of(self, entry: Collective | Tally) -> tuple[Site, ...]:
         """Its last item is the user's line. Empty if no frame of the user's was seen."""

@@ -112,6 +112,8 @@ def _cell(call: Collective, record: Collectives) -> Cell:
     tensors = [wording.clip(kind, 20) + wording.shape(size) for kind, size in pairs[:_MOST_TENSORS]]
     if pairs[_MOST_TENSORS:]:
         tensors.append(f"{len(pairs) - _MOST_TENSORS:,} more")
+    if call.root is not None:
+        tensors.append(f"root {call.root}")
     places = [trails.place(site) for site in record.stack_of(call)[-1:]]
     steps = [] if call.step is None else [f"step {call.step}"]
     return Cell(

@@ -67,7 +67,8 @@ class Alignment:
 
 def are_alike(calls: list[Collective]) -> bool:
     contents = {content_of(call) for call in calls if call.sizes}
-    return len({call.op for call in calls if call.op}) <= 1 and len(contents) <= 1
+    ops, roots = {call.op for call in calls if call.op}, {call.root for call in calls} - {None}
+    return max(len(contents), len(ops), len(roots)) <= 1
 
 
 def content_of(call: Collective) -> tuple[tuple[int, ...], tuple[str, ...]]:
@@ -114,7 +115,7 @@ def _lanes_by_group(records: dict[int, Collectives]) -> list[list[Lane]]:
         for group in record.groups:
             calls = {call.number: call for call in record.calls if call.group == group.name}
             history = tuple(
-                (number, call.op, str(call.sizes), *call.dtypes, stacks.get(call.stack))
+                (number, call.op, call.root, str(call.sizes), *call.dtypes, stacks.get(call.stack))
                 for number, call in calls.items()
             )
             of_group = lanes.setdefault((group.name, *(group.ranks or ())), {})

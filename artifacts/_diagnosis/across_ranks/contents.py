@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from ..._records.findings import Finding
 from ..._values.text import listed
+from .. import flow
 from ..provenance.source import assigned_where
 from ..wording import code
 from .alignment import content_of
@@ -37,6 +39,20 @@ def unequal(teller: Teller, parting: Parting, *, on_one_line: bool) -> Finding |
     return cause("collective-mismatch", summary, evidence, hint, *side.stack[-1:] or [None])
 
 
+def different_roots(teller: Teller, parting: Parting) -> Finding | None:
+    calls = [(side, side.call) for side in parting.callers if side.call]
+    side, call = calls[0]
+    roots = {other.root for _, other in calls}
+    if len(roots) < 2 or None in roots or len({(s.stack, c.op) for s, c in calls}) > 1:
+        return None
+    name = code("src" if call.op.startswith(("broadcast", "scatter")) else "dst")
+    given = listed((f"{call.root} on {who(side.ranks)}" for side, call in calls), 3)
+    summary = f"{what(call)}{teller.on(side.stack)} gets a different {name}: {given}."
+    hint = f"Pass the same {name} on every rank."
+    at = side.stack[-1:] or [None]
+    return cause("collective-mismatch", summary, teller.table(parting), hint, *at)
+
+
 def aborted_alone(teller: Teller, side: Side, unknown: list[int]) -> Finding | None:
     """gloo aborts only the rank that receives too much. The sender may go on to a clean end."""
     call = side.call
@@ -60,24 +76,33 @@ def _hint(op: str) -> str:
     return _PAD if "gather" in op else _SAME_SHAPE
 
 
-def _arguments(node: ast.AST | None) -> list[str]:
-    """The variables that a statement passes to its calls, the last one first."""
-    calls = [call for call in ast.walk(node) if isinstance(call, ast.Call)] if node else []
-    given = [part for call in calls[:1] for part in reversed(call.args)]
-    return [name.id for part in given for name in ast.walk(part) if isinstance(name, ast.Name)]
+def _sent(node: ast.AST | None) -> list[str]:
+    """The variables in the tensor that a statement gives to its collective."""
+    for call in ast.walk(node) if node else ():
+        name = ast.unparse(call.func).rpartition(".")[2] if isinstance(call, ast.Call) else ""
+        if isinstance(call, ast.Call) and re.search("gather|reduce|broadcast|scatter", name):
+            has_output_first = name.startswith(("all_gather", "reduce_scatter")) and call.args[1:]
+            given = call.args[1:2] if has_output_first else call.args[:1]
+            parts = (part for tensor in given for part in ast.walk(tensor))
+            return [part.id for part in parts if isinstance(part, ast.Name)]
+    return []
 
 
 def _made(teller: Teller, stack: Stack) -> Iterator[str]:
     for site in stack[-1:]:
-        for name in _arguments(teller.control.node_at(site))[:1]:
+        for name in _sent(teller.control.node_at(site))[:1]:
             origin = assigned_where(teller.case, name, site)
-            if origin is not None and origin.site is not None:
+            if (
+                origin
+                and origin.site
+                and not isinstance(teller.control.node_at(origin.site), ast.For)
+            ):
                 yield f"{code(name)} comes from {teller.line(origin.site)}."
 
 
 def _in_a_loop(teller: Teller, stack: Stack) -> Iterator[str]:
     """Only if the loop's variable is what is sent."""
-    names = set(_arguments(teller.control.node_at(stack[-1])) if stack else ())
+    names = set(_sent(teller.control.node_at(stack[-1])) if stack else ())
     for loop in teller.control.deciders(stack):
         target = getattr(loop.node, "target", None) if loop.callers == stack[:-1] else None
         if target and names & {n.id for n in ast.walk(target) if isinstance(n, ast.Name)}:
@@ -85,4 +110,8 @@ def _in_a_loop(teller: Teller, stack: Stack) -> Iterator[str]:
                 f"the tensor comes from the loop on {teller.line(loop.site)}, so the ranks may be "
                 "going through different items, or the same ones in a different order."
             )
+            for test in teller.control.deciders(stack):
+                is_inside = test.kind != "loop" and loop.node in flow.lineage(test.node)
+                if is_inside and test.sources - {"count"}:
+                    yield f"{teller.test(test)} may leave out different ones on different ranks."
             return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
@@ -12,12 +13,13 @@ from ..._storage.bundle_data import BundleData
 from ..._storage.ranks.rank_bundles import RankBundle
 from ..._storage.ranks.runs import Round, Run
 from ..case import Case, read_source
+from ..engine import cut_to_length
 from . import contents, models, paths, waits
-from .alignment import align, are_alike, records_of
+from .alignment import Alignment, align, are_alike, records_of
 from .parting import Parting, Side, partings, sides_at
 from .phrases import Teller, cause, what, who
 
-_MOST_SOURCES = 4
+_MOST_SOURCES = _MOST_ENDS = 4
 
 _found: WeakKeyDictionary[Run, list[Finding]] = WeakKeyDictionary()
 
@@ -39,9 +41,22 @@ def _findings(round_: Round) -> list[Finding]:
     ]
     warnings = [found for found in own if found.severity != "cause"]
     with contained(where="the diagnosis across ranks"):
+        warnings += _unread(round_)
         if across := _cause(round_, has_own_cause=bool(causes)):
             return [across, *(replace(found, severity="warning") for found in causes), *warnings]
     return [*causes, *warnings]
+
+
+def _unread(round_: Round) -> list[Finding]:
+    noted = {rank: record.note for rank, record in records_of(round_).items() if record.note}
+    if not noted:
+        return []
+    ranks = [rank for rank, note in noted.items() if note == noted[min(noted)]]
+    summary = f"On {who(sorted(ranks))}: {noted[min(noted)]}"
+    hint = "Collectives that native code started, as in DDP's backward, may be missing."
+    return [
+        cut_to_length(Finding(id="unread-dump", severity="warning", summary=summary, hint=hint))
+    ]
 
 
 def _cause(round_: Round, *, has_own_cause: bool) -> Finding | None:
@@ -57,6 +72,8 @@ def _cause(round_: Round, *, has_own_cause: bool) -> Finding | None:
             return _explain(teller, parting)
         awaited = (p for p in parted if any(first.rank in side.ranks for side in p.absent))
         return None if has_own_cause else waits.ended_first(teller, round_, next(awaited, None))
+    if found := waits.for_a_group(teller, round_):
+        return found
     waiting = {rank for parting in parted for rank in _waiting_in(parting)}
     # A rank that waits in one group cannot come to another's collective.
     roots = [
@@ -67,8 +84,11 @@ def _cause(round_: Round, *, has_own_cause: bool) -> Finding | None:
         if found := _explain(teller, replace(parting, sides=[*parting.callers, *absent])):
             return found
     if len(parted) > 1 and not roots and any(map(waits.gave_up, round_.ranks)):
-        return waits.deadlock(teller, parted) if all(p.absent for p in parted) else None
-    return waits.late(teller, round_) or _without_the_others(teller, round_)
+        if not all(parting.absent for parting in parted):
+            return None
+        return paths.across_groups(teller, parted) or waits.deadlock(teller, parted)
+    answers = (find(teller, round_) for find in (waits.late, waits.in_pairs, _without_the_others))
+    return next(filter(None, answers), None)
 
 
 def _waiting_in(parting: Parting) -> list[int]:
@@ -91,6 +111,8 @@ def _failed_in_mismatch(bundle: RankBundle, parting: Parting) -> bool:
 
 def _explain(teller: Teller, parting: Parting) -> Finding | None:
     if found := contents.unequal(teller, parting, on_one_line=True):
+        return found
+    if found := contents.different_roots(teller, parting):
         return found
     finished = [side for side in parting.absent if side.has_finished]
     if _is_mismatch(parting) or finished:
@@ -123,12 +145,14 @@ def _unexplained(teller: Teller, parting: Parting, finished: list[Side]) -> Find
 
 
 def _without_the_others(teller: Teller, round_: Round) -> Finding | None:
-    """What one rank's record shows alone, if the rest left none."""
+    """What one rank's record shows alone, if the rest left none or its call is not in theirs."""
     for alignment in align(round_):
-        if not alignment.unknown or not alignment.numbers or alignment.parts_at is not None:
+        if alignment.parts_at is not None:
             continue
-        for side in sides_at(round_, alignment, alignment.numbers[-1]):
+        for side in _at_their_last(round_, alignment):
             if side.call is None or side.call.completed is not False:
+                continue
+            if side.call.op and not alignment.unknown:
                 continue
             guard = paths.rank_test_around(teller.control, side.stack)
             if guard is not None and alignment.members is None and side.call.op != "barrier":
@@ -136,12 +160,20 @@ def _without_the_others(teller: Teller, round_: Round) -> Finding | None:
                     f"{who(side.ranks)} waited in {what(side.call)}{teller.on(side.stack)}, which "
                     f"not every rank calls. {paths.guard_sentence(teller, guard)}"
                 )
-                evidence = [f"{who(alignment.unknown)} left no record."]
+                evidence = (
+                    [f"{who(alignment.unknown)} left no record."] if alignment.unknown else []
+                )
                 hint = paths.hint_for(side, guard)
                 return cause("collective-skipped", summary, evidence, hint, guard.site)
-            if side.bundle.info.symptom == "out-of-step":
+            if side.bundle.info.symptom == "out-of-step" and alignment.unknown:
                 return contents.aborted_alone(teller, side, alignment.unknown)
     return None
+
+
+def _at_their_last(round_: Round, alignment: Alignment) -> Iterator[Side]:
+    totals = sorted({lane.group.total for lane in alignment.lanes})
+    for total in totals[-_MOST_ENDS:]:
+        yield from sides_at(round_, alignment, total)
 
 
 def _source_of(round_: Round) -> Case:

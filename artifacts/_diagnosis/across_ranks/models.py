@@ -119,12 +119,16 @@ def _finding(
     if counts[0] != counts[1]:
         difference += f". The number of trainable parameters is {counts[0]:,} on {who(a)} and "
         difference += f"{counts[1]:,} on {who(b)}"
-    if built := _built(teller, weight.name, at):
+    is_frozen_apart = bool(changed) and weight.shape == twin.shape and weight.kind != twin.kind
+    if built := _frozen_at(teller) if is_frozen_apart else None:
+        evidence.insert(0, f"`requires_grad` is set on {teller.line(built)}.")
+    elif built := None if is_frozen_apart else _built(teller, weight.name, at):
         evidence.insert(0, f"it is built on {teller.line(built)}.")
     if at is not None:
         evidence.append(f"DDP is given the model on {teller.line(at)}.")
     summary = f"the ranks built different models: {difference}."
-    found = cause("models-differ", summary, evidence, _HINT, built or at)
+    hint = "Freeze the same parameters on every rank." if is_frozen_apart else _HINT
+    found = cause("models-differ", summary, evidence, hint, built or at)
     return replace(found, module=weight.name.rpartition(".")[0] or None)
 
 
@@ -134,6 +138,18 @@ def _contrast(one: WrappedParameter, other: WrappedParameter, a: str, b: str) ->
     if one.dtype != other.dtype:
         return f"is {one.dtype} on {a} and {other.dtype} on {b}"
     return f"is {one.kind} on {a} and {other.kind} on {b}"
+
+
+def _frozen_at(teller: Teller) -> Site | None:
+    """The one line that sets `requires_grad`."""
+    sites = {
+        Site(file, node.lineno)
+        for file, tree in teller.case.syntax_trees.items()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Attribute)
+        and node.attr == ("requires_grad" if isinstance(node.ctx, ast.Store) else "requires_grad_")
+    }
+    return sites.pop() if len(sites) == 1 else None
 
 
 def _built(teller: Teller, name: str, wrapped_at: Site | None) -> Site | None:

@@ -92,7 +92,7 @@ def sides_at(round_: Round, alignment: Alignment, number: int) -> list[Side]:
         for rank in lane.ranks:
             bundle = bundles[rank]
             stack = lane.stack_at(number) if call else _where_it_failed(bundle)
-            what = (call.op, (call.sizes and content_of(call)) or None) if call else bundle.failed
+            what = (call.op, call.root, content_of(call)) if call else bundle.failed
             side = Side(bundle, records[rank], call, stack, previous)
             sides.setdefault((what, stack), side).ranks.append(rank)
     for side in sides.values():

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from itertools import permutations
+from dataclasses import replace
+from itertools import chain, permutations
 
 from ..._records.collectives import Activity
 from ..._records.findings import Finding
@@ -16,6 +17,7 @@ from ..wording import code
 from .control import Control, Decider, Stack
 from .parting import Parting, Side
 from .phrases import Teller, cause, what, who
+from .variation import sources_of
 
 _MOST_SIDES = 4
 _ON_EVERY_RANK = "Call it on every rank, and keep only the rest, such as printing, under the test."
@@ -171,6 +173,21 @@ def find(forks: list[Fork]) -> Finding | None:
     return next((found for step in steps for found in step(forks)), None)
 
 
+def across_groups(teller: Teller, partings: list[Parting]) -> Finding | None:
+    """Of ranks that wait in different groups, those that went past the others' collective."""
+    forks = []
+    for parting in partings:
+        for other in parting.absent[:_MOST_SIDES]:
+            # The last that it got through, in whichever group.
+            last = [other.record.stack_of(call) for call in other.record.calls[-2:-1]]
+            caller = replace(parting.callers[0], previous=last[0] if last else ())
+            forks.append(Fork(teller, parting, caller, other))
+    if any(fork.opposite_arm() for fork in forks):
+        return None
+    gone_past = [fork for fork in forks if fork.is_first]
+    return next(chain(_counted(gone_past), _narrowed_down(gone_past)), None)
+
+
 def _other_arms(forks: list[Fork]) -> Iterator[Finding]:
     for fork in forks:
         decider, a, b, teller = fork.opposite_arm(), fork.caller, fork.other, fork.teller
@@ -210,9 +227,8 @@ def _counted(forks: list[Fork]) -> Iterator[Finding]:
             yield _uneven(fork, loader[-1], "batches", counts)
         for decider in fork.suspects if fork.is_possible else ():
             if (skips := fork.skips(decider)) is not None and skips[1] > skips[0]:
-                times = plural(skips[1], "time")
-                counts = f"it turned {who(fork.other.ranks)} away {times}, and "
-                counts += f"{who(fork.caller.ranks)} {plural(max(skips[0], 0), 'time')}."
+                counts = f"rounds skipped there: {skips[1]:,} on {who(fork.other.ranks)}, and "
+                counts += f"{max(skips[0], 0):,} on {who(fork.caller.ranks)}."
                 yield _skipped(fork, decider, [counts])
 
 
@@ -243,7 +259,19 @@ def _unsynchronized(forks: list[Fork]) -> Iterator[Finding]:
                 "`no_sync()` may be on for different passes on different ranks, or a parameter may "
                 "have got no gradient on some, which needs `find_unused_parameters=True`."
             )
-            yield cause("collective-skipped", summary, fork.teller.table(fork.parting), hint, None)
+            evidence, at = fork.teller.table(fork.parting), _no_sync_at(fork.teller, a.stack)
+            if at is not None:
+                evidence.insert(0, f"`no_sync` is used on {fork.teller.line(at)}.")
+            yield cause("collective-skipped", summary, evidence, hint, at)
+
+
+def _no_sync_at(teller: Teller, stack: Stack) -> Site | None:
+    for site in reversed(stack):
+        node = teller.control.node_at(site)
+        for inner in flow.own_nodes(flow.scope_of(node)) if node else ():
+            if isinstance(inner, ast.Attribute) and inner.attr == "no_sync":
+                return Site(site.file, inner.lineno)
+    return None
 
 
 def _narrowed_down(forks: list[Fork]) -> Iterator[Finding]:
@@ -289,7 +317,7 @@ def _feeds(teller: Teller, loop: Site) -> Iterator[str]:
     """Where the loop's data was made."""
     iterated = getattr(teller.control.node_at(loop), "iter", None)
     for name in ast.walk(iterated) if iterated else ():
-        if isinstance(name, ast.Name):
+        if isinstance(name, ast.Name) and "data" in sources_of(name):
             origin = assigned_where(teller.case, name.id, loop)
             if origin is not None and origin.site is not None:
                 yield f"{code(name.id)} comes from {teller.line(origin.site)}."
@@ -334,12 +362,12 @@ def guard_sentence(teller: Teller, decider: Decider, is_doubtful: bool = False) 
     elif decider.test is None:
         why = f"an error that is caught by {test} leads past it"
     else:
-        why = f"{code(decider.word)} leads past it unless {test} is {value}"
+        why = f"{code(decider.word)} leads past it where {test} is {str(not decider.needs).lower()}"
     return f"The reason may be that {why}." if is_doubtful else f"{why[0].upper()}{why[1:]}."
 
 
 def hint_for(caller: Side, decider: Decider) -> str:
-    if decider.sources - {"count"} != {"rank"} or decider.word in ("continue", "break"):
+    if decider.sources - {"count"} != {"rank"} or decider.word not in ("", "return"):
         return _AGREE
     is_forward = caller.call is not None and caller.call.purpose in ("buffers", "buckets")
     return _UNWRAP if is_forward else _ON_EVERY_RANK

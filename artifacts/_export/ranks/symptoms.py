@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import ast
 import re
 import signal
+import traceback
+from contextlib import suppress
 
+from ..._containment import Unavailable
+from ..._host.source_text import read_source
 from ..._records.ranks import Symptom
+from ..shown_warnings import warnings_muted
 
 _STOP_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
 # Raised by the SIGTERM handlers of Lightning and torch.
@@ -34,6 +40,29 @@ def symptom_of_error(error: BaseException) -> Symptom | None:
         error = earlier
     if _is_stop(error):
         return "stopped"
+    return _symptom_in_message(error)
+
+
+def behind_cleanup(error: BaseException) -> BaseException:
+    """The error that was on its way when a collective in a `finally` failed, else `error`."""
+    earlier = error.__context__
+    if not isinstance(earlier, Exception) or error.__suppress_context__:
+        return error
+    if earlier.__traceback__ is None or _symptom_in_message(error) is None:
+        return error
+    frame = earlier.__traceback__.tb_frame
+    line = dict(traceback.walk_tb(error.__traceback__)).get(frame, 0)
+    with suppress(Unavailable, SyntaxError, ValueError, RecursionError), warnings_muted():
+        for node in ast.walk(ast.parse(read_source(frame.f_code.co_filename))):
+            block = getattr(node, "finalbody", None)
+            if block and block[0].lineno <= line <= block[-1].end_lineno:
+                # The `finally` may itself be inside the handler of an error long past.
+                is_in_body = node.lineno <= earlier.__traceback__.tb_lineno < block[0].lineno  # type: ignore[attr-defined]
+                return earlier if is_in_body else error
+    return error
+
+
+def _symptom_in_message(error: BaseException) -> Symptom | None:
     if not isinstance(error, RuntimeError):
         return None
     texts = [argument for argument in error.args if isinstance(argument, str)]

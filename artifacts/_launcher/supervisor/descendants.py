@@ -16,6 +16,7 @@ import psutil
 from ..._containment import contained
 from ..._export.plan import Plan
 from ..._process.standard_streams import stream_identity
+from .early_finishers import EarlyFinishers
 from .exit_status import ExitWatch
 from .obituaries import Obituaries, Obituary
 from .reception import Reception
@@ -47,6 +48,7 @@ class Descendants:
         self._newcomers: list[Watched] = []
         self._streams = [stream_identity(output.sinks.get(number, number)) for number in (1, 2)]
         self.obituaries = Obituaries()
+        self.finishers = EarlyFinishers()
         self.script: Watched | None = None
         self.has_had_members = False
         self._bundles_of_the_ended: list[Path] = []
@@ -82,6 +84,8 @@ class Descendants:
             self._newcomers.pop().handed_over()
         if self.bundles or (self.script is not None and self.script.bundles):
             self.obituaries.release_ranks()
+            for obituary in self.finishers.take_those_of_failed_runs():
+                self.obituaries.publish(obituary)
 
     def collected(self, pid: int, status: int) -> None:
         """The command itself, or an orphan that we adopted."""
@@ -158,9 +162,13 @@ class Descendants:
             status = member.exit.status(watched.read_stacks())
         watched.hear_last_words()
         watched.end_time = watched.end_time or now
-        if watched.needs_bundle(status, always=self._plan.options.always):
+        is_due = watched.needs_bundle(status, always=self._plan.options.always)
+        if is_due or watched.state.heartbeat.collectives.seat is not None:
             death = watched.death(status, self._hang_timeout)
-            self._announce(Obituary(member.plan, watched, death, member.folder), status)
+            obituary = Obituary(member.plan, watched, death, member.folder)
+            self.finishers.note_end(obituary, status)
+            if is_due:
+                self._announce(obituary, status)
         self._dismiss(member)
 
     def _announce(self, obituary: Obituary, status: int | None) -> None:

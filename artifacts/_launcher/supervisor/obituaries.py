@@ -81,7 +81,8 @@ class Obituaries:
             with contained(lambda reason: say(f"artifacts: the export failed: {reason}")):
                 with silenced():  # The supervisor tells of it, in its turn.
                     path = write_postmortem(obituary.plan, obituary.watched.state, obituary.death)
-                os.write(writer, os.fsencode(path))
+                if obituary.plan.options.always or not obituary.death.is_clean_exit:
+                    os.write(writer, os.fsencode(path))
         except Exception:  # Only under ARTIFACTS_STRICT=1.
             traceback.print_exc()
         finally:

@@ -16,7 +16,7 @@ from contextlib import suppress
 
 import psutil
 
-from ..._containment import contained, say
+from ..._containment import contained, say, silenced
 from ..._export.plan import Plan
 from ..._host import interrupts
 from ..._process.link import DUMP_SIGNAL
@@ -26,9 +26,11 @@ from ..command import Launch, start_process
 from ..handing_down import Settings
 from . import child_processes, unwatched
 from .descendants import STOPS, Descendants
+from .early_finishers import Siblings, has_finished_unrecorded
 from .forwarding import Forwarder
 from .hang_clock import HangClock
 from .inbox import Inbox
+from .obituaries import Obituary
 from .script_output import ScriptOutput
 from .watched import Watched
 
@@ -59,6 +61,7 @@ class Supervisor:
         # A program that is a Python joins as any other process does.
         self._script = None if launch.is_program else Watched(self._output, os.getpid())
         self._below.script = self._script
+        self._siblings = Siblings()
         self._child = self._start(launch)
         self._process = psutil.Process(self._child.pid)
         if self._script is not None:
@@ -115,6 +118,8 @@ class Supervisor:
             hear_keyboard()
             if self._script is not None:
                 self._script.hear_last_words()
+            with contained():
+                self._note_scripts_end(status)
             with suppress(KeyboardInterrupt), interrupts.allowed():
                 self._let_ranks_follow(status)
             self._await_obituaries()
@@ -128,6 +133,8 @@ class Supervisor:
             with contained():
                 self._close(status)
         self._below.close()
+        with suppress(KeyboardInterrupt), contained():
+            self._stay_for_siblings(status)
         return self._status_without_us(status)
 
     def _watch(self) -> None:
@@ -292,6 +299,23 @@ class Supervisor:
 
         death = script.death(status, self._hang_timeout)
         script.bundles.append(write_postmortem(self._plan, script.state, death))
+
+    def _note_scripts_end(self, status: int) -> None:
+        """As a rank, it may have finished early, or been left waiting by a rank below it."""
+        script = self._script
+        if script is not None and script.is_rank and self._below.has_had_members:
+            death = script.death(status, self._hang_timeout)
+            self._below.finishers.note_end(Obituary(self._plan, script, death, "."), status)
+
+    def _stay_for_siblings(self, status: int) -> None:
+        script, always = self._script, self._plan.options.always
+        if script is None or not has_finished_unrecorded(script, status, always=always):
+            return
+        if self._siblings.await_failure():
+            from .postmortem import write_postmortem
+
+            with silenced():
+                write_postmortem(self._plan, script.state, script.death(status, None))
 
     def _close(self, status: int) -> None:
         if self._is_rerun:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import io
 import os
 import pickle
+import pickletools
+import stat
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -13,11 +15,14 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ..._host.sites import Site, is_our_file
+from ..._process.collective_log import MOST_TENSORS
 from ..._records.collectives import Purpose
 from ..._torch.collective_names import op_of, purpose_of, user_frames
 
 _MOST_FILE_BYTES = 2**26
-_MOST_ENTRIES = 20_000
+_MOST_ENTRIES, _MOST_FRAMES, _MOST_DIMENSIONS, _LONGEST_TEXT = 20_000, 256, 64, 4096
+_NAMES_CODE = "names code to run, which a flight record never does"
+_NO_DUMP = "is no flight record"
 _DTYPES = {
     "Half": "float16",
     "Float": "float32",
@@ -36,6 +41,10 @@ _ALIKE = {
     **dict.fromkeys(("all_gather", "_all_gather_base"), "input"),
     **dict.fromkeys(("scatter", "reduce_scatter", "_reduce_scatter_base"), "output"),
 }
+
+
+class UnreadableDump(Exception):
+    """Its text completes "The file ..."."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +76,8 @@ def of_this_process() -> list[FlightRecord]:
                     content = dump(True, True, False)
             except (AttributeError, RuntimeError):
                 content = dump(True, False, False)
-            records += parse(content)
+            with suppress(UnreadableDump):
+                records += _records_in(content)
     return records
 
 
@@ -88,11 +98,16 @@ def of_dead_rank(rank: int, variables: Mapping[str, str], since: float) -> list[
     for path in _dump_files(rank, variables):
         with suppress(OSError):
             facts = path.stat()
-            is_ours = path.is_file() and facts.st_uid == os.getuid() and facts.st_mtime >= since
-            if is_ours and facts.st_size <= _MOST_FILE_BYTES:
-                records = parse(path.read_bytes())
-                if records and all(record.time >= since for record in records):
-                    return records
+            if not stat.S_ISREG(facts.st_mode) or facts.st_mtime < since:
+                continue
+            if facts.st_uid != os.getuid():
+                raise UnreadableDump("belongs to another user")
+            if facts.st_size > _MOST_FILE_BYTES:
+                raise UnreadableDump(f"is larger than {_MOST_FILE_BYTES // 2**20} MiB")
+            records = parse(path.read_bytes())
+            if any(record.time < since for record in records):
+                raise UnreadableDump("is that of another run")
+            return records
     return []
 
 
@@ -113,35 +128,56 @@ def _dump_files(rank: int, variables: Mapping[str, str]) -> list[Path]:
 
 class _DataOnly(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> NoReturn:
-        raise pickle.UnpicklingError("a flight record names no class or function")
+        raise UnreadableDump(_NAMES_CODE)
 
 
 def parse(content: bytes) -> list[FlightRecord]:
-    """Oldest first, without sends and receives. Empty for anything that is no such dump."""
+    """Oldest first, without sends and receives. Raises UnreadableDump."""
     try:
-        entries = _DataOnly(io.BytesIO(content)).load()["entries"][-_MOST_ENTRIES:]
+        for opcode, argument, position in pickletools.genops(content):
+            # The unpickler allocates a table as long as any index that it is given.
+            if opcode.name.endswith("PUT") and int(argument or 0) > (position or 0):
+                raise UnreadableDump(_NO_DUMP)
+    except ValueError:
+        raise UnreadableDump("is cut off or damaged") from None
+    return _records_in(content)
+
+
+def _records_in(content: bytes) -> list[FlightRecord]:
+    try:
+        entries = _DataOnly(io.BytesIO(content)).load().get("entries", [])[-_MOST_ENTRIES:]
         is_whole = bool(entries) and entries[0].get("record_id") == 0
         return [_record(entry, is_whole) for entry in entries if not entry.get("is_p2p")]
+    except UnreadableDump:
+        raise
     except Exception:  # A damaged pickle can raise nearly anything.
-        return []
+        raise UnreadableDump(_NO_DUMP) from None
+
+
+def _text(value: object) -> str:
+    """Not `str`, which may never end on lists that share their parts."""
+    if not isinstance(value, str):
+        raise UnreadableDump(_NO_DUMP)
+    return value[:_LONGEST_TEXT]
 
 
 def _record(entry: dict[str, Any], is_whole: bool) -> FlightRecord:
-    backend, _, name = str(entry["profiling_name"]).rpartition(":")
+    backend, _, name = _text(entry["profiling_name"]).rpartition(":")
     stack = [
-        Site(str(frame["filename"]), int(frame["line"]), str(frame["name"]))
-        for frame in reversed(entry.get("frames", ()))
+        Site(_text(frame["filename"]), int(frame["line"]), _text(frame["name"]))
+        for frame in reversed(entry.get("frames", ())[:_MOST_FRAMES])
         if not is_our_file(frame["filename"])
     ]
     side = _ALIKE.get(name)
+    shapes, kinds = (entry.get(f"{side}_{of}", ())[:MOST_TENSORS] for of in ("sizes", "dtypes"))
     return FlightRecord(
-        group=str(entry["process_group"][0]),
+        group=_text(entry["process_group"][0]),
         backend=backend,
         sequence=int(entry["collective_seq_id"]),
         op=op_of(stack, name),
         purpose=purpose_of(stack, name),
-        sizes=[[int(size) for size in sizes] for sizes in entry.get(f"{side}_sizes", ())],
-        dtypes=[_DTYPES.get(kind, kind.lower()) for kind in entry.get(f"{side}_dtypes", ())],
+        sizes=[[int(size) for size in shape[:_MOST_DIMENSIONS]] for shape in shapes],
+        dtypes=[_DTYPES.get(kind, kind.lower()) for kind in map(_text, kinds)],
         frames=user_frames(stack),
         time=entry["time_created_ns"] / 1e9,
         is_done=bool(entry["retired"]) if backend == "gloo" else entry["state"] == "completed",

@@ -72,6 +72,8 @@ def _joined(
         call.op, call.purpose = place.op, place.purpose
         if place.purpose == "model-check" and offset:
             call.op = "broadcast"  # Of the shapes, after the counts were gathered.
+    if entry.root is not None:
+        call.root = dict(enumerate(group.ranks or ())).get(entry.root, entry.root)
     if entry.tensors is not None:
         call.sizes = [list(shape) for shape, _ in entry.tensors]
         call.dtypes = [dtype for _, dtype in entry.tensors]

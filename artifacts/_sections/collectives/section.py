@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import sys
+import time
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from ..._containment import Unavailable
 from ..._host.sites import Site
@@ -14,7 +16,7 @@ from ..._process import link
 from ..._process.collective_log import CollectiveLog
 from ..._records import site
 from ..._records.collectives import Activity, Collective, Collectives, Tally, WrappedParameter
-from ..._records.failure import Failure
+from ..._records.failure import Failure, Frame
 from ..._scene.scene import Captured, Scene
 from . import flight_records
 from .merging import History, Started, frames_of, from_flight_records, from_log
@@ -40,10 +42,15 @@ def of_dead_rank(
     if log.seat is None:
         raise Unavailable(_NO_GROUP)
     notes, places = log.notes()
-    uses_nccl = any("nccl" in note.backend for note in notes)
-    records = flight_records.of_dead_rank(log.seat[0], variables, started) if uses_nccl else []
+    records, problem = [], ""
+    if any("nccl" in note.backend for note in notes):
+        try:
+            records = flight_records.of_dead_rank(log.seat[0], variables, started)
+        except flight_records.UnreadableDump as reason:
+            problem = f"NCCL's dump was not read, since the file {reason}."
     histories, recording = from_log(log, records), _Recording(scene)
     inside, awaited = log.inside
+    step = (scene.result(Failure) or Failure()).step or 0
     for index, history in enumerate(histories):
         group, progress = history.group, log.progress(index)
         if any(record.group == group.name for record in records):
@@ -53,9 +60,31 @@ def of_dead_rank(
             place = places[inside]
             if recording.has_ended_at(frames := frames_of(place)):
                 group.total += 1
-                call = Collective(group.name, group.total, place.op, place.purpose)
+                call = Collective(group.name, group.total, place.op, place.purpose, step=step)
                 history.started.append(Started(call, frames, log.inside_since))
-    return Captured(recording.record(histories, log))
+    _add_functional(scene, histories, step)
+    return Captured(replace(recording.record(histories, log), note=problem))
+
+
+def _add_functional(scene: Scene, histories: list[History], step: int) -> None:
+    """DTensor starts collectives in native code, so only the stack shows one under way."""
+    stacks = (scene.result(Failure) or Failure()).stacks
+    inside = [one.frames for one in stacks if any(_is_functional(frame) for frame in one.frames)]
+    if not inside or any(history.group.is_open for history in histories):
+        return
+    for history in histories:
+        history.group.is_open = True
+    if len(histories) == 1:
+        own = (frame for frame in inside[0] if frame.user)
+        frames = tuple(Site(frame.file, frame.line or 0, frame.function) for frame in own)
+        group = histories[0].group
+        group.total += 1
+        call = Collective(group.name, group.total, step=step)
+        histories[0].started.append(Started(call, frames, time.time()))
+
+
+def _is_functional(frame: Frame) -> bool:
+    return frame.file.endswith("_functional_collectives.py")
 
 
 def _members() -> dict[str, list[int] | None]:

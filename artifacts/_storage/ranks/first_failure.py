@@ -20,7 +20,7 @@ Verdict = Literal[
 @dataclass(frozen=True)
 class FirstFailure:
     kind: Verdict
-    # The bundle to read first; if the suspects left none, a rank that waited for them.
+    # The bundle to read first; if the suspects left no failure, a rank that waited for them.
     bundle: RankBundle
     suspects: list[int]
 
@@ -55,7 +55,7 @@ def judge(ranks: list[RankBundle], missing: list[int]) -> FirstFailure:
     ended = [bundle for bundle in in_order if not bundle.failed]
     absent = sorted([*missing, *(bundle.rank for bundle in ended)])
     if absent and len(absent) <= len(failed):
-        return FirstFailure("absent", (ended or waiting or stopped)[0], absent)
+        return FirstFailure("absent", (waiting or stopped)[0], absent)
     if stopped and (not waiting or stopped[0].info.time < waiting[0].info.time + _NOTICE_SECONDS):
         return FirstFailure("stopped", stopped[0], [stopped[0].rank])
     known = [bundle for bundle in failed if bundle.stack]

@@ -94,16 +94,10 @@ def test_the_rank_outside_the_collective_is_the_odd_one():
     assert verdict() == ("odd", [1])
 
 
-def test_of_two_in_different_collectives_the_one_ahead_skipped_the_other():
+def test_of_two_in_different_collectives_neither_is_blamed_for_being_ahead():
     simulate(0, world_size=2, symptom="hung", in_collective=True, line=12, step=6, time=200.1)
     simulate(1, world_size=2, symptom="hung", in_collective=True, line=30)
-    assert verdict() == ("odd", [0])
-
-
-def test_a_rank_that_has_begun_the_next_step_is_ahead_of_one_at_a_later_line():
-    simulate(0, world_size=2, symptom="hung", in_collective=True, line=30)
-    simulate(1, world_size=2, symptom="hung", in_collective=True, line=12, mid_step=True)
-    assert verdict() == ("odd", [1])
+    assert verdict() == ("out-of-step", [])
 
 
 def test_a_rank_that_left_no_bundle_while_the_rest_waited_is_suspected():
