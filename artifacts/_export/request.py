@@ -24,6 +24,7 @@ from .._sections.table import SECTIONS
 from .._storage.bundle_data import BundleData
 from .._storage.reader import BundleReader
 from .._storage.writer import BundleWriter
+from .._torch.gathering import weights_left_sharded
 from .._torch.process_group import seat_in_process_group
 from .._values.redaction.redactor import Redactor
 from .._values.text import printable
@@ -162,7 +163,8 @@ def _writing(
     writer.on_move = note_move
     note_path()
     try:
-        with nullcontext() if scene.recorder is None else scene.recorder.paused():
+        paused = nullcontext() if scene.recorder is None else scene.recorder.paused()
+        with paused, weights_left_sharded():
             yield
     except BaseException as error:
         interrupted = isinstance(error, KeyboardInterrupt)

@@ -16,10 +16,12 @@ from .._host.budget import OutOfTime, time_limit
 from .._recorder.health import BadStep
 from .._recorder.held import Held, Link
 from .._recorder.passes import Event, Pass
+from .._records.replay import Scope
 from .._records.tape import Role
 from .._torch import autograd_graph, internals, trees
-from .._torch.modules import all_modules, communicates, held_values, join, unwrap
+from .._torch.modules import all_modules, held_values, join, unwrap
 from .._torch.operations import path_of
+from .._torch.sharding import Communicates, communicates, is_gathered
 from . import sandbox
 from .blame import Blame
 from .custom_functions import following_functions
@@ -42,15 +44,19 @@ class Playback:
     # The event that the user's error came from, if any.
     failed: Event | None = None
     on_cpu: bool = False
+    # Less than the step is a call that an error has cut short, whose weights may be gathered still.
+    scope: Scope = "step"
+    notes: list[str] = field(default_factory=list)
 
     def run(self, seconds: float, keep: range = range(0)) -> Tape:
         """`keep` is a stretch of calls whose inputs from earlier calls are kept on the tape."""
         events = self._events()
         modules = [_target(event) for event in events.values() if event.kind == "module"]
         for module in modules:
-            if reason := communicates(module):
-                raise Unavailable(reason)
-        tape = Tape(self.pass_.step, self.on_cpu, keep)
+            reason = communicates(module)
+            if reason and (self.scope == "step" or not is_gathered(module)):
+                raise Communicates(reason)
+        tape = Tape(self.pass_.step, self.on_cpu, keep, scope=self.scope, notes=list(self.notes))
         weights = self.bad.weights if self.bad is not None and self.bad.weights else {}
         stand_ins = sandbox.StandIns(on_cpu=self.on_cpu, weights=weights)
         with sandbox.borrowed(modules, stand_ins), protect_weights():

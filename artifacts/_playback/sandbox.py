@@ -26,6 +26,7 @@ from .._host.threads import replaced_in_this_thread
 from .._torch import internals, trees
 from .._torch.modules import all_modules
 from .._torch.redirection import has_needless_forward
+from .._torch.sharding import belongs_to_sharding
 from . import conditions
 from .outside_acts import watching_for_acts
 from .undo_log import UndoLog
@@ -215,8 +216,11 @@ def _swap(module: nn.Module, stand_ins: StandIns, later: Callable[..., object]) 
             # Handles point at these very dicts, so they stay and get their contents back.
             later(_refill, value, dict(value))
             swapped[name] = value
-            for hook in value.values():
-                stand_ins.note_old(hook)
+            for key, hook in list(value.items()):
+                if belongs_to_sharding(hook):
+                    del value[key]
+                else:
+                    stand_ins.note_old(hook)
         else:
             swapped[name] = stand_ins(value)
     if has_needless_forward(module):

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from .._host.sites import Site
 from .._recorder.ambient import RandomState
+from .._records.replay import Scope
 from .._records.tape import Extreme, NonFiniteKind, NonFiniteSource, Reached, Role
 from .._torch import trees
 from .scan import Scan
@@ -179,6 +180,7 @@ class Tape:
     # For an in-place error: the call that saved a tensor for backward, and the one that wrote.
     stale: tuple[Call, Value, Call] | None = None
     notes: list[str] = field(default_factory=list)
+    scope: Scope = "step"
 
     def call_of_node(self, sequence_number: int | None) -> Call | None:
         if sequence_number is None or sequence_number < self.first_sequence:

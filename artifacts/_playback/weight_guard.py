@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._containment import Unavailable
 from .._torch import internals, trees
+from .._torch.sharding import Communicates
 
-_COLLECTIVE_NAMESPACES = ("c10d", "_c10d_functional", "c10d_functional", "_dtensor")
+_COLLECTIVE_NAMESPACES = ("c10d", "_c10d_functional", "c10d_functional", "_dtensor", "deepspeed")
 _WITHOUT_VALUES = ("FakeTensor", "FunctionalTensor")
 
 
@@ -23,9 +23,11 @@ class _WeightGuard(internals.DispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if getattr(func, "namespace", None) in _COLLECTIVE_NAMESPACES:
+        # What a DTensor sends in the course of an op is out of this mode's sight.
+        is_spread = any(kind.__module__.startswith("torch.distributed") for kind in types)
+        if is_spread or getattr(func, "namespace", None) in _COLLECTIVE_NAMESPACES:
             self.refused = f"the step communicates with other ranks ({internals.op_name(func)})"
-            raise Unavailable(self.refused)
+            raise Communicates(self.refused)
         with internals.without_function_modes():
             written = internals.written_arguments(func, args, kwargs)
             for tensor in written if not _only_reshapes(func) else ():
@@ -67,4 +69,4 @@ def protect_weights() -> Iterator[None]:
             for tensor, before in reversed(guard.backups.values()):
                 tensor.data.copy_(before)
     if guard.refused is not None:
-        raise Unavailable(guard.refused)
+        raise Communicates(guard.refused)

@@ -9,6 +9,7 @@ from torch import Tensor, is_grad_enabled, nn
 from .._containment import Unavailable
 from .._devices import accelerator_for
 from .._torch import storages
+from .._torch.autograd_graph import node_of
 from .._torch.internals import WeakStorage, version_of, without_function_modes
 from .allowance import MAX_LIGHT_BYTES, Allowance
 
@@ -85,7 +86,8 @@ class Held:
             self.is_parameter = isinstance(tensor, nn.Parameter)
             if not self.is_parameter:
                 self.version = version_of(tensor)
-                self.graph = None if tensor.grad_fn is None else tensor.grad_fn.name()
+                node = node_of(tensor)
+                self.graph = None if node is None else node.name()
 
     def _hold(self, tensor: Tensor, allowance: Allowance, *, copies: bool) -> None:
         if not storages.is_plain(tensor):

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from .._containment import Unavailable
 from .._torch import internals, storages, trees
+from .._torch.autograd_graph import node_of
 from .._values import peek
 from .allowance import Allowance
 from .held import Held
@@ -90,7 +91,7 @@ class StateSlots:
         return state
 
     def _note(self, value: Any, allowance: Allowance) -> tuple[Any, bool]:
-        had_graph = any(tensor.grad_fn is not None for tensor in trees.flatten(value, Tensor, 2))
+        had_graph = any(node_of(tensor) is not None for tensor in trees.flatten(value, Tensor, 2))
         noted = Notes(allowance, copies=False).of(value)
         if type(noted) is Held and noted.holds_nothing and not noted.requires_grad:
             self._constants[id(value)] = noted

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from .fields import KeepsGivenKeys, SectionRecord, sparse, sparse_factory
 from .origins import Trail
+from .replay import Scope
 from .site import Site
 
 # How a playback's end compares with the user's error.
@@ -197,6 +198,8 @@ class TapeRecord:
     outcome: Outcome = "no-error"
     step: int = 0
     notes: list[str] = field(default_factory=list)
+    # Less than the step, where that communicates with other ranks.
+    scope: Scope = sparse("step")
     on_cpu: bool = False
     error: str | None = None
     error_site: Site | None = None

@@ -40,7 +40,7 @@ def whole_step(goal: Goal) -> Excerpt:
     if goal.update is not None:
         return part(goal, "step", set(goal.instructions))
     if goal.birth is None:
-        return Excerpt(goal, "step", needed(goal.instructions, targets), goal.failing)
+        return Excerpt(goal, tape.scope, needed(goal.instructions, targets), goal.failing)
     reached = None if goal.failing else tape.reached_value
     is_gradient = tape.reached == "gradient"
     if is_gradient:

@@ -157,7 +157,8 @@ def add_batch_and_weights(
         tensors.index += [
             replace(entry, name=name) for name in weight.names if entry and name not in saved
         ]
-    return all(any(name in saved for name in weight.names) for weight in weights)
+    are_saved = all(any(name in saved for name in weight.names) for weight in weights)
+    return are_saved and tape.scope == "step"
 
 
 @dataclass

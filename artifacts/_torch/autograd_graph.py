@@ -19,6 +19,19 @@ class StaleSave(NamedTuple):
     tensor: Tensor | None
 
 
+def is_stale_view(tensor: Tensor) -> bool:
+    """Its base was since written, as with FSDP's weights, so `grad_fn` and `is_leaf` raise."""
+    try:
+        _ = tensor.grad_fn
+    except RuntimeError:
+        return True
+    return False
+
+
+def node_of(tensor: Tensor) -> Any:
+    return None if is_stale_view(tensor) else tensor.grad_fn
+
+
 def nodes(tensors: Iterable[Tensor]) -> Iterator[Any]:
     """Every node that backward from these tensors would visit, nearest first."""
     found = [tensor.grad_fn for tensor in tensors if tensor.grad_fn is not None]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Mapping
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
@@ -17,10 +16,10 @@ _WRAPPERS = {
     "OptimizedModule": "_orig_mod",
     "DistributedDataParallel": "module",
     "DataParallel": "module",
+    "DeepSpeedEngine": "module",
     "_FabricModule": "_forward_module",
 }
 _WRAPPER_PREFIXES = frozenset({"_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"})
-_COMMUNICATING = ("FSDPModule", "FullyShardedDataParallel", "DeepSpeedEngine")
 _MAX_HELD_ITEMS = 1000
 _MAX_HELD_DEPTH = 3
 _MAX_DECORATORS = 8
@@ -97,23 +96,6 @@ def _inside(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
         for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
             label = repr(key) if isinstance(key, (int, str)) else "..."
             yield from _inside(f"{name}[{label}]", item, depth - 1)
-
-
-def communicates(module: nn.Module) -> str | None:
-    """Why running this module alone would wait for other ranks; None if it would not."""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed is None or not distributed.is_available() or not distributed.is_initialized():
-        return None
-    for part in unwrap(module).modules():
-        names = class_names(part)
-        culprits = [name for name in (*_COMMUNICATING, "DistributedDataParallel") if name in names]
-        if "SyncBatchNorm" in names and part.training:
-            culprits.append("SyncBatchNorm")
-        if any("DTensor" in class_names(weight) for weight in part.parameters(recurse=False)):
-            culprits.append("DTensor")
-        if culprits:
-            return f"the model uses {culprits[0]}, whose forward communicates with other ranks"
-    return None
 
 
 def argument_names(module: nn.Module) -> tuple[str, ...]:

@@ -75,7 +75,7 @@ def _holders(scene: Scene, losses: list[Tensor], pass_: Pass | None) -> list[Gra
     carried = {} if pass_ is None else _carried_attributes(pass_)
     for path, part in named_parts(scene):
         for name, value in (*held_values(part), *part.named_buffers(recurse=False)):
-            if not isinstance(value, Tensor) or value.grad_fn is None:
+            if not isinstance(value, Tensor) or autograd_graph.node_of(value) is None:
                 continue
             attribute = name.partition("[")[0]
             if pass_ is None or is_old(value) or attribute in carried.get(id(part), ()):

@@ -9,7 +9,9 @@ from torch.optim import Optimizer
 from ..._records.clues import RejectedGroups, RejectedState, Resized, Unregistered
 from ..._scene.live_frames import chain_positions, module_calls, variables
 from ..._scene.scene import Scene
+from ..._torch.autograd_graph import is_stale_view
 from ..._torch.modules import all_modules, held_values, join, module_names, own_attributes, unwrap
+from ..._torch.sharding import belongs_to_sharding
 from ..._values import peek
 
 _MAX_LISTED = 200
@@ -51,7 +53,7 @@ def unregistered(scene: Scene) -> list[Unregistered]:
     known = registered | optimized
     found = []
     for path, owner in named_parts(scene):
-        for attribute, value in held_values(owner):
+        for attribute, value in () if belongs_to_sharding(owner) else held_values(owner):
             weights = _learnable(value)
             missed = [weight for weight in weights if id(weight) not in known]
             if missed:
@@ -74,6 +76,8 @@ def _learnable(value: Any) -> list[Tensor]:
     if isinstance(value, nn.Module):
         return [weight for weight in value.parameters() if weight.requires_grad]
     if not isinstance(value, Tensor) or not value.requires_grad:
+        return []
+    if is_stale_view(value):
         return []
     if value.grad_fn is None:
         return [value]

@@ -24,7 +24,7 @@ from ..._records.graphs import GraphKind
 from ..._scene.additions import Inputs
 from ..._scene.scene import Scene
 from ..._torch import compile_internals, internals
-from ..._torch.modules import communicates
+from ..._torch.sharding import communicates
 from ..._values.redaction.clipping import clip
 from . import graph_dumps, headings, obstacles
 from .from_tape import graph_from

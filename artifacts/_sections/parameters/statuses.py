@@ -15,6 +15,7 @@ from ..._scene.scene import Scene
 from ..._torch.module_tree import Member, members, walk
 from ..._torch.modules import join, unwrap
 from ..._torch.reducer import finds_unused_parameters
+from ..._torch.sharding import stand_ins_among
 from ..._torch.statistics import tensor_statistics
 
 _LONGEST_SETTING = 32
@@ -45,11 +46,20 @@ class _Table:
         self._listed_models: set[int] = set()
         # For each optimized parameter: whether its optimizer holds any gradient just now.
         self._peers_have_gradients: dict[int, bool] = {}
-        # FSDP2 swaps whole parameters in for a forward, and an error there leaves them in.
-        self._trains_shards = False
+        # What optimizers update in place of the models' own parameters.
+        self._stand_ins: set[int] = set()
+        self._has_stand_ins = False
+        own = {
+            member.identity
+            for model in scene.models.values()
+            for place in walk(model)
+            for member in members(place.module)
+        }
         for optimizer in scene.optimizers:
             held = [tensor for group in _groups(optimizer) for tensor in group["params"]]
-            self._trains_shards |= any(map(_is_shard, held))
+            if (found := stand_ins_among(held, own)) is not None:
+                self._stand_ins.update(map(id, found))
+                self._has_stand_ins = True
             active = _any_gradient(held)
             for parameter in held:
                 known = self._peers_have_gradients.get(id(parameter), False)
@@ -77,7 +87,7 @@ class _Table:
         """Parameters that the optimizer updates although no model has them."""
         for group_index, group in enumerate(_groups(optimizer)):
             for index, parameter in enumerate(group["params"]):
-                if id(parameter) not in self.first_rows and not _is_shard(parameter):
+                if id(parameter) not in self.first_rows and id(parameter) not in self._stand_ins:
                     name = f"{label}.param_groups.{group_index}.params.{index}"
                     self._add(name, Member(name, "parameter", parameter, id(parameter)), False)
                     self.rows[-1].status.append("not-in-model")
@@ -104,11 +114,15 @@ class _Table:
             yield "frozen"
             return
         yield "trainable"
+        is_held = id(tensor) in self._peers_have_gradients
         # A parameter that is not a leaf is a view of the real one, as under FSDP.
-        if not tensor.is_leaf or (self._trains_shards and not _is_shard(tensor)):
+        if not tensor.is_leaf or (self._has_stand_ins and not is_held):
             return
-        if self._scene.optimizers and id(tensor) not in self._peers_have_gradients:
+        if self._scene.optimizers and not is_held:
             yield "not-in-optimizer"
+        # FSDP leaves a rank an empty tensor for a weight of which it has no piece.
+        if not is_lazy(tensor) and not tensor.numel():
+            return
         # zero_grad() clears one optimizer's gradients, so only its own parameters are peers.
         expected = self._peers_have_gradients.get(id(tensor), model_has_gradients)
         recorder = self._scene.recorder
@@ -116,10 +130,6 @@ class _Table:
             expected or (recorder is not None and recorder.never_had_gradient(tensor))
         ):
             yield "no-gradient"
-
-
-def _is_shard(tensor: torch.Tensor) -> bool:
-    return type(tensor).__name__ == "DTensor"
 
 
 def _measure(tensor: torch.Tensor) -> Parameter:

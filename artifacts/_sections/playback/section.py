@@ -3,14 +3,18 @@
 import inspect
 import sys
 import time
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from ..._containment import Unavailable, contained
 from ..._host.tracebacks import error_chain, ran_out_of_memory
+from ..._origins.calls import refused_operator
 from ..._origins.joining import join
 from ..._playback.experiment.experiment import experiment_on
+from ..._playback.narrowing import play_back_one_call
 from ..._playback.outcome import outcome
-from ..._playback.playbacks import pass_of_call, play_back_passes
+from ..._playback.playbacks import Playbacks, pass_of_call, play_back_passes
 from ..._playback.refusals import refused_operation
 from ..._recorder.passes import Pass
 from ..._records.tape import Tapes
@@ -20,7 +24,9 @@ from ..._scene.variable_names import tensor_names
 from ..._scene.visible_values import positions_around
 from ..._torch.internals import DYNAMO_FRAMES
 from ..._torch.modules import module_names
+from ..._torch.operations import path_of
 from ..._torch.redirection import is_redirection
+from ..._torch.sharding import Communicates
 from ..._values import peek
 from .dead_ends import dead_ends
 from .outsiders import outsiders
@@ -34,15 +40,8 @@ def capture(scene: Scene) -> Captured:
         raise Unavailable("graphs and replay are turned off, so none of the user's code runs again")
     if ran_out_of_memory(scene.exception):
         raise Unavailable("the memory that ran out is still in use")
-    observer, deadline = scene.observer, time.monotonic() + scene.options.time_budget
-    scene.playbacks = playbacks = play_back_passes(
-        scene.exception,
-        observer,
-        _pass_from_traceback(scene.exception) or _pass_from_examples(scene),
-        module_names(scene.models),
-        tensor_names(positions_around(scene.exception)),
-        scene.options.time_budget,
-    )
+    deadline = time.monotonic() + scene.options.time_budget
+    scene.playbacks = playbacks = _play_back(scene, deadline)
     for tape in playbacks.playbacks:
         tape.error_is_its_own = outcome(tape, scene.exception) == "other-error"
     last = to_record(playbacks.last, scene)
@@ -61,7 +60,25 @@ def capture(scene: Scene) -> Captured:
     return Captured(record)
 
 
-def _pass_from_traceback(error: BaseException | None) -> Pass | None:
+def _play_back(scene: Scene, deadline: float) -> Playbacks:
+    error, names = scene.exception, module_names(scene.models)
+    named = tensor_names(positions_around(error))
+    fallback = next(_failed_calls(error), None) or _pass_from_examples(scene)
+    try:
+        seconds = scene.options.time_budget
+        return play_back_passes(error, scene.observer, fallback, names, named, seconds)
+    except Communicates:
+        calls = chain(_failed_calls(error), _failed_operators(error))
+        narrowed = play_back_one_call(error, calls, names, named, deadline)
+        if narrowed is None:
+            raise
+    if narrowed.last is not None and scene.observer is not None:
+        narrowed.last.step = scene.observer.current.step
+    return narrowed
+
+
+def _failed_calls(error: BaseException | None) -> Iterator[Pass]:
+    """The calls that the error passed through, outermost first, from what their frames hold."""
     for linked in error_chain(error):
         positions = raised_through(linked)
         redirections = [i for i, at in enumerate(positions) if is_redirection(at.frame.f_code)]
@@ -69,9 +86,15 @@ def _pass_from_traceback(error: BaseException | None) -> Pass | None:
             call = _call_at(position, peek.class_module(type(linked)).startswith("torch._dynamo"))
             if call is not None:
                 user = [caller for caller in positions[:index] if caller.is_user]
-                return pass_of_call(*call, user[-1].site if user else None, linked)
-    refused = None if error is None else refused_operation(error)
-    return None if refused is None else pass_of_call(*refused, error)
+                yield pass_of_call(*call, user[-1].site if user else None, linked)
+    if error is not None and (refused := refused_operation(error)) is not None:
+        yield pass_of_call(*refused, error)
+
+
+def _failed_operators(error: BaseException | None) -> Iterator[Pass]:
+    refused = None if error is None else refused_operator(error)
+    if refused is not None and path_of(refused.function):
+        yield pass_of_call(*refused, error)
 
 
 def _call_at(

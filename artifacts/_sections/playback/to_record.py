@@ -56,6 +56,7 @@ class _Builder:
             outcome=outcome(tape, self._scene.exception),
             step=tape.step,
             notes=tape.notes,
+            scope=tape.scope,
             on_cpu=tape.on_cpu,
             error=None if tape.error is None else clip(describe(tape.error), redactor, 1000),
             error_site=self._quote(tape.error_site),

@@ -160,7 +160,8 @@ def _describe_origin(case: Case, origin: Origin, wrong: str) -> list[str]:
         return [f"It becomes {wrong} at {placed(case, origin.call)}{because}."]
     used_at = origin.call.site if origin.call else case.failure_site
     made = made_where(case, origin.tensor, used_at) if origin.tensor else None
-    began = sentence(f"{label(case.tape, origin.tensor)} is already {wrong} when the step begins")
+    name, scope = label(case.tape, origin.tensor), case.tape.record.scope
+    began = sentence(f"{name} is already {wrong} when the {scope} begins")
     return ["" if dtype_change(case) else began, describe_source(case, made)]
 
 

@@ -192,7 +192,7 @@ def _evidence(case: Case, suspect: Suspect, changes: list[SizeChange]) -> list[s
         describe_source(case, made_where(case, weights[0]))
         if weights and not _sizes_of_weights(case)
         else "",
-        f"The step began from {listed(began)}." if began and not changes else "",
+        f"The {tape.record.scope} began from {listed(began)}." if began and not changes else "",
         *_sizes_of_inputs(case, inputs),
         describe_source(case, made_where(case, inputs[0])) if inputs else "",
     ]
