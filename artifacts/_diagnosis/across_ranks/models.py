@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 from itertools import zip_longest
 
-from ..._records.collectives import Collectives, WrappedParameter
+from ..._records.collectives import Collective, Collectives, WrappedParameter
 from ..._records.findings import Finding
 from ..._records.site import Site
 from ..._storage.bundle_data import BundleData
@@ -17,7 +17,7 @@ from ..._storage.ranks.runs import Round
 from ..._values.text import format_shape
 from ..provenance.source import assigned_where, assignments
 from ..wording import code, codes
-from .alignment import align, records_of
+from .alignment import Lane, align, records_of
 from .phrases import Teller, cause, who
 
 _WRAPPING = ("model-check", "weights")
@@ -33,13 +33,10 @@ _Model = list[WrappedParameter]
 
 def find(teller: Teller, round_: Round) -> Finding | None:
     records, bundles = records_of(round_), {bundle.rank: bundle for bundle in round_.ranks}
+    was_noticed = any(bundle.info.symptom == "out-of-step" for bundle in round_.ranks)
     for alignment in align(round_):
-        stopped = [
-            (lane, call)
-            for lane in alignment.lanes
-            for call in lane.calls.values()
-            if call.purpose in _WRAPPING and call.completed is False
-        ]
+        calls = ((lane, _stopped_by(lane, was_noticed=was_noticed)) for lane in alignment.lanes)
+        stopped = [(lane, call) for lane, call in calls if call is not None]
         first = round_.first_failure.bundle
         if first.failed_by_itself:
             stopped = [(lane, call) for lane, call in stopped if first.rank in lane.ranks]
@@ -53,6 +50,18 @@ def find(teller: Teller, round_: Round) -> Finding | None:
         kinds = _kinds([(bundles[rank], records[rank]) for rank in ranks])
         if len(kinds) > 1:
             return _finding(teller, kinds[0], kinds[1], stack[-1] if stack else None)
+    return None
+
+
+def _stopped_by(lane: Lane, *, was_noticed: bool) -> Collective | None:
+    """The call with which DDP took the model, if that or the first step did not get through."""
+    wrapping = [call for call in lane.calls.values() if call.purpose in _WRAPPING]
+    if pending := [call for call in wrapping if call.completed is False]:
+        return pending[0]
+    # DDP checks neither dtypes nor buffers, so the backend meets those later.
+    is_in_ddp = any(call.purpose and call.completed is False for call in lane.calls.values())
+    if wrapping and lane.record.wrapped and is_in_ddp and was_noticed:
+        return wrapping[-1]
     return None
 
 
@@ -128,6 +137,8 @@ def _finding(
         evidence.append(f"DDP is given the model on {teller.line(at)}.")
     summary = f"the ranks built different models: {difference}."
     hint = "Freeze the same parameters on every rank." if is_frozen_apart else _HINT
+    if changed and weight.shape == twin.shape and weight.dtype != twin.dtype:
+        hint = "Cast the model to the same dtype on every rank."
     found = cause("models-differ", summary, evidence, hint, built or at)
     return replace(found, module=weight.name.rpartition(".")[0] or None)
 

@@ -142,6 +142,9 @@ class Fork:
                 return self.caller.count("backward", stack), self.other.count("backward", stack)
         return None
 
+    def is_innermost(self, loop: Decider) -> bool:
+        return self._loops[:1] == [loop]
+
     def opposite_arm(self) -> Decider | None:
         """The condition of which each side is in another arm."""
         conditions = (one for one in self._around if one.kind == "condition")
@@ -296,6 +299,8 @@ def _narrowed_down(forks: list[Fork]) -> Iterator[Finding]:
             unit = "batches"
         elif a.call is not None and a.call.purpose is not None:
             unit = "batches"
+        if not fork.is_innermost(decider):
+            unit = "rounds"
         yield _uneven(fork, decider.site, unit, counts, rivals)
 
 
@@ -309,7 +314,9 @@ def _uneven(
         f"{teller.doing(b)}."
     )
     evidence = [*_feeds(teller, loop), *_or_else(teller, rivals), *teller.table(fork.parting)]
-    hint = _EVEN_OUT if unit == "batches" else "Give every rank as many, or call it after the loop."
+    hint = (
+        _EVEN_OUT if unit == "batches" else "Give every rank as many, or move the call out of it."
+    )
     return cause("uneven-batches", summary, evidence, hint, loop)
 
 
@@ -317,7 +324,7 @@ def _feeds(teller: Teller, loop: Site) -> Iterator[str]:
     """Where the loop's data was made."""
     iterated = getattr(teller.control.node_at(loop), "iter", None)
     for name in ast.walk(iterated) if iterated else ():
-        if isinstance(name, ast.Name) and "data" in sources_of(name):
+        if isinstance(name, ast.Name) and "data" in sources_of(name, steps=0):
             origin = assigned_where(teller.case, name.id, loop)
             if origin is not None and origin.site is not None:
                 yield f"{code(name.id)} comes from {teller.line(origin.site)}."

@@ -33,7 +33,7 @@ def sources_of(node: Any, steps: int = _MOST_STEPS) -> set[Source]:
             return {"rank"}
         if _SETTINGS.fullmatch(ast.unparse(node)) or _SAME_EVERYWHERE.fullmatch(name):
             return set()
-        return _of_variable(node, steps) if isinstance(node, ast.Name) else {"data"}
+        return _of_variable(node, steps) if isinstance(node, ast.Name) else _of_field(node, steps)
     if isinstance(node, ast.Call):
         name = ast.unparse(node.func).rpartition(".")[2]
         if _RANK.fullmatch(name):
@@ -42,7 +42,8 @@ def sources_of(node: Any, steps: int = _MOST_STEPS) -> set[Source]:
             return set()
         if name in _PURE:
             return _of_all(node.args, steps)
-        return _of_all(node.args[:1], steps) if "environ" in ast.unparse(node) else {"data"}
+        reads_variable = name == "getenv" or "environ" in ast.unparse(node.func)
+        return _of_all(node.args[:1], steps) if reads_variable else {"data"}
     if isinstance(node, ast.Subscript):
         return sources_of(node.slice, steps) if "environ" in ast.unparse(node.value) else {"data"}
     return _of_all(
@@ -58,6 +59,17 @@ def _only_asks_if_distributed(test: ast.Compare) -> bool:
     """As in `local_rank != -1`."""
     said = re.search(r"(!= -1|== -1|>= 0|< 0|> -1|is None|is not None)$", ast.unparse(test))
     return bool(said) and sources_of(test.left, 0) == {"rank"}
+
+
+def _of_field(field: ast.Attribute, steps: int) -> set[Source]:
+    """As in `self.chief = rank == 0`. Any other field may be set from outside."""
+    owner = flow.parent(flow.scope_of(field))
+    values = [
+        node.value
+        for node in (ast.walk(owner) if isinstance(owner, ast.ClassDef) and steps else ())
+        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == ast.unparse(field)
+    ]
+    return {"rank"} if len(values) == 1 and _of_all(values, steps - 1) == {"rank"} else {"data"}
 
 
 def _of_variable(name: ast.Name, steps: int) -> set[Source]:

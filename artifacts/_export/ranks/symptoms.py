@@ -19,13 +19,15 @@ _STOP_ERRORS = ("KeyboardInterrupt", "SIGTERMException", "SignalException")
 _STOPPED_WORKER = re.compile(r"DataLoader worker .* killed by signal: Terminated")
 # A download that loses its connection is the rank's own failure.
 _FROM_A_BACKEND = re.compile(
-    r"gloo|nccl|c10d|TCPStore|monitoredBarrier|on ranks|^Dist\w*Error", re.I
+    r"gloo|nccl|c10d|TCPStore|monitoredBarrier|on ranks|pair closure|^Dist\w*Error", re.I
 )
 _SYMPTOMS: dict[Symptom, str] = {
     "out-of-step": r"preamble\.length|mismatch between collectives|distributed collective mismatch",
-    "timed-out": r"timed out|timeout (after|caused)|(operation|socket) timeout|to pass monitored",
-    "lost-peer": r"connection (was likely )?(closed|reset|refused)|broken pipe|socket closed"
-    r"|ncclRemoteError|remote process exited|communicator was aborted",
+    "timed-out": r"timed out|timeout (after|caused)|(operation|socket|read|write) timeout"
+    r"|to pass monitored",
+    "lost-peer": r"connection (was likely )?(closed|reset|refused)|broken pipe"
+    r"|socket (unexpectedly )?closed|ncclRemoteError|remote process exited"
+    r"|communicator was aborted",
 }
 _LONGEST_TEXT = 8000
 

@@ -29,10 +29,12 @@ _ENDINGS = {signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 
 def has_finished_unrecorded(watched: Watched, status: int | None, *, always: bool) -> bool:
     state = watched.state
-    is_clean = status == 0 or (status is None and state.has_ended and state.last_error is None)
+    # Python takes a while to exit, and a launcher may stop it meanwhile.
+    was_exiting = state.has_ended and state.last_error is None and not watched.has_failed_child
+    is_clean = status == 0 or (status in (None, -signal.SIGTERM) and was_exiting)
     is_recorded = always or state.has_just_exported_failure or state.unfinished is not None
     is_rank = state.heartbeat.collectives.seat is not None
-    return is_rank and is_clean and not (is_recorded or state.is_hung)
+    return is_rank and is_clean and not (is_recorded or watched.needs_bundle(status, always=always))
 
 
 class EarlyFinishers:

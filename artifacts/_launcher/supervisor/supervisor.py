@@ -315,7 +315,7 @@ class Supervisor:
             from .postmortem import write_postmortem
 
             with silenced():
-                write_postmortem(self._plan, script.state, script.death(status, None))
+                write_postmortem(self._plan, script.state, script.death(0, None))
 
     def _close(self, status: int) -> None:
         if self._is_rerun:

@@ -253,5 +253,28 @@ def test_a_doubt_between_two_tests_is_worded_as_one():
     assert "does not rule out" in cause["evidence"][0]
 
 
+def test_a_field_that_holds_the_rank_is_known_as_a_test_of_the_rank():
+    script = """
+        class Loop:
+            def __init__(self):
+                self.chief = dist.get_rank() == 0
+            def log(self):
+                if self.chief:
+                    dist.all_reduce()
+        Loop().log()
+        dist.barrier()
+    """
+    assert causes_of(script)[0]["hint"].startswith("Call it on every rank")
+
+
+def test_a_dump_that_was_not_read_is_a_warning():
+    files = {"data/collectives.json": json.dumps({"note": "The file is cut off."})}
+    for rank in (0, 1):
+        simulate(rank, world_size=2, symptom="timed-out", files=files)
+    (warning,) = artifacts.load().to_dict()["findings"]
+    assert (warning["id"], warning["severity"]) == ("unread-dump", "warning")
+    assert warning["summary"] == "On ranks 0-1: The file is cut off."
+
+
 def test_ranks_that_end_well_have_no_cause():
     assert causes_of("dist.barrier()") == []

@@ -4,6 +4,9 @@ import time
 from pathlib import Path
 
 import pytest
+from support import write
+from support.forks import with_torch
+from support.ranks import LOOPBACK
 
 from artifacts._sections.collectives.flight_records import UnreadableDump, of_dead_rank, parse
 
@@ -38,6 +41,22 @@ def test_nccls_file_gives_the_sizes_and_the_line():
     (record,) = of_dead_rank(3, VARIABLES, since=time.time() - 60)
     assert (record.op, record.sequence, record.is_done) == ("all_reduce", 7, False)
     assert (record.sizes, record.dtypes, record.frames[-1].line) == ([[3, 4]], ["float16"], 12)
+
+
+def test_torchs_own_dump_is_read_like_that():
+    script = """
+        import torch, torch.distributed as dist
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        dist.all_reduce(torch.ones(2, 5))
+        vars(torch).setdefault("_inductor", None)
+        if dump := getattr(torch._C._distributed_c10d, "_dump_fr_trace", None):
+            open("trace_0", "wb").write(dump(True, True, False))
+    """
+    assert with_torch.python(write("train.py", script), env=LOOPBACK).returncode == 0
+    if not Path("trace_0").exists():
+        pytest.skip("this torch keeps no flight record for gloo")
+    (record,) = of_dead_rank(0, VARIABLES, since=0)
+    assert (record.op, record.sizes, record.dtypes) == ("all_reduce", [[2, 5]], ["float32"])
 
 
 def test_the_file_of_an_earlier_run_is_not_read():

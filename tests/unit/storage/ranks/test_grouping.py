@@ -178,6 +178,7 @@ def while_handling(first, second):
         (SystemExit(143), "stopped"),
         (while_handling(RuntimeError(CLOSED), SystemExit(1)), "lost-peer"),
         (while_handling(ValueError("bug"), RuntimeError(CLOSED)), None),
+        (RuntimeError("Application timeout caused pair closure"), "timed-out"),
         (ConnectionResetError("Connection reset by peer"), None),
         (RuntimeError("download failed: Connection reset by peer"), None),
         (RuntimeError("NCCL error: unhandled cuda error, out of memory"), None),
