@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._collector.hooks import restore_death_by_sigint
 from .._containment import contained, silenced
@@ -33,6 +33,9 @@ from .asking import ask
 from .handing_down import Settings, hand_down
 from .standby import Standby
 from .starting import begin_script
+
+if TYPE_CHECKING:
+    from .standby import Stack
 
 _DESCRIPTORS = ("heartbeat", "stacks", "channel", "discarded")
 
@@ -69,6 +72,12 @@ def export_shown_error(standby: Standby, error: BaseException) -> None:
             _end_with(error, when)
         if type(error) is KeyboardInterrupt:
             restore_death_by_sigint()
+
+
+def export_exit(standby: Standby, error: SystemExit, stack: Stack) -> None:
+    """As `export_shown_error`, at exit."""
+    if last_errors.if_uncaught(error, stack) is not None:
+        export_shown_error(standby, error)
 
 
 def watch_if_rank(standby: Standby, process: object) -> None:

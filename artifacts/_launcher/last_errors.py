@@ -7,14 +7,19 @@ import functools
 import sys
 import threading
 from collections.abc import Callable
-from typing import NoReturn
+from types import FrameType, TracebackType
+from typing import TYPE_CHECKING, NoReturn
 
 from .._export.exported_failures import is_failure
 from .._host.stand_ins import StandIns
 from .._host.tracebacks import drop_own_frame
+from .standby import stack_of_caller
+
+if TYPE_CHECKING:
+    from .standby import Stack
 
 _stand_ins = StandIns()
-_last_exit: SystemExit | None = None
+_last_exit: tuple[SystemExit, Stack] | None = None
 
 
 def follow(on_uncaught: Callable[[BaseException], BaseException]) -> None:
@@ -70,7 +75,7 @@ def _remembering(original: Callable[..., NoReturn]) -> Callable[..., NoReturn]:
         except SystemExit as error:
             drop_own_frame(error)
             if threading.current_thread() is threading.main_thread():
-                _last_exit = error if is_failure(error) else None
+                _last_exit = (error, stack_of_caller()) if is_failure(error) else None
             raise
 
     return exit
@@ -78,10 +83,18 @@ def _remembering(original: Callable[..., NoReturn]) -> Callable[..., NoReturn]:
 
 def final_exit() -> SystemExit | None:
     """At exit: the failing call of `sys.exit`, if nothing caught it."""
-    frames = None if _last_exit is None else _last_exit.__traceback__
-    if frames is None or frames.tb_frame.f_back is not None:
+    return None if _last_exit is None else if_uncaught(*_last_exit)
+
+
+def if_uncaught(error: SystemExit, stack: Stack) -> SystemExit | None:
+    """With its whole traceback. A function that caught it has since ended by returning."""
+    if not stack or any(_has_returned(frame) for frame, _, _ in stack):
         return None
-    # A top level that caught it has ended by returning.
-    top = frames.tb_frame
-    has_returned = dis.opname[top.f_code.co_code[top.f_lasti]].startswith("RETURN_")
-    return None if has_returned else _last_exit
+    entry = None
+    for frame, instruction, line in stack:
+        entry = TracebackType(entry, frame, instruction, line)
+    return error.with_traceback(entry)
+
+
+def _has_returned(frame: FrameType) -> bool:
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN_")

@@ -10,8 +10,11 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, MutableMapping
-    from types import TracebackType
-    from typing import Any
+    from types import FrameType, TracebackType
+    from typing import Any, NoReturn
+
+    # Innermost first, each with its instruction and line at the time.
+    Stack = list[tuple[FrameType, int, int]]
 
 # Python's version, its prefix, the supervisor's pid and the settings as JSON, joined by `|`.
 VARIABLE = "ARTIFACTS_WATCH"
@@ -39,6 +42,15 @@ def unhook(variables: "MutableMapping[str, str]") -> None:
         del variables["PYTHONPATH"]
 
 
+def stack_of_caller() -> "Stack":
+    """Before Python 3.12, an exit that nothing catches is left without a traceback."""
+    frame, stack = sys._getframe(1).f_back, []
+    while frame is not None:
+        stack.append((frame, frame.f_lasti, frame.f_lineno))
+        frame = frame.f_back
+    return stack
+
+
 def stand_by() -> None:
     words = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
     program = words[-1].removeprefix("-m") if words else ""
@@ -62,13 +74,13 @@ class Standby:
         self.is_the_command = supervisor == str(os.getppid())
         self._joining = join
         self._before_import: dict[str, Callable[[], object]] = {}
-        self._earlier_hook = sys.excepthook
+        self._earlier_hook, self._earlier_exit = sys.excepthook, sys.exit
 
     def follow_program(self) -> None:
         self._await("torch", self._join)
         # A line of Python in a shell script mostly asks a question, and failing is an answer.
         if self.is_the_command or sys.argv[0] not in ("-c", "-", ""):
-            sys.excepthook = self._on_uncaught
+            sys.excepthook, sys.exit = self._on_uncaught, self._exit
 
     def follow_multiprocessing(self) -> None:
         # `multiprocessing.process` is complete by then.
@@ -112,6 +124,8 @@ class Standby:
     def _join(self) -> None:
         if sys.excepthook == self._on_uncaught:
             sys.excepthook = self._earlier_hook
+        if sys.exit == self._exit:
+            sys.exit = self._earlier_exit
         self._call("watch_program")
 
     def _on_uncaught(
@@ -121,6 +135,23 @@ class Standby:
         is_final = getattr(sys, "last_value", None) is error and not hasattr(sys, "ps1")
         if is_final and self._joining is None:
             self._call("export_shown_error", error)
+
+    def _exit(self, status: "Any" = None, /) -> "NoReturn":
+        """Hydra and click print an error and exit. Any other exit may be an answer to a shell."""
+        import atexit
+
+        atexit.unregister(self._after_exit)
+        try:
+            self._earlier_exit(status)
+        except SystemExit as error:
+            error.__traceback__ = None
+            if error.code and error.__context__ is not None:
+                atexit.register(self._after_exit, error, stack_of_caller(), os.getpid())
+            raise
+
+    def _after_exit(self, error: SystemExit, stack: "Stack", pid: int) -> None:
+        if self._joining is None and pid == os.getpid():
+            self._call("export_exit", error, stack)
 
     def _wrap_bootstrap(self) -> None:
         kind = sys.modules["multiprocessing.process"].BaseProcess

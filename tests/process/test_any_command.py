@@ -145,6 +145,15 @@ def test_an_error_before_torch_is_exported_and_the_terminal_ends_with_it():
     assert "has no key 'rat'" in ours.stderr.rpartition("FAILED")[2]
 
 
+def test_before_torch_only_an_exit_that_follows_an_error_is_a_failure():
+    write("ask.py", "import sys; sys.exit(1)")
+    handled = "import sys\ntry: {}['k']\nexcept KeyError:\n    "
+    write("caught.py", handled + "try: sys.exit(1)\n    except SystemExit: pass")
+    write("train.py", handled + "stop = lambda: sys.exit('no key'); stop()")
+    assert_alike(*both(shell("python ask.py; python caught.py; python train.py")))
+    assert (failure()["type"], failure()["file"]) == ("SystemExit", "train.py")
+
+
 def test_a_bundle_names_the_outer_command_without_its_secrets():
     write("train.py", "1 / 0")
     run("sh", "-c", "true --password tiger-4-lily; API_KEY=open-7-sesame python train.py")
@@ -175,6 +184,12 @@ def test_a_childs_failure_looks_the_same_and_gives_one_bundle(code, error):
     assert_alike(plain, ours)
     assert failure()["type"] == error
     assert ours.stderr.count("report:") == 1
+
+
+def test_an_exit_in_a_function_has_its_line():
+    joining("import sys\ndef stop():\n    sys.exit(3)\nstop()")
+    assert_alike(*both(shell("python train.py")))
+    assert (failure()["type"], failure()["line"]) == ("SystemExit", 7)
 
 
 def test_an_exit_that_is_caught_is_no_failure():

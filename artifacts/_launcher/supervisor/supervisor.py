@@ -40,7 +40,7 @@ _SECONDS_TO_OBEY_SIGTERM = 5.0
 _SECONDS_BETWEEN_CENSUSES = 5.0
 # For ranks that outlive the script to notice its end, and then for their exports.
 _SECONDS_TO_FOLLOW, _SECONDS_TO_EXPORT = 3.0, 120.0
-_NOBODY_WAS_WATCHED = "none of the Python processes that we watch failed"
+_NOBODY_WAS_WATCHED = "no Python process that we watch raised an error"
 
 
 class Supervisor:
