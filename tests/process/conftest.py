@@ -4,6 +4,15 @@ from pathlib import Path
 
 import pytest
 
+# The first has no window around the page, which is half the cost of opening one.
+_BROWSERS = (
+    "chromium-headless-shell",
+    "chromium",
+    "chromium-browser",
+    "google-chrome",
+    "google-chrome-stable",
+)
+
 
 def _no_browser(reason):
     if os.environ.get("CI"):
@@ -24,8 +33,7 @@ def browser():
     except ImportError:
         _no_browser("Playwright is not installed")
     with sync_playwright() as playwright:
-        names = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
-        candidates = [*map(shutil.which, names), playwright.chromium.executable_path]
+        candidates = [*map(shutil.which, _BROWSERS), playwright.chromium.executable_path]
         reason = "Chromium is not on PATH; install it, or run `playwright install chromium`"
         for path in filter(os.path.exists, filter(None, candidates)):
             try:

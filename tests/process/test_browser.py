@@ -3,8 +3,8 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support import FIXTURES, cli
-from support.forks import without_torch
+from support import FIXTURES
+from support.forks import with_torch, without_torch
 from support.ranks import simulate_crash
 from support.report_bundles import (
     error,
@@ -54,7 +54,7 @@ def open_everything(page):
 
 
 def test_a_real_failure_is_on_the_first_screen_and_marked_in_the_model(visit):
-    cli("run", "--no-replay", shutil.copy(FIXTURES / "failures" / "01_digits_cnn.py", "."))
+    with_torch.run("--no-replay", shutil.copy(FIXTURES / "failures" / "01_digits_cnn.py", "."))
     bundle = locate(".artifacts")
     page = visit(bundle.path / "index.html")
 

@@ -2,6 +2,7 @@
 
 import pytest
 from support import cli, write
+from support.forks import without_torch
 from support.runs import bundles, only_bundle
 
 LENIENT = {"ARTIFACTS_STRICT": ""}
@@ -28,13 +29,13 @@ def places(bundle):
     ids=["before an export", "during one"],
 )
 def test_a_fault_outlives_the_script_s_death(ending):
-    cli("run", write("train.py", FAULT + ending), env=LENIENT)
+    without_torch.run(write("train.py", FAULT + ending), env=LENIENT)
 
     assert places(only_bundle()) == [("recording", 1)]
 
 
 def test_a_fault_that_a_bundle_has_is_not_told_again():
-    cli("run", write("train.py", FAULT + "artifacts.export()\nos.abort()"), env=LENIENT)
+    without_torch.run(write("train.py", FAULT + "artifacts.export()\nos.abort()"), env=LENIENT)
 
     assert [places(bundle) for bundle in bundles()] == [[("recording", 1)], []]
 

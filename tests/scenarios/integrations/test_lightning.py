@@ -4,7 +4,7 @@ from importlib import import_module
 
 import pytest
 import torch
-from support import TIME_BUDGET, cli, write
+from support import TIME_BUDGET, write
 from support.forks import with_torch
 from support.runs import bundles, files_mentioning, only_bundle
 from torch import nn
@@ -233,7 +233,7 @@ SCRIPT = """
 
 
 def test_one_bundle_under_artifacts_run():
-    result = cli("run", "--output", "chosen", write("train.py", SCRIPT), "auto", 1)
+    result = with_torch.run("--output", "chosen", write("train.py", SCRIPT), "auto", 1)
     assert result.returncode == 1, result.stderr
     assert context(only_bundle("chosen"))["batch_idx"] == 5
     assert not bundles()

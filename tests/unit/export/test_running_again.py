@@ -25,6 +25,7 @@ from torch import nn
 
 import artifacts
 from artifacts._playback import sandbox
+from artifacts._playback.experiment import apart
 
 needs_fork = pytest.mark.skipif(
     sys.platform != "linux" or torch.cuda.is_available(), reason="needs a fork with autograd in it"
@@ -37,6 +38,8 @@ def without_fork(monkeypatch):
         raise OSError(errno.ENOMEM, "Cannot allocate memory")
 
     monkeypatch.setattr(os, "fork", refuse)
+    # It would import torch again for a finding that only test_bad_arguments.py reads.
+    monkeypatch.setattr(apart, "_in_a_fresh_python", lambda *_: ())
 
 
 @pytest.fixture(params=["forked", "in the process"])
