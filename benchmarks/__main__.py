@@ -3,13 +3,14 @@
 import argparse
 import sys
 
-from . import exporting, many_ranks, reading, recording, scaling, stopping
+from . import exporting, launching, many_ranks, reading, recording, scaling, stopping
 
 GROUPS = {
     "recording": recording,
     "exporting": exporting,
     "scaling": scaling,
     "reading": reading,
+    "launching": launching,
     "ranks": many_ranks,
     "stopping": stopping,
 }
