@@ -9,6 +9,7 @@ import artifacts
 from artifacts._sections.graphs.tracers import Tracers
 
 from . import TIME_BUDGET, write
+from .shortcuts import only_final_views
 
 PRELUDE = """\
 import torch
@@ -25,7 +26,7 @@ def diagnose(script, **options):
     debug = artifacts.DebugArtifacts(**{"replay": False, "time_budget": TIME_BUDGET, **options})
     # No finding rests on a graph file, and `graphs=False` would turn the playback off too.
     no_tracers = mock.patch.object(Tracers, "run", return_value=())
-    with no_tracers, contextlib.suppress(Exception, SystemExit), debug:
+    with no_tracers, only_final_views(), contextlib.suppress(Exception, SystemExit), debug:
         # A script's globals last until it has been exported.
         _globals = runpy.run_path(str(path.resolve()))
     return artifacts.load(".artifacts").to_dict()

@@ -10,6 +10,7 @@ from typing import Any
 import artifacts
 
 from . import TIME_BUDGET, write
+from .shortcuts import only_final_views
 
 PRELUDE = """\
 import torch
@@ -72,7 +73,8 @@ def replay_of(source, **options):
         try:
             runpy.run_path(str(script.resolve()), run_name="training")
         except (Exception, SystemExit) as error:
-            bundle = debug.export()
+            with only_final_views():
+                bundle = debug.export()
             record = json.loads((bundle.path / "data" / "replay.json").read_bytes())
             return Replayed(record, bundle, error, _script_globals(error))
     raise AssertionError("the script did not fail")
