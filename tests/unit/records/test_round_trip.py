@@ -68,4 +68,5 @@ def test_a_fresh_bundle_with_every_section_survives(monkeypatch):
             model(torch.ones(4, width)).sum().backward()
             optimizer.step()
 
-    assert assert_files_survive(BundleReader.open(artifacts.load().path)) == RECORDS.keys()
+    checked = assert_files_survive(BundleReader.open(artifacts.load().path))
+    assert checked == RECORDS.keys() - {"collectives"}  # Only a rank has those.
