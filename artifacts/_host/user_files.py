@@ -2,6 +2,7 @@
 
 import os
 import sys
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 from .._values import peek
@@ -68,6 +69,10 @@ def is_pseudo_file(filename: str) -> bool:
 def module_file(module: object) -> str | None:
     """A module's `__file__`, read without waking a lazy module."""
     filename = peek.attribute(module, "__file__")
+    if filename is None and module is sys.modules.get("__main__"):
+        # Python removes it once the script has run, which is before `atexit`.
+        loader = peek.attribute(module, "__loader__")
+        filename = loader.path if type(loader) is SourceFileLoader else None
     return filename if type(filename) is str else None
 
 

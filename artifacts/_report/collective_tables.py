@@ -104,7 +104,7 @@ def own_rows(record: Collectives | None) -> list[tuple[Collective, Cell]]:
 def _cell_at(lane: Lane, number: int) -> Cell:
     if number in lane.calls:
         return _cell(lane.calls[number], lane.record)
-    return Cell("never started" if lane.never_started(number) else "not recorded")
+    return Cell("not called" if lane.never_started(number) else "not recorded")
 
 
 def _cell(call: Collective, record: Collectives) -> Cell:

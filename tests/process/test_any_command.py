@@ -192,6 +192,13 @@ def test_an_exit_in_a_function_has_its_line():
     assert (failure()["type"], failure()["line"]) == ("SystemExit", 7)
 
 
+def test_always_exports_a_childs_script_that_trained_nothing():
+    joining("print('done')")
+    assert run("--always", shell("python train.py")).returncode == 0
+    assert failure() is None
+    assert "print('done')" in only_bundle().read_text("source/train.py")
+
+
 def test_an_exit_that_is_caught_is_no_failure():
     joining("import sys\ntry: sys.exit(1)\nexcept SystemExit: print('caught')")
     assert_alike(*both(shell("python train.py")))
