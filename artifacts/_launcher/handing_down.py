@@ -77,6 +77,10 @@ def hand_down(variable: str) -> None:
         _stand_ins.put(owner, name, functools.partial(_adding_hook, variable, position))
 
 
+def are_children_watched() -> bool:
+    return bool(_stand_ins)
+
+
 def _adding_hook(variable: str, position: int, start: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(start)
     def start_hooked(*args: Any, **kwargs: Any) -> Any:

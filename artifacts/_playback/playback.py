@@ -27,6 +27,7 @@ from .blame import Blame
 from .custom_functions import following_functions
 from .origins import OriginWatcher
 from .refusals import refused_operation
+from .side_collectives import without_side_collectives
 from .tape import Tape
 from .taping import Label, Taper
 from .weight_guard import protect_weights
@@ -96,11 +97,13 @@ class Playback:
         if self.failed is None and self.pass_.module_calls:
             models = [call for call in self.pass_.module_calls if call.has_parameters]
             wanted.add(find(events.index((models or self.pass_.module_calls)[-1])))
-        return {
+        chosen = {
             index: event
             for index, event in enumerate(events)
             if find(index) in wanted and (event.raised is None or event is self.failed)
         }
+        loss = self.pass_.loss if self.failed is None else None
+        return without_side_collectives(chosen, last if loss is None else loss.event)
 
 
 def _target(event: Event) -> Any:

@@ -10,6 +10,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from .._launcher.handing_down import are_children_watched
 from .._recorder import recorder
 from .._storage.layout import DEFAULT_DIRECTORY
 from .._values import peek
@@ -121,9 +122,12 @@ class DebugArtifactsCallback(*_bases(_imported_packages())):  # type: ignore[mis
 
 
 def _was_exported_by_worker(error: BaseException) -> bool:
-    """The parent's error quotes the worker's traceback, which shows whether we saw it there."""
+    """The parent's error quotes the worker's traceback, which shows whether we saw it there.
+
+    `artifacts run` takes our frames out of that, and watches the workers itself.
+    """
     from_worker = peek.inherits(error, "torch", "ProcessRaisedException")
-    return from_worker and "in run_stage_with_artifacts" in str(error)
+    return from_worker and ("in run_stage_with_artifacts" in str(error) or are_children_watched())
 
 
 def _installed_package() -> str:

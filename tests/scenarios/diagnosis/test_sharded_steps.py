@@ -103,6 +103,18 @@ def test_a_collective_of_the_users_is_not_repeated():
     assert dist.group.WORLD._get_sequence_number_for_group() - before == 2
 
 
+@pytest.mark.parametrize(("summed", "scope"), [("logits.detach().clone()", None), ("logits", "op")])
+def test_a_collective_between_calls_is_left_out_only_if_the_loss_does_not_need_it(summed, scope):
+    diagnose(f"""
+        model = nn.Linear(4, 3).requires_grad_(False)
+        logits = model(torch.randn(2, 4))
+        torch.distributed.all_reduce({summed})
+        F.cross_entropy(logits, torch.tensor([0, 7]))
+    """)
+    tape = only_bundle().data("rerun")["last"]
+    assert (tape["outcome"], tape.get("scope")) == ("same-error", scope)
+
+
 @pytest.mark.parametrize(
     "wrap", [FSDP1 + ADAM, FLAT_FSDP1 + ADAM, FLAT_PIECE], ids=["fsdp1", "flat", "piece"]
 )

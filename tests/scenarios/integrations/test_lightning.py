@@ -1,6 +1,7 @@
 import copy
 import pickle
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 import torch
@@ -237,6 +238,13 @@ def test_one_bundle_under_artifacts_run():
     assert result.returncode == 1, result.stderr
     assert context(only_bundle("chosen"))["batch_idx"] == 5
     assert not bundles()
+
+
+def test_under_artifacts_run_the_parent_leaves_a_workers_error_to_it(pl, monkeypatch):
+    monkeypatch.setattr("artifacts.integrations.lightning.are_children_watched", lambda: True)
+    error = torch.multiprocessing.ProcessRaisedException("without our frames", 1, 0)
+    DebugArtifactsCallback(**QUICK).on_exception(trainer(pl), regressor(pl), error)
+    assert not Path(".artifacts").exists()
 
 
 def test_spawned_worker_exports_and_its_parent_does_not():

@@ -20,7 +20,9 @@ class Net(lightning.LightningModule):
 
     def training_step(self, batch, batch_idx):
         x, y = batch
-        return F.cross_entropy(self(x), y) + {penalty}
+        loss = F.cross_entropy(self(x), y)
+        self.log("first_term", loss, sync_dist=True)
+        return loss + {penalty}
 
     def validation_step(self, batch, batch_idx):
         self.log("loss", self.training_step(batch, batch_idx))

@@ -37,13 +37,12 @@ def _unused(case: Case, reduction: Reduction) -> Finding:
     ]
     made = source.made if source else None
     how_many = ("" if reduction.is_complete else "at least ") + count(reduction.count, "parameter")
-    on_rank = f" on rank {case.rank.rank}" if case.rank and case.rank.info.world_size != 1 else ""
     finding = Finding(
         id="unused-parameters",
         severity="cause",
         module=first.path if first.is_module else first.path.rpartition(".")[0],
-        summary=f"{codes((part.path for part in parts), 3)} got no gradient in the last backward"
-        f"{on_rank}, and DDP waits for every parameter that it was built with. {why}".strip(),
+        summary=f"{codes((part.path for part in parts), 3)} got no gradient in the last backward, "
+        f"and DDP waits for every parameter that it was built with. {why}".strip(),
         evidence=[
             f"DDP reports {how_many} as unused: "
             f"{codes((name for part in parts for name in part.parameters), 4)}.",
