@@ -8,7 +8,6 @@ import dataclasses
 import linecache
 import os
 import sys
-from contextlib import suppress
 
 import executing
 
@@ -76,14 +75,20 @@ def _fill_tables():
 
 
 def _share_environment_report():
-    """Some thirty programs make it. A fork that has other packages still makes its own."""
+    """Some thirty programs make it. A fork with other packages or another PATH makes its own."""
     from artifacts._containment import Unavailable
     from artifacts._host.installed import installed_packages
     from artifacts._sections.environment import collect_env
 
-    with suppress(Unavailable):
-        packages = installed_packages()
+    packages, path, start = installed_packages(), os.environ.get("PATH"), collect_env.start
+    try:
         command, report = collect_env._command(packages), collect_env.report(packages)
-        os.register_at_fork(
-            after_in_child=lambda: collect_env._reports.update({(os.getpid(), command): report})
-        )
+    except Unavailable:
+        return
+
+    def start_unless_known(packages):
+        if os.environ.get("PATH") == path:
+            collect_env._reports[os.getpid(), command] = report
+        return start(packages)
+
+    collect_env.start = start_unless_known
