@@ -43,7 +43,10 @@ def on_popen(caller: FrameType, _executable: object, words: Any, *_rest: object)
     variables = caller.f_locals
     key = id(variables["self"])
     _running.by_key.pop(key, None)
-    frame: FrameType | None = caller
+    frame = caller.f_back
+    # Past the wrappers of `_execute_child`, of which ours is one.
+    while frame and module_of(frame) != "subprocess":
+        frame = frame.f_back
     # What `subprocess` itself calls is a tracing library's wrapper.
     while frame and "subprocess" in (module_of(frame), module_of(frame.f_back)):
         frame = frame.f_back
