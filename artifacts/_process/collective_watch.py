@@ -102,6 +102,14 @@ class _Watch:
         self, caller: FrameType, activity: Activity, op: str = "", purpose: Purpose | None = None
     ) -> int | None:
         """Count one more call from this stack, and return its place."""
+        place = self._find(caller, activity, op, purpose)
+        if place is not None and not this_thread.nesting.is_paused:
+            self.log.counts[place] += 1
+        return place
+
+    def _find(
+        self, caller: FrameType, activity: Activity, op: str = "", purpose: Purpose | None = None
+    ) -> int | None:
         parts: list[object] = [activity, op, purpose]
         frame: FrameType | None = caller
         while frame is not None:
@@ -113,8 +121,6 @@ class _Watch:
                 self._seen.clear()
             place = self._place(frames, activity, op, purpose)
             seen = self._seen[key] = place, [frame.f_code for frame in frames]
-        if seen[0] is not None and not this_thread.nesting.is_paused:
-            self.log.counts[seen[0]] += 1
         return seen[0]
 
     def _place(
@@ -210,8 +216,14 @@ class _Watch:
 
     def batch(self, caller: FrameType, _args: tuple[Any, ...]) -> Any:
         def after(error: type | None) -> None:
-            if error in (None, StopIteration):
-                self._visit(caller, "batch" if error is None else "loader-end")
+            if error is None:
+                self._visit(caller, "batch")
+            elif error is StopIteration and not this_thread.nesting.is_paused:
+                self._visit(caller, "loader-end")
+                # A rank may get past a mismatch, and begin its next epoch.
+                got, at_end = self._find(caller, "batch"), self._find(caller, "batches-at-end")
+                if got is not None and at_end is not None:
+                    self.log.counts[at_end] = self.log.counts[got]
 
         return after
 

@@ -10,7 +10,8 @@ from .site import Site
 
 # What DDP starts a collective for.
 Purpose = Literal["model-check", "weights", "buffers", "buckets", "gradients"]
-Activity = Literal["collective", "forward", "backward", "batch", "loader-end"]
+# `batches-at-end` is what `batch` stood at when that place last met the loader's end.
+Activity = Literal["collective", "forward", "backward", "batch", "loader-end", "batches-at-end"]
 
 
 @dataclass

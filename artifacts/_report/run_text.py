@@ -179,12 +179,12 @@ def outcome(bundle: RankBundle) -> str:
     return wording.clip(f"{failure.type}: {message}" if message else failure.type, 200)
 
 
-def place_of(bundle: RankBundle) -> str:
+def place_of(bundle: RankBundle, *, with_step: bool = True) -> str:
     failure = unwrapped(bundle.failure) if bundle.failure else None
     parts = (
         [f"{wording.clip(failure.file, 200)}:{failure.line}"] if failure and failure.file else []
     )
-    if bundle.info.step is not None:
+    if with_step and bundle.info.step is not None:
         parts.append(f"step {bundle.info.step}")
     return ", ".join(parts)
 
@@ -241,9 +241,11 @@ def run_rows(run: Run) -> Iterator[tuple[str, str]]:
     groups = stack_groups(round_)
     for group in groups[:_MOST_ROWS]:
         bundle = next((bundle for bundle in group.bundles if bundle is run.first), group.bundles[0])
-        place = f" at {place_of(bundle)}" if bundle.stack else ""
+        has_one_step = len({member.info.step for member in group.bundles}) == 1
+        place = f" at {place_of(bundle, with_step=has_one_step)}" if bundle.stack else ""
         heading = f"{named(group.ranks, 6)} ({', '.join(group.roles)}){place}"
-        outcomes = [text for text, _ in group.outcomes[:2] if bundle.failed]
+        is_mixed = len(group.outcomes) > 1
+        outcomes = [f"{named(who, 4)}: " * is_mixed + text for text, who in group.outcomes[:2]]
         yield "stack", "\n  ".join([heading, *outcomes])
     if groups[_MOST_ROWS:]:
         yield "", f"and {len(groups) - _MOST_ROWS:,} more stacks"

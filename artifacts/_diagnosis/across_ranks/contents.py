@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 
 from ..._records.findings import Finding
+from ..._records.site import Site
 from ..._values.text import listed
 from .. import flow
 from ..provenance.source import assigned_where
@@ -36,7 +37,9 @@ def unequal(teller: Teller, parting: Parting, *, on_one_line: bool) -> Finding |
     summary = f"{what(call)}{where} gets tensors of different {differing}: {given}."
     evidence = [*_in_a_loop(teller, side.stack), *_made(teller, side.stack), *teller.table(parting)]
     hint = _hint(call.op) if sizes_differ else _SAME_DTYPE
-    return cause("collective-mismatch", summary, evidence, hint, *side.stack[-1:] or [None])
+    # Padding goes before the call, but a dtype is given where the tensor is made.
+    made = [] if sizes_differ else [site for _, site in _makings(teller, side.stack)]
+    return cause("collective-mismatch", summary, evidence, hint, [*made, *side.stack[-1:], None][0])
 
 
 def different_roots(teller: Teller, parting: Parting) -> Finding | None:
@@ -88,7 +91,13 @@ def _sent(node: ast.AST | None) -> list[str]:
     return []
 
 
-def _made(teller: Teller, stack: Stack) -> Iterator[str]:
+def _made(teller: Teller, stack: Stack) -> list[str]:
+    return [
+        f"{code(name)} comes from {teller.line(site)}." for name, site in _makings(teller, stack)
+    ]
+
+
+def _makings(teller: Teller, stack: Stack) -> Iterator[tuple[str, Site]]:
     for site in stack[-1:]:
         for name in _sent(teller.control.node_at(site))[:1]:
             origin = assigned_where(teller.case, name, site)
@@ -97,7 +106,7 @@ def _made(teller: Teller, stack: Stack) -> Iterator[str]:
                 and origin.site
                 and not isinstance(teller.control.node_at(origin.site), ast.For)
             ):
-                yield f"{code(name)} comes from {teller.line(origin.site)}."
+                yield name, origin.site
 
 
 def _in_a_loop(teller: Teller, stack: Stack) -> Iterator[str]:

@@ -31,6 +31,14 @@ class Side:
     def has_finished(self) -> bool:
         return self.call is None and not self.bundle.failed
 
+    @property
+    def has_gone_on(self) -> bool:
+        """gloo may let one side of a mismatch return."""
+        return self.call is not None and any(
+            later.group == self.call.group and later.number > self.call.number
+            for later in self.record.calls
+        )
+
     def count(self, activity: Activity, stack: Stack) -> int:
         tallies = (tally for tally in self.record.tallies if tally.activity == activity)
         return sum(tally.count for tally in tallies if self.record.stack_of(tally) == stack)

@@ -101,15 +101,18 @@ class Fork:
 
     def _ran_dry(self, loader: Stack) -> bool:
         ours, theirs = self.caller, self.other
-        has_fewer = theirs.count("batch", loader) < ours.count("batch", loader)
+        has_fewer = theirs.count("batches-at-end", loader) < ours.count("batch", loader)
         return has_fewer and theirs.count("loader-end", loader) > ours.count("loader-end", loader)
 
     def short_loader(self) -> Stack | None:
         """A DataLoader that ended for the other side, and still feeds the caller's loop."""
         in_library = self.caller.call is not None and self.caller.call.purpose is not None
+        ours, theirs = self.caller.stack, self.other.stack
         for stack in self._tallied("batch"):
             feeds = any(_is_at(stack, loop) and loop not in self._theirs for loop in self._loops)
-            if (feeds or (in_library and stack == self.caller.stack)) and self._ran_dry(stack):
+            # The loop is a comprehension or a `map` on that line, or a library's below it.
+            is_below = ours[: len(stack)] == stack != theirs[: len(stack)]
+            if (feeds or is_below or (in_library and stack == ours)) and self._ran_dry(stack):
                 return stack
         return None
 
@@ -123,7 +126,7 @@ class Fork:
             in_loop = [one for one in around if one.kind == "loop"] == self._loops != []
             others = [one for one in around if one.kind != "loop" and one != decider]
             is_regular = all(one in self._theirs or not one.sources for one in others)
-            if in_loop and is_regular and tally.activity != "loader-end":
+            if in_loop and is_regular and tally.activity in ("forward", "backward", "batch"):
                 (after if decider in around else before).append((tally.activity, stack))
         if not before or not after or decider.word not in ("", "continue", "except"):
             return None
@@ -222,7 +225,8 @@ def _other_arms(forks: list[Fork]) -> Iterator[Finding]:
 def _counted(forks: list[Fork]) -> Iterator[Finding]:
     for fork in forks:
         if (loader := fork.short_loader()) is not None:
-            ours, theirs = (side.count("batch", loader) for side in (fork.caller, fork.other))
+            ours = fork.caller.count("batch", loader)
+            theirs = fork.other.count("batches-at-end", loader)
             counts = (
                 f"{who(fork.other.ranks)} ran out of data after {plural(theirs, 'batch')} in all, "
                 f"while {who(fork.caller.ranks)} had got {ours:,}"
@@ -252,6 +256,8 @@ def _unsynchronized(forks: list[Fork]) -> Iterator[Finding]:
     for fork in forks:
         a, b = fork.caller, fork.other
         ours, theirs = (side.count("backward", a.stack) for side in (a, b))
+        if b.has_gone_on:  # Its count includes what came after.
+            continue
         if a.call is not None and a.call.purpose == "gradients" and theirs >= ours > 0:
             summary = (
                 f"{who(b.ranks)} ran the backward{fork.teller.on(a.stack)} at least as often as "
@@ -288,7 +294,8 @@ def _narrowed_down(forks: list[Fork]) -> Iterator[Finding]:
         if decider.kind != "loop":
             yield _skipped(fork, decider, rivals=rivals)
             continue
-        a, b, rounds = fork.caller, fork.other, fork.rounds()
+        a, b = fork.caller, fork.other
+        rounds = None if b.has_gone_on else fork.rounds()
         counts = f"{who(b.ranks)} left the loop while {who(a.ranks)} was still in it"
         unit = "rounds"
         if rounds is not None and rounds[0] > rounds[1]:
@@ -301,7 +308,24 @@ def _narrowed_down(forks: list[Fork]) -> Iterator[Finding]:
             unit = "batches"
         if not fork.is_innermost(decider):
             unit = "rounds"
-        yield _uneven(fork, decider.site, unit, counts, rivals)
+        yield _with_its_flag(fork, decider, _uneven(fork, decider.site, unit, counts, rivals))
+
+
+def _with_its_flag(fork: Fork, loop: Decider, found: Finding) -> Finding:
+    """A `while` whose variable only some ranks set, as in early stopping on rank 0."""
+    teller = fork.teller
+    for name in ast.walk(loop.node.test) if isinstance(loop.node, ast.While) else ():
+        if not isinstance(name, ast.Name):
+            continue
+        for binding in flow.bindings(flow.scope_of(name), name.id):
+            site = Site(loop.site.file, flow.start(binding.target)[0])
+            guard = rank_test_around(teller.control, (site,))
+            if guard is not None and loop.node in flow.lineage(guard.node):
+                why = f"{teller.line(site)} runs only where {teller.test(guard)} is "
+                why += f"{str(guard.needs).lower()}, and the loop's test reads what it sets."
+                hint = "`broadcast` the decision to every rank before the loop tests it."
+                return cause(found.id, found.summary, [why, *found.evidence], hint, guard.site)
+    return found
 
 
 def _uneven(

@@ -81,7 +81,7 @@ class Teller:
 
     def path(self, stack: Stack) -> str:
         """The innermost line in full, and the two that led to it."""
-        callers = " from ".join(map(self.short_line, stack[-2:-4:-1]))
+        callers = ", from ".join(map(self.short_line, stack[-2:-4:-1]))
         return (
             f" on {self.line(stack[-1])}{callers and f', called from {callers}'}" if stack else ""
         )

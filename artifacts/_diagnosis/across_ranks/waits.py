@@ -22,6 +22,7 @@ from .phrases import Teller, cause, what, who
 _TIMEOUT = re.compile(r"waiting (\d{1,12})ms|Timeout\(ms\)=(\d{1,12})")
 _CRASHES = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL")
 _LONGER = "If it only needs more time, raise `timeout` in `init_process_group`."
+_LONGER_HANG = "If it only needs more time, raise `--hang-timeout`."
 _NO_WORKERS = (
     "Look for a sample or a read that blocks. With `num_workers=0`, the stack shows where."
 )
@@ -34,7 +35,7 @@ def gave_up(bundle: RankBundle) -> bool:
 def stuck(teller: Teller, parting: Parting, side: Side) -> Finding:
     waiting, frames = parting.callers[0], side.bundle.frames
     in_loader = any("torch/utils/data/" in frame.file.replace("\\", "/") for frame in frames)
-    doing = "was stuck in data loading" if in_loader else "was stuck"
+    doing = "was stuck in data loading" if in_loader else "was stuck or too slow"
     where = f" on {teller.line(side.stack[-1])}" if side.stack else ""
     everyone = who(sorted(rank for caller in parting.callers for rank in caller.ranks))
     summary = (
@@ -46,7 +47,8 @@ def stuck(teller: Teller, parting: Parting, side: Side) -> Finding:
         awaits_worker = any(frame.function == "_try_get_data" for frame in frames)
         inside = "waiting for a DataLoader worker" if awaits_worker else code(frames[-1].function)
         evidence.append(f"below that line it is {'' if awaits_worker else 'in '}{inside}.")
-    hint = f"{_NO_WORKERS if in_loader else 'Find out what that line waits for.'} {_LONGER}"
+    longer = _LONGER_HANG if waiting.bundle.info.symptom == "hung" else _LONGER
+    hint = f"{_NO_WORKERS if in_loader else 'Find out what that line waits for.'} {longer}"
     evidence += teller.table(parting)
     return cause("rank-stuck", summary, evidence, hint, *side.stack[-1:] or [None])
 

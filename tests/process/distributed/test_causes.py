@@ -1,4 +1,4 @@
-"""Causes across ranks, on real gloo. Each script fails without waiting for a timeout."""
+"""Causes across ranks, on real gloo. All but one script fail without waiting for a timeout."""
 
 import json
 import textwrap
@@ -14,7 +14,7 @@ import artifacts
 
 QUICK = ("--no-graphs", "--no-replay")
 START = """\
-import os, signal, time, torch, torch.distributed as dist
+import datetime, os, signal, time, torch, torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 dist.init_process_group("gloo")
 rank = dist.get_rank()
@@ -53,6 +53,23 @@ def test_a_rank_that_runs_out_of_batches_and_ends_well_is_named():
     validator = Draft202012Validator({"$defs": schema["$defs"], "$ref": "#/$defs/collectives"})
     for record in records().values():
         validator.validate(record)
+
+
+def test_a_short_rank_that_gets_into_its_next_epoch_is_still_named_for_its_batches():
+    body = """
+        model = DistributedDataParallel(torch.nn.Linear(4, 1))
+        loader = torch.utils.data.DataLoader(torch.ones(5 - rank, 4))
+        def step(batch):
+            model(batch).sum().backward()
+            dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=3))
+        for epoch in range(2):
+            losses = [step(batch) for batch in loader]
+            dist.all_reduce(torch.ones(()))
+    """
+    torchrun(*SUPERVISED, *QUICK, script(body))
+    name, line, summary = cause_of(shown())
+    assert (name, line) == ("uneven-batches", 11)
+    assert "rank 1 ran out of data after 4 batches in all, while rank 0 had got 5" in summary
 
 
 def test_unequal_sizes_are_named_though_one_rank_aborts_and_the_other_finishes():

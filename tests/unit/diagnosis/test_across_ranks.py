@@ -97,6 +97,18 @@ CASES = {
             dist.barrier()
         """,
     ),
+    "a flag that only rank 0 sets": (
+        "uneven-batches",
+        "rank 0 left the loop while ranks 1-3 w",
+        """
+        epoch, done = 0, False
+        while epoch < 5 and not done:
+            dist.all_reduce()
+            if rank == 0:  # !
+                done = epoch == 1
+            epoch += 1
+        """,
+    ),
     "an early return": (
         "collective-skipped",
         "`return` leads past it where `rank != 0` (line 3) is true",
@@ -207,7 +219,7 @@ CASES = {
     ),
     "a rank that is stuck": (
         "rank-stuck",
-        "Rank 2 was stuck on line 4",
+        "Rank 2 was stuck or too slow on line 4",
         """
         for step in range(3):
             if (rank, step) == (2, 1):

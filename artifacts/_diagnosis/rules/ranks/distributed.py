@@ -8,7 +8,7 @@ _SEE_THE_RUN = "`artifacts show` on the output directory names the rank to look 
 _SUMMARIES = {
     "lost-peer": "This error is a consequence: another rank ended and closed its connection.",
     "timed-out": "This rank gave up waiting for another, which is stuck or skipped the collective.",
-    "out-of-step": "The ranks are out of step: their collectives differ in kind or size.",
+    "out-of-step": "The ranks are out of step: their collectives differ in kind, size or dtype.",
 }
 _DOUBTS = {
     "hung": "One rank that is stuck, or skips a collective, makes all the others hang.",
