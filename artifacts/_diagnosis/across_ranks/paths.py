@@ -317,7 +317,7 @@ def _with_its_flag(fork: Fork, loop: Decider, found: Finding) -> Finding:
     for name in ast.walk(loop.node.test) if isinstance(loop.node, ast.While) else ():
         if not isinstance(name, ast.Name):
             continue
-        for binding in flow.bindings(flow.scope_of(name), name.id):
+        for binding in flow.bindings(flow.scope_of(name), name.id)[-1:]:
             site = Site(loop.site.file, flow.start(binding.target)[0])
             guard = rank_test_around(teller.control, (site,))
             if guard is not None and loop.node in flow.lineage(guard.node):
