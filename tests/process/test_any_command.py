@@ -105,15 +105,14 @@ def test_a_shell_scripts_streams_and_status_pass_through_without_a_bundle():
 
 
 def test_a_signal_reaches_the_command_and_its_death_is_ours():
-    script = shell(
-        "trap 'echo got it; kill -HUP $$' TERM; echo ready; while :; do sleep 0.05; done"
-    )
+    wait = "for i in $(seq 2000); do sleep 0.05; done"
+    script = shell(f"trap 'echo got it; kill -KILL $$' TERM; echo ready; {wait}")
     command = [sys.executable, "-m", "artifacts", "run", script]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         assert process.stdout.readline() == "ready\n"
         process.terminate()
         assert process.communicate(timeout=PATIENCE)[0] == "got it\n"
-    assert process.returncode == -signal.SIGHUP
+    assert process.returncode == -signal.SIGKILL
 
 
 @pytest.mark.parametrize("has_own", [False, True])

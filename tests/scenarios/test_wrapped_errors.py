@@ -22,8 +22,9 @@ LOADER = """
 from torch.utils.data import DataLoader
 list(DataLoader([1], collate_fn=work, num_workers=1, multiprocessing_context="fork"))
 """
+# `artifacts run` would watch the child itself.
 SPAWN = """
-import torch.multiprocessing
+import artifacts, torch.multiprocessing; artifacts.install(graphs=False, replay=False)
 torch.multiprocessing.start_processes(work, start_method="fork")
 """
 POOL = """
@@ -55,7 +56,8 @@ with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork
 def test_the_headline_is_the_first_error_without_its_secret(script, last_type, then):
     write("train.py", WORK + script)
     forks = with_torch if "torch" in script else without_torch
-    notice = forks.run("--no-replay", "--no-graphs", "train.py").stderr
+    prefix = () if script is SPAWN else ("-m", "artifacts", "run", "--no-replay", "--no-graphs")
+    notice = forks.python(*prefix, "train.py").stderr
 
     assert "artifacts: LookupError: refused [REDACTED]\n  where:    train.py:3 in work\n" in notice
     assert then in notice

@@ -69,4 +69,5 @@ def test_a_fresh_bundle_with_every_section_survives(monkeypatch):
             optimizer.step()
 
     checked = assert_files_survive(BundleReader.open(artifacts.load().path))
-    assert checked == RECORDS.keys() - {"collectives"}  # Only a rank has those.
+    # torch's flight recorder keeps what an earlier test's process group did.
+    assert checked | {"collectives"} == RECORDS.keys()
