@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._records import walks
-from .._records.collectives import Collectives
 from .._records.files_read import FilesRead
 from .._records.touched import Touched
 from .._storage.bundle_data import BundleData
@@ -63,7 +62,7 @@ def render_html(reader: BundleReader, run_page: RunPage | None = None) -> str:
         files_read=bundle.files_read if bundle.files_read != FilesRead() else None,
         copies=files.copies,
         links=files.links,
-        collectives=own_rows(bundle.section("collectives", Collectives)),
+        collectives=own_rows(bundle.collectives),
         added_source=listings.code("function.txt"),
         diagrams=model_diagrams(bundle),
         geometry=plots,

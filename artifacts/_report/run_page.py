@@ -17,6 +17,7 @@ from .._storage.endings import ended_non_finite
 from .._storage.layout import INDEX
 from .._storage.ranks.rank_bundles import RankBundle
 from .._storage.ranks.runs import Round, Run
+from .._values.text import named_ranks, ranges
 from . import run_text, wording
 from .collective_tables import side_by_side
 from .listings import Listing, Listings
@@ -89,6 +90,8 @@ def render_run_page(
         anchor=partial(rank_anchor, restart=round_.info.restart),
         legend=list({cell.role: cell for cell in cells}.values()),
         link=link,
+        named_ranks=named_ranks,
+        ranges=ranges,
         text=run_text,
         tones=tones,
     )

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import groupby
 from typing import Any, Literal
 
 from .._compare.ranks import Difference, rank_differences
@@ -19,7 +18,7 @@ from .._storage.endings import NON_FINITE_ENDING, ended_non_finite
 from .._storage.ranks.first_failure import Verdict, grouped
 from .._storage.ranks.rank_bundles import RankBundle
 from .._storage.ranks.runs import Round, Run
-from .._values.text import plural
+from .._values.text import named_ranks, plural
 from . import wording
 from .collective_tables import at_the_parting
 
@@ -71,21 +70,9 @@ class StackGroup:
         return [(outcome(group[0]), [bundle.rank for bundle in group]) for group in groups]
 
 
-def ranges(ranks: list[int], most: int = 12) -> str:
-    """As in "0-5, 7, 9-1023"."""
-    runs = [[r for _, r in run] for _, run in groupby(enumerate(ranks), lambda x: x[1] - x[0])]
-    shown = [str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs[:most]]
-    rest = sum(map(len, runs[most:]))
-    return ", ".join(shown) + (f" and {rest:,} more" if rest else "")
-
-
-def named(ranks: list[int], most: int = 12) -> str:
-    return f"rank{'s' if len(ranks) > 1 else ''} {ranges(ranks, most)}"
-
-
 def title(round_: Round) -> str:
     first = round_.first_failure
-    who, many = named(first.suspects, 4).capitalize(), len(first.suspects) > 1
+    who, many = named_ranks(first.suspects, 4).capitalize(), len(first.suspects) > 1
     if first.kind == "healthy" and went_wrong(round_):
         return f"The run {NON_FINITE_ENDING}"
     if _mismatch_beside_missing(round_):
@@ -136,7 +123,7 @@ def explanation(run: Run) -> str:
     first = round_.first_failure
     if first.kind in ("failed", "non-finite", "healthy") or first_bundle(run).cause:
         return ""
-    who, place = named(first.suspects, 4), place_of(first.bundle)
+    who, place = named_ranks(first.suspects, 4), place_of(first.bundle)
     seen = {
         "stopped": "A signal stopped the run, as from a user, a scheduler or the launcher.",
         "absent": f"{who.capitalize()} left no failure, as after skipping a collective and "
@@ -228,7 +215,7 @@ def round_label(round_: Round, run: Run) -> str:
 
 
 def describe(difference: Difference) -> str:
-    values = [f"{wording.clip(v, 60)} on {named(r, 4)}" for v, r in difference.values[:4]]
+    values = [f"{wording.clip(v, 60)} on {named_ranks(r, 4)}" for v, r in difference.values[:4]]
     more = f"; {len(difference.values) - 4:,} more values" if difference.values[4:] else ""
     return f"{wording.clip(difference.name, 100)}: {'; '.join(values)}{more}"
 
@@ -243,23 +230,25 @@ def run_rows(run: Run) -> Iterator[tuple[str, str]]:
         bundle = next((bundle for bundle in group.bundles if bundle is run.first), group.bundles[0])
         has_one_step = len({member.info.step for member in group.bundles}) == 1
         place = f" at {place_of(bundle, with_step=has_one_step)}" if bundle.stack else ""
-        heading = f"{named(group.ranks, 6)} ({', '.join(group.roles)}){place}"
+        heading = f"{named_ranks(group.ranks, 6)} ({', '.join(group.roles)}){place}"
         is_mixed = len(group.outcomes) > 1
-        outcomes = [f"{named(who, 4)}: " * is_mixed + text for text, who in group.outcomes[:2]]
+        outcomes = [
+            f"{named_ranks(who, 4)}: " * is_mixed + text for text, who in group.outcomes[:2]
+        ]
         yield "stack", "\n  ".join([heading, *outcomes])
     if groups[_MOST_ROWS:]:
         yield "", f"and {len(groups) - _MOST_ROWS:,} more stacks"
     if round_.missing:
-        yield "missing", f"no bundle from {named(round_.missing)}"
+        yield "missing", f"no bundle from {named_ranks(round_.missing)}"
     yield "differs", "\n".join(map(describe, rank_differences(round_.ranks)))
     if len(run.rounds) > 1:
         yield "restarts", "\n".join(_round_line(listed, run) for listed in run.rounds)
 
 
 def _parting_lines(alignment: Alignment) -> str:
-    members = f" of {named(alignment.members, 4)}" if alignment.members else ""
+    members = f" of {named_ranks(alignment.members, 4)}" if alignment.members else ""
     sides = at_the_parting(alignment)
-    lines = [f"{named(ranks, 4)}: {cell}" for cell, ranks in sides[:_MOST_SIDES]]
+    lines = [f"{named_ranks(ranks, 4)}: {cell}" for cell, ranks in sides[:_MOST_SIDES]]
     if rest := sum(len(ranks) for _, ranks in sides[_MOST_SIDES:]):
         lines.append(f"and {plural(rest, 'more rank')}")
     return "\n  ".join([f"at collective {alignment.parts_at}{members}", *lines])

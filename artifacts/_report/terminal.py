@@ -15,7 +15,7 @@ from .._storage.layout import INDEX
 from .._storage.ranks.rank_bundles import RankBundle
 from .._storage.ranks.runs import Run
 from .._storage.reader import BundleReader
-from .._values.text import one_line, printable
+from .._values.text import named_ranks, one_line, printable
 from . import run_text, trails, wording
 from .expressions import known_expression
 
@@ -72,7 +72,7 @@ def render_run_notice(run: Run, page: Path | None) -> str:
         rows.append(("error", f"rank {first.rank}: {error}"))
         rows.append(("where", wording.where(bundle.failure)))
     if round_.missing:
-        rows.append(("missing", f"no bundle from {run_text.named(round_.missing)}"))
+        rows.append(("missing", f"no bundle from {named_ranks(round_.missing)}"))
     opening = f"artifacts open {shlex.quote(_short_path(first.reader.path.parent))}"
     rows.append(("page", opening if page is None else _short_path(page)))
     if finding := wording.leading_finding(bundle):

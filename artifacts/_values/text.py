@@ -70,13 +70,16 @@ def listed(items: Iterable[object], most: int = 4) -> str:
     return " and ".join(part for part in (", ".join(words[:-1]), *words[-1:]) if part)
 
 
-def named_ranks(ranks: list[int], most: int = 12) -> str:
-    """As in "ranks 0-5, 7, 9-1023", of ranks in order."""
+def ranges(ranks: list[int], most: int = 12) -> str:
+    """As in "0-5, 7, 9-1023", of ranks in order."""
     runs = [[r for _, r in run] for _, run in groupby(enumerate(ranks), lambda x: x[1] - x[0])]
     shown = [str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs[:most]]
     rest = sum(map(len, runs[most:]))
-    listing = ", ".join(shown) + (f" and {rest:,} more" if rest else "")
-    return f"rank{'s' if len(ranks) > 1 else ''} {listing}"
+    return ", ".join(shown) + (f" and {rest:,} more" if rest else "")
+
+
+def named_ranks(ranks: list[int], most: int = 12) -> str:
+    return f"rank{'s' if len(ranks) > 1 else ''} {ranges(ranks, most)}"
 
 
 def format_shape(sizes: Iterable[object] | None) -> str:

@@ -15,6 +15,7 @@ from ..._storage.bundle_data import BundleData
 from ..._storage.ranks.rank_bundles import RankBundle
 from ..._storage.ranks.runs import Round
 from ..._values.text import format_shape
+from ..provenance.freezing import requires_grad_sites
 from ..provenance.source import assigned_where, assignments
 from ..wording import code, codes
 from .alignment import Lane, align, records_of
@@ -153,13 +154,7 @@ def _contrast(one: WrappedParameter, other: WrappedParameter, a: str, b: str) ->
 
 def _frozen_at(teller: Teller) -> Site | None:
     """The one line that sets `requires_grad`."""
-    sites = {
-        Site(file, node.lineno)
-        for file, tree in teller.case.syntax_trees.items()
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Attribute)
-        and node.attr == ("requires_grad" if isinstance(node.ctx, ast.Store) else "requires_grad_")
-    }
+    sites = set(requires_grad_sites(teller.case))
     return sites.pop() if len(sites) == 1 else None
 
 

@@ -39,6 +39,18 @@ def find_freezing(case: Case) -> Freezing:
     return Freezing(sites, unmatched)
 
 
+def requires_grad_sites(case: Case) -> list[Site]:
+    """Every place that sets it, to either value."""
+
+    def is_setting(node: ast.AST) -> bool:
+        if not isinstance(node, ast.Attribute):
+            return False
+        is_stored = isinstance(node.ctx, ast.Store)
+        return node.attr == ("requires_grad" if is_stored else "requires_grad_")
+
+    return [site for _, site in find_nodes(case, is_setting)]
+
+
 def _sets_requires_grad(node: ast.AST) -> bool:
     """A bare `requires_grad_()` is for an input, and chooses nothing."""
     if isinstance(node, ast.Assign):

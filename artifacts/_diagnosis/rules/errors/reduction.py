@@ -1,14 +1,13 @@
 """DDP waits for gradients that never came, or got one twice."""
 
-import ast
-
 from ...._records.clues import ModelPart, Reduction
 from ...._records.findings import Finding
 from ...._records.site import Site
 from ...._records.tape import DeadEnd
 from ...case import Case
+from ...provenance.freezing import requires_grad_sites
 from ...provenance.parts import PartInSource, find_part
-from ...provenance.source import calls_to, find_nodes
+from ...provenance.source import calls_to
 from ...provenance.trails import located
 from ...wording import code, codes, count, quoted
 from ..rule import Rule
@@ -66,7 +65,7 @@ def _why(
 ) -> _Account:
     name = code(part.path)
     if reduction.frozen == reduction.count:
-        sites = [site for _, site in find_nodes(case, _sets_requires_grad)]
+        sites = requires_grad_sites(case)
         if len(sites) > 1 and (wrapping := _wrapping(case)):
             sites = [at for at in sites if at.file == wrapping.file and at.line > wrapping.line]
         return f"{name} has been frozen since DDP was built.", [*sites] if len(sites) == 1 else []
@@ -124,13 +123,6 @@ def _hint(reduction: Reduction, source: PartInSource | None, end: DeadEnd | None
         "Use it in the loss, or remove or freeze it before the model is wrapped. Or pass "
         f"{_LET_DDP_LOOK}, which costs time at every step."
     )
-
-
-def _sets_requires_grad(node: ast.AST) -> bool:
-    if not isinstance(node, ast.Attribute):
-        return False
-    is_stored = isinstance(node.ctx, ast.Store)
-    return node.attr == "requires_grad_" or (node.attr == "requires_grad" and is_stored)
 
 
 def _wrapping(case: Case) -> Site | None:
