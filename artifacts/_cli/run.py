@@ -25,6 +25,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--output", metavar="DIR", help=f"where bundles go (default: {DEFAULT_DIRECTORY})")
     add("--always", action="store_true", help="export a healthy run too")
+    add(
+        "--check", action="store_true", help="also look for bugs that raise nothing; always exports"
+    )
+    add(
+        "--silence",
+        action="append",
+        default=[],
+        metavar="ID",
+        help="leave out the warnings with this id, for something that you meant; may repeat",
+    )
     add("--no-replay", action="store_true", help="write no scripts that repeat the failed step")
     add("--no-graphs", action="store_true", help="do not trace the model")
     add("--sync", action="store_true", help="on a GPU, read gradients before each update")
@@ -71,6 +81,8 @@ def run(args: argparse.Namespace) -> int:
         time_budget=arguments.amount("--time-budget", args.time_budget),
         max_tensor_mb=arguments.amount("--max-tensor-mb", args.max_tensor_mb, may_be_zero=True),
         redact=args.redact,
+        check=args.check,
+        silence=args.silence,
     )
     if args.hang_timeout is not None:
         arguments.amount("--hang-timeout", args.hang_timeout)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from .._own_imports.scope import own_imports
 from .._scene.additions import Inputs, MetricAddition
 from .._scene.scene import Options
 from .._values import peek
@@ -28,12 +29,19 @@ def directory(value: object) -> str | os.PathLike[str]:
 
 
 def options(
-    *, time_budget: object, max_tensor_mb: object, redact: object, **switches: object
+    *,
+    time_budget: object,
+    max_tensor_mb: object,
+    redact: object,
+    silence: object,
+    **switches: object,
 ) -> Options:
+    switches["always"] = switches["always"] or switches["check"]
     return Options(
         time_budget=amount("time_budget", time_budget),
         max_tensor_mb=amount("max_tensor_mb", max_tensor_mb, may_be_zero=True),
         redact=_patterns(redact),
+        silence=_finding_ids(silence),
         **{name: bool(value) for name, value in switches.items()},
     )
 
@@ -47,9 +55,27 @@ def amount(what: str, value: object, *, may_be_zero: bool = False) -> float:
     return float(value)
 
 
+def _one_or_many(value: object) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def _finding_ids(value: object) -> tuple[str, ...]:
+    given = [text("a finding to silence", item) for item in _one_or_many(value)]
+    ids = tuple(part.strip() for item in given for part in item.split(","))
+    if ids:
+        with own_imports():  # Late: most runs have none.
+            from .._diagnosis.rules.table import silent_ids
+
+            known = silent_ids()
+        if unknown := [finding_id for finding_id in ids if finding_id not in known]:
+            raise ArtifactsError(
+                f"cannot silence {unknown[0]!r}; the ids are {', '.join(sorted(known))}"
+            )
+    return ids
+
+
 def _patterns(value: object) -> tuple[str, ...]:
-    is_one = isinstance(value, str)
-    given: list[Any] = list(value) if isinstance(value, Iterable) and not is_one else [value]
+    given = _one_or_many(value)
     for pattern in given:
         if not isinstance(pattern, str):
             raise wrong_type("a pattern to redact", "a regular expression in a str", pattern)

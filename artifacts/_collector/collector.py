@@ -56,6 +56,8 @@ class DebugArtifacts:
         time_budget: Seconds for each piece of work that runs your code again.
         max_tensor_mb: The most tensor data that the replay may save.
         redact: Regular expressions for more text to remove.
+        check: Also look for bugs that raise nothing. Implies `always`.
+        silence: Ids of warnings about things that you meant.
     """
 
     def __init__(
@@ -74,6 +76,8 @@ class DebugArtifacts:
         time_budget: float = Options.time_budget,
         max_tensor_mb: float = Options.max_tensor_mb,
         redact: str | Iterable[str] = Options.redact,
+        check: bool = Options.check,
+        silence: str | Iterable[str] = Options.silence,
     ) -> None:
         options = arguments.options(
             graphs=graphs,
@@ -84,6 +88,8 @@ class DebugArtifacts:
             time_budget=time_budget,
             max_tensor_mb=max_tensor_mb,
             redact=redact,
+            check=check,
+            silence=silence,
         )
         directory = arguments.directory(output_directory)
         self._plan = Plan.create(redirected_output() or directory, options)

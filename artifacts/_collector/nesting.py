@@ -58,8 +58,9 @@ def enter(plan: Plan, *, whole_process: bool = False) -> None:
     if is_exporting():
         return
     isolation.require_stack_room()
-    recorder.acquire(sync=plan.options.sync, keep_models=plan.options.always)
+    active = recorder.acquire(sync=plan.options.sync, keep_models=plan.options.always)
     _state.entries.append(_Entry(plan, None if whole_process else threading.get_ident()))
+    _update_checks(active)
     with contained():
         if touched.acquire():
             made_settings.watch()
@@ -75,11 +76,19 @@ def leave(plan: Plan) -> None:
     here = [entry for entry in own if entry.thread == threading.get_ident()]
     _state.entries.remove((here or own)[-1])
     with contained():
+        if (active := recorder.active()) is not None:
+            _update_checks(active)
         if touched.release():
             made_settings.stop_watching()
         recorder.release()
         if not _state.entries:
             output.stop_keeping()
+
+
+def _update_checks(active: recorder.Recorder) -> None:
+    asked = [entry.plan.options for entry in _state.entries]
+    silenced = {finding_id for options in asked for finding_id in options.silence}
+    active.set_checks(any(options.check for options in asked), silenced)
 
 
 def restart() -> None:

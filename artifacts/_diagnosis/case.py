@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from .._containment import contained
+from .._records.checks import Checks
 from .._records.clues import Clues
 from .._records.config import Config
 from .._records.convert import WrongShape, from_plain
@@ -45,6 +46,7 @@ class Case:
     failure: Failure | None = None
     steps: Steps = field(default_factory=Steps)
     weights: Parameters = field(default_factory=Parameters)
+    checks: Checks = field(default_factory=Checks)
     config: Config = field(default_factory=Config)
     clues: Clues = field(default_factory=Clues)
     tapes: Tapes = field(default_factory=Tapes)
@@ -176,6 +178,7 @@ def read_case(reader: BundleReader, on_fault: Callable[[str], object]) -> Case:
         failure=read(Failure),
         steps=read(Steps) or Steps(),
         weights=read(Parameters) or Parameters(),
+        checks=read(Checks) or Checks(),
         config=read(Config) or Config(),
         clues=read(Clues) or Clues(),
         tapes=read(Tapes) or Tapes(),

@@ -3,8 +3,9 @@
 from .._records.device_waits import waiting_call
 from .._records.failure import Frame
 from .._records.findings import Finding
+from .._values.text import code
 from .case import Case
-from .wording import code, sentence
+from .wording import sentence
 
 _COMPARE = "Every rank must make the same collective calls; `artifacts show` compares the ranks."
 _BLOCKING = "With `CUDA_LAUNCH_BLOCKING=1`, the stack stops at the kernel that does not end."

@@ -5,6 +5,7 @@ from functools import partial
 from typing import get_args
 
 from .._containment import contained
+from .._records.checks import CHECKS
 from .._records.findings import Finding
 from .._storage.reader import BundleReader
 from .._values.text import shorten
@@ -44,7 +45,19 @@ def run_rules(case: Case) -> Diagnosis:
             is_outdone = rule.group != "silent" and answers[rule.group]
             if not is_outdone and (findings := _ask(rule, case)):
                 answers[rule.group].append(findings)
-    return Diagnosis(_ranked(answers), list(faults))
+    findings = [found for found in _ranked(answers) if not _is_left_out(found, case)]
+    return Diagnosis(findings, list(faults))
+
+
+def _is_left_out(finding: Finding, case: Case) -> bool:
+    """A check saw more of the run than a rule does, so it has the last word on its warnings."""
+    checks = case.checks
+    if finding.severity == "cause":
+        return False
+    ran = [outcome.name for outcome in checks.outcomes if outcome.status in ("found", "passed")]
+    is_checked = any(finding.id in CHECKS.get(name, ()) for name in ran)
+    is_from_check = finding in map(cut_to_length, checks.findings)
+    return finding.id in checks.silenced or (is_checked and not is_from_check)
 
 
 def _ask(rule: Rule, case: Case) -> list[Finding]:

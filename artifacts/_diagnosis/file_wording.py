@@ -4,9 +4,9 @@ import os
 
 from .._records.origins import FileFacts
 from .._records.site import Place
-from .._values.text import listed, with_article
+from .._values.text import code, codes, listed, with_article
 from .case import Case
-from .wording import code, codes, count, quoted, size
+from .wording import count, quoted, size
 
 
 def content(facts: FileFacts) -> str:

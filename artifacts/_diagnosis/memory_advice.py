@@ -18,11 +18,11 @@ from .._records.memory_shares import (
     shares,
 )
 from .._records.site import Site
-from .._values.text import listed
+from .._values.text import code, listed
 from .case import Case
 from .provenance.data import SizeChange, size_changes
 from .provenance.source import assigned_where, find_nodes
-from .wording import code, count, describe_size_change, shape, size
+from .wording import count, describe_size_change, shape, size
 
 _MODEL_STATE = (kinds.PARAMETERS, kinds.BUFFERS, kinds.GRADIENTS, kinds.OPTIMIZER_STATE)
 _MANY_GRAPHS = 8

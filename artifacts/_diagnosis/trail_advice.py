@@ -1,10 +1,10 @@
 """What to do about a value, by how its trail begins."""
 
 from .._records.origins import Skipped, Trail
+from .._values.text import code, codes
 from . import file_wording
 from .provenance.trails import root, walk
 from .trail_wording import first_line, why_that_type
-from .wording import code, codes
 
 _NAMED_SETTINGS = ("flag", "flag-default", "config", "environment")
 

@@ -3,11 +3,11 @@
 import re
 
 from .._records.origins import Part, Skipped, Trail
-from .._values.text import listed
+from .._values.text import code, listed
 from . import file_wording
 from .case import Case
 from .provenance.trails import SETTINGS, first_site, way_to_root
-from .wording import code, quoted, sentence
+from .wording import quoted, sentence
 
 _SCALARS = ("str", "float", "int", "bool", "numpy.")
 _NUMBER = r"'[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?'"

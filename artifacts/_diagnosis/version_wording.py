@@ -1,9 +1,9 @@
 """Sentences about installed libraries and the project's pins."""
 
 from .._records.pins import Pin
+from .._values.text import code
 from .case import Case
 from .provenance.versions import Library
-from .wording import code
 
 
 def pin_place(pin: Pin) -> str:

@@ -1,13 +1,19 @@
 """The phrases and sentences that findings share. A sentence about nothing is empty."""
 
-import math
-from collections.abc import Iterable
 from functools import partial
 
 from .._records.clues import Loader
 from .._records.site import Site
 from .._records.tape import CallRecord, TensorRecord
-from .._values.text import format_shape, format_size, listed, plural, with_article
+from .._values.text import (
+    code,
+    codes,
+    format_shape,
+    format_size,
+    plural,
+    span,
+    with_article,
+)
 from .case import Case
 from .provenance.data import SizeChange
 from .provenance.freezing import Freezing
@@ -19,28 +25,6 @@ shape = format_shape
 size = partial(format_size, prose=True)
 
 SAME_SHAPE_HINT = "Give both the same shape, with `squeeze(-1)` or `[:, None]` on one of them."
-
-
-def number(value: float | None) -> str:
-    if value is None:
-        return "unknown"
-    if not math.isfinite(value):
-        return "NaN" if math.isnan(value) else str(value)
-    if value == int(value) and abs(value) < 1e7:
-        return str(int(value))
-    return f"{value:.0f}" if 1000 <= abs(value) < 1e7 else f"{value:.4g}"
-
-
-def span(low: float | None, high: float | None) -> str:
-    return number(low) if low == high else f"{number(low)} to {number(high)}"
-
-
-def code(text: object) -> str:
-    return "`" + str(text).replace("`", "'") + "`"
-
-
-def codes(items: Iterable[object], most: int = 4) -> str:
-    return listed(map(code, items), most)
 
 
 def sentence(text: str) -> str:

@@ -66,12 +66,14 @@ def choose_directory(plans: Sequence[Plan]) -> Path:
 
 
 def merge_options(plans: Sequence[Plan]) -> Options:
-    """The innermost value that is not the default wins; patterns to redact add up."""
+    """The innermost value that is not the default wins; what to redact or silence adds up."""
     merged: dict[str, Any] = {}
     for option in fields(Options):
         values = (getattr(plan.options, option.name) for plan in plans)
         merged[option.name] = next((v for v in values if v != option.default), option.default)
-    merged["redact"] = tuple(dict.fromkeys(p for plan in plans for p in plan.options.redact))
+    for name in ("redact", "silence"):
+        items = (item for plan in plans for item in getattr(plan.options, name))
+        merged[name] = tuple(dict.fromkeys(items))
     return Options(**merged)
 
 

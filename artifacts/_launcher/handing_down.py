@@ -40,7 +40,7 @@ class Settings:
     @classmethod
     def decode(cls, text: str) -> Settings:
         directory, is_chosen, options, address = json.loads(text)
-        options["redact"] = tuple(options["redact"])
+        options |= {name: tuple(options[name]) for name in ("redact", "silence")}
         return cls(Plan(Path(directory), is_chosen, Options(**options)), address)
 
     def as_variable(self, supervisor: int) -> str:

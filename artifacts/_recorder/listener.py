@@ -20,6 +20,17 @@ Kwargs = dict[str, Any]
 REDIRECTED: Pass = object()
 
 
+class Checking(Protocol):
+    """Under `--check`, module calls and backward passes go through this."""
+
+    def call_module(self, original: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any: ...
+    def call_backward(self, original: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any: ...
+    def first_node(self) -> int | None: ...
+    def function_returned(
+        self, first_node: int, function: Any, args: Args, kwargs: Kwargs, result: Any, frame: Any
+    ) -> None: ...
+
+
 class Listener(Protocol):
     """A `*_starts` gives the pass in which the listener records that call, else None."""
 

@@ -2,7 +2,8 @@
 
 The function mode is on from a module's return to the next module call or `backward`, and never
 inside a module, where it would cost time and switch off fast paths. A `forward` that is
-called directly does run under it, so the mode also leaves when asked whether there is one.
+called directly does run under it, as do the few that `--check` looks into, so the mode also leaves
+when asked whether there is one.
 """
 
 import sys
@@ -17,7 +18,7 @@ from .._torch import internals
 from .._torch.internals import mode_at, mode_count
 from .asides import Aside
 from .listener import Listener
-from .switch import this_thread
+from .switch import switch, this_thread
 
 _MAX_CALL_SITES = 4096
 
@@ -80,7 +81,8 @@ class LossCalls(internals.FunctionMode):
         listener, nesting = self._listener, this_thread.nesting
         depth = nesting.depth
         pass_: Any = None if depth else listener.function_starts(func, args, kwargs, caller)
-        aside = None
+        aside, checks = None, switch.checks
+        first_node = None if checks is None else checks.first_node()
         if type(pass_) is Aside:
             pass_, aside = None, pass_
         try:
@@ -103,6 +105,8 @@ class LossCalls(internals.FunctionMode):
                 listener.function_returned(pass_, result)
         elif aside is not None:
             listener.aside_returned(aside, func, caller, result)
+        if first_node is not None and checks is not None:
+            checks.function_returned(first_node, func, args, kwargs, result, caller)
         return result
 
     def _note_site(self, key: tuple[int, int], caller: FrameType) -> tuple[CodeType, CodeType]:

@@ -45,7 +45,9 @@ def _wrap_module_call(original: Callable[..., Any]) -> Callable[..., Any]:
             # A layer inside a model: by far the most calls, so they have their own short way.
             try:
                 nesting.depth = depth + 1
-                return original(*args, **kwargs)
+                if switch.checks is None:
+                    return original(*args, **kwargs)
+                return switch.checks.call_module(original, args, kwargs)
             except BaseException as error:
                 error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
                 raise
@@ -57,7 +59,10 @@ def _wrap_module_call(original: Callable[..., Any]) -> Callable[..., Any]:
         pass_ = None if listener is None else listener.module_starts(args[0], args[1:], kwargs)
         try:
             nesting.depth = depth + (pass_ is not REDIRECTED)
-            result = original(*args, **kwargs)
+            if switch.checks is None:
+                result = original(*args, **kwargs)
+            else:
+                result = switch.checks.call_module(original, args, kwargs)
         except BaseException as error:
             if listener is not None and pass_ is not None and pass_ is not REDIRECTED:
                 listener.call_raised(pass_, error)
@@ -88,7 +93,10 @@ def _wrap_backward(original: Callable[..., Any]) -> Callable[..., Any]:
         pass_ = None if depth or listener is None else listener.backward_starts(args, kwargs)
         try:
             nesting.depth = depth + 1
-            result = original(*args, **kwargs)
+            if switch.checks is None:
+                result = original(*args, **kwargs)
+            else:
+                result = switch.checks.call_backward(original, args, kwargs)
         except BaseException as error:
             if pass_ is not None and listener is not None:
                 listener.backward_raised(pass_, original, args, kwargs, error)

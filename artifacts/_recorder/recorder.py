@@ -9,16 +9,20 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from .._host.imports import when_imported
+from .._own_imports.scope import own_imports
 from .state import RunState
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
+    from .checking import Checking
     from .observer import Observer
 
 
 class Recorder(RunState):
     observer: Observer | None
+    # Present once a collector has asked for the checks.
+    checking: Checking | None = None
 
     def models(self) -> list[nn.Module]:
         """The living modules that the script called itself, in order of first call."""
@@ -68,6 +72,16 @@ class Recorder(RunState):
             self.clear()
             self.observer.forget()
 
+    def set_checks(self, are_wanted: bool, silenced: set[str]) -> None:
+        if self.checking is None and are_wanted:
+            with own_imports():
+                from .checking import Checking
+
+            self.checking = Checking()
+        if self.checking is not None:
+            self.checking.is_wanted, self.checking.silenced = are_wanted, silenced
+            self.checking.follow(self.observer)
+
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Nothing that this thread does inside counts as the user's training."""
@@ -82,6 +96,8 @@ class Recorder(RunState):
 
         self.observer = Observer(self)
         self.observer.attach()
+        if self.checking is not None:
+            self.checking.follow(self.observer)
 
 
 class _Shared:
@@ -127,6 +143,8 @@ def _stop() -> Observer | None:
         return None
     if _Shared.cancel_wait is not None:
         _Shared.cancel_wait()
+    if recorder.checking is not None:
+        recorder.set_checks(False, set())
     if recorder.observer is not None:
         recorder.observer.detach()
     return recorder.observer

@@ -39,6 +39,8 @@ class Options:
     time_budget: float = 20.0
     max_tensor_mb: float = 256.0
     redact: tuple[str, ...] = ()
+    check: bool = False
+    silence: tuple[str, ...] = ()
 
     @property
     def may_run_user_code(self) -> bool:

@@ -68,6 +68,7 @@ SECTIONS = [
     Section("touched", ".touched"),
     Section("start", ".start", after_death=True),
     Section("steps", ".steps", needs_torch=True),
+    Section("checks", ".checks"),
     Section("collectives", ".collectives.section", needs_torch=True),
     Section("git", ".git", after_death=True),
     Section("source", ".source.section", fed_by=(SourceAddition,)),

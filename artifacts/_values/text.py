@@ -1,6 +1,7 @@
 """Text, names, counts and sizes made fit for files and terminals."""
 
 import hashlib
+import math
 import os
 import re
 from collections.abc import Iterable
@@ -124,3 +125,25 @@ def as_displayed(output: str) -> str:
     """Output as a terminal left it: no colour codes, and each progress bar in its last state."""
     lines = _TERMINAL_CODES.sub("", output).split("\n")
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "unknown"
+    if not math.isfinite(value):
+        return "NaN" if math.isnan(value) else str(value)
+    if value == int(value) and abs(value) < 1e7:
+        return str(int(value))
+    return f"{value:.0f}" if 1000 <= abs(value) < 1e7 else f"{value:.4g}"
+
+
+def span(low: float | None, high: float | None) -> str:
+    return number(low) if low == high else f"{number(low)} to {number(high)}"
+
+
+def code(text: object) -> str:
+    return "`" + str(text).replace("`", "'") + "`"
+
+
+def codes(items: Iterable[object], most: int = 4) -> str:
+    return listed(map(code, items), most)

@@ -8,10 +8,9 @@ from collections.abc import Iterator
 
 from ..._records.findings import Finding
 from ..._records.site import Site
-from ..._values.text import listed
+from ..._values.text import code, listed
 from .. import flow
 from ..provenance.source import assigned_where
-from ..wording import code
 from .alignment import content_of
 from .control import Stack
 from .parting import Parting, Side

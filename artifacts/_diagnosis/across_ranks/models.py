@@ -14,10 +14,9 @@ from ..._records.site import Site
 from ..._storage.bundle_data import BundleData
 from ..._storage.ranks.rank_bundles import RankBundle
 from ..._storage.ranks.runs import Round
-from ..._values.text import format_shape
+from ..._values.text import code, codes, format_shape
 from ..provenance.freezing import requires_grad_sites
 from ..provenance.source import assigned_where, assignments
-from ..wording import code, codes
 from .alignment import Lane, align, records_of
 from .phrases import Teller, cause, who
 

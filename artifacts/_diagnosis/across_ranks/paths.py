@@ -10,10 +10,9 @@ from itertools import chain, permutations
 from ..._records.collectives import Activity
 from ..._records.findings import Finding
 from ..._records.site import Site
-from ..._values.text import listed, plural
+from ..._values.text import code, listed, plural
 from .. import flow
 from ..provenance.source import assigned_where
-from ..wording import code
 from .control import Control, Decider, Stack
 from .parting import Parting, Side
 from .phrases import Teller, cause, what, who

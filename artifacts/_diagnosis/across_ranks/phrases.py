@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from ..._records.collectives import Collective, Purpose
 from ..._records.findings import Finding
 from ..._records.site import Place, Site
-from ..._values.text import format_shape, listed, named_ranks, shorten
+from ..._values.text import code, format_shape, listed, named_ranks, shorten
 from ..case import Case
 from ..engine import cut_to_length
-from ..wording import code, quoted
+from ..wording import quoted
 from .control import Control, Decider, Stack
 from .parting import Parting, Side
 

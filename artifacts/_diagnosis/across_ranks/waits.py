@@ -12,8 +12,7 @@ from ..._storage.bundle_data import BundleData
 from ..._storage.ranks.first_failure import grouped
 from ..._storage.ranks.rank_bundles import RankBundle
 from ..._storage.ranks.runs import Round
-from ..._values.text import listed, one_line, shorten
-from ..wording import code
+from ..._values.text import code, listed, one_line, shorten
 from .alignment import align, records_of
 from .parting import Parting, Side
 from .paths import guard_sentence, rank_test_around

@@ -3,9 +3,10 @@
 from ..._records.failure import Failure, Frame
 from ..._records.findings import Finding
 from ..._records.steps import MemorySample
+from ..._values.text import code
 from ..case import Case
 from ..device_wait import waiting_for_device
-from ..wording import code, sentence, size
+from ..wording import sentence, size
 from .rule import Rule
 
 # (part of a waiting frame's file, what it waits for, what to do)

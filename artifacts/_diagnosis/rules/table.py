@@ -40,6 +40,7 @@ RULES = [
     ".numerics.unknown_origin",
     ".silent.unseen_assert",
     ".silent.stalled_scaler",
+    ".silent.checked",
     ".silent.broadcasts",
     ".silent.never_trained",
     ".ranks.distributed",
@@ -49,3 +50,9 @@ RULES = [
 def load_rule(module: str) -> Rule:
     rule: Rule = import_module(module, __package__).RULE
     return rule
+
+
+def silent_ids() -> set[str]:
+    """Those of mistakes that raise nothing, which a user may have meant."""
+    rules = [load_rule(module) for module in RULES if module.startswith(".silent.")]
+    return {finding_id for rule in rules for finding_id in rule.ids}

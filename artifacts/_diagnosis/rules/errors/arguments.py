@@ -3,12 +3,12 @@
 from ...._records.findings import Finding
 from ...._records.origins import Trail
 from ...._records.tape import CallRecord, Remedy
-from ...._values.text import listed
+from ...._values.text import code, listed
 from ...case import Case
 from ...provenance.experiment import blamed_arguments, tensor_remedies
 from ...provenance.trails import is_explained, traced
 from ...trail_wording import explained
-from ...wording import code, culprit, failing_line, sentence, shape
+from ...wording import culprit, failing_line, sentence, shape
 from ..rule import Rule
 
 _MAX_NAMED = 4

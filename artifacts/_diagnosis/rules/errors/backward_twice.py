@@ -5,11 +5,12 @@ import ast
 from ...._records.clues import Backward, GraphHolder
 from ...._records.findings import Finding
 from ...._records.site import Site
+from ...._values.text import code, codes
 from ...case import Case
 from ...provenance.source import assigned_where, assignments, enclosing
 from ...provenance.trails import located
 from ...raised import error_says
-from ...wording import code, codes, quoted
+from ...wording import quoted
 from ..rule import Rule
 
 _NOT_RETAIN = " `retain_graph=True` would hide this, and keep every step's graph in memory."

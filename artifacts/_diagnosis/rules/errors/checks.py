@@ -4,13 +4,13 @@ import re
 
 from ...._records.findings import Finding
 from ...._records.origins import Expression, Trail
-from ...._values.text import listed
+from ...._values.text import code, listed
 from ...case import Case
 from ...provenance.trails import is_chosen, traced, weightiest
 from ...raised import is_graph_break
 from ...trail_advice import advice
 from ...trail_wording import explained, history, state, told
-from ...wording import code, quoted, sentence
+from ...wording import quoted, sentence
 from ..rule import Rule
 from .values import adds_to_the_error, out_of_order, use_of
 

@@ -4,11 +4,12 @@ import re
 
 from ...._records.failure import Error
 from ...._records.findings import Finding
+from ...._values.text import code, codes
 from ...case import Case
 from ...provenance.data import new_inputs, size_changes
 from ...provenance.source import calls_to
 from ...raised import GRAPH_BREAKS, compiler_error
-from ...wording import code, codes, count, describe_size_change, quoted, sentence
+from ...wording import count, describe_size_change, quoted, sentence
 from ..rule import Rule
 
 # (a pattern in the compiler's reason, what the line does, what to do)

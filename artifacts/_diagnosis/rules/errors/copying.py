@@ -2,11 +2,12 @@
 
 from ...._records.findings import Finding
 from ...._records.site import Place
+from ...._values.text import code
 from ...case import Case
 from ...provenance.trails import is_explained, traced
 from ...raised import error_says
 from ...trail_wording import source
-from ...wording import code, quoted
+from ...wording import quoted
 from ..rule import Rule
 
 

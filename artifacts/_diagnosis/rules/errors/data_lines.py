@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from ...._records.findings import Finding
+from ...._values.text import code
 from ...case import Case
 from ...provenance.trails import step_at, to_the_error
 from ...trail_wording import with_values
-from ...wording import code, quoted
+from ...wording import quoted
 from ..rule import Rule
 
 # The first may be a header, and an error on the first record says nothing about that record.

@@ -7,14 +7,14 @@ from ...._records.clues import FailedSample, OddSample, SampleFrame
 from ...._records.findings import Finding
 from ...._records.site import TrailStep
 from ...._records.values import ValueSummary
-from ...._values.text import listed, shorten
+from ...._values.text import code, listed, shorten
 from ... import file_wording
 from ...case import Case
 from ...provenance.data import bad_sample
 from ...provenance.origin import Origin
 from ...provenance.trails import to_the_error
 from ...raised import error_message, error_says
-from ...wording import code, quoted, shape
+from ...wording import quoted, shape
 from ..rule import Rule
 from . import checks, data_lines, files, values
 from .lookups import rule as lookups

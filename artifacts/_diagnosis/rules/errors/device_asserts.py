@@ -8,12 +8,12 @@ from dataclasses import replace
 from ...._records.findings import Finding
 from ...._records.tape import CallRecord
 from ...._values.device_errors import ASSERT, is_of_a_device
-from ...._values.text import listed
+from ...._values.text import code, listed
 from ...case import Case
 from ...provenance.kernel_lines import KernelLine, kernel_line, lines_that_name, unchecked_calls
 from ...provenance.tape import origin_of_values, sources
 from ...raised import error_message, error_says
-from ...wording import code, count, label, placed, quoted, sentence
+from ...wording import count, label, placed, quoted, sentence
 from ..rule import Rule
 from . import indices, probabilities
 

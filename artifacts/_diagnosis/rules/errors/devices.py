@@ -2,12 +2,13 @@
 
 from ...._records.findings import Finding
 from ...._records.site import Place
+from ...._values.text import code
 from ...case import Case
 from ...provenance.trails import is_explained, root, traced
 from ...raised import NO_SUCH_DEVICE, error_says
 from ...trail_advice import advice
 from ...trail_wording import explained
-from ...wording import code, count, quoted, sentence
+from ...wording import count, quoted, sentence
 from ..rule import Rule
 
 _FALLBACK = 'Choose the device with `"cuda" if torch.cuda.is_available() else "cpu"`.'

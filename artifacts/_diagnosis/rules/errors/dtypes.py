@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from ...._records.findings import Finding
 from ...._records.site import Site
 from ...._records.tape import Role, TensorRecord
+from ...._values.text import code
 from ...case import Case
 from ...provenance.data import dtype_change
 from ...provenance.origin import Origin
@@ -14,7 +15,7 @@ from ...provenance.tape import follow
 from ...provenance.trails import located
 from ...raised import error_says, is_tensor_error, stopped_by_own_check
 from ...tape_index import is_loss, is_weight
-from ...wording import code, count, culprit, describe_source, failing_line, label, placed, sentence
+from ...wording import count, culprit, describe_source, failing_line, label, placed, sentence
 from ..rule import Rule
 
 _ABOUT_DEVICES = (

@@ -6,13 +6,14 @@ from dataclasses import replace
 
 from ...._records.findings import Finding
 from ...._records.origins import Content, FileFacts, Trail
+from ...._values.text import code
 from ... import file_wording
 from ...case import Case
 from ...provenance.trails import located, root, traced, walk
 from ...raised import REFUSED_CLASS, error_says
 from ...trail_advice import advice
 from ...trail_wording import history, told
-from ...wording import code, quoted
+from ...wording import quoted
 from ..rule import Rule
 from .data_lines import with_the_line
 

@@ -3,10 +3,11 @@
 from ...._records.clues import Backward, StaleNode
 from ...._records.findings import Finding
 from ...._records.tape import CallRecord, TensorRecord
+from ...._values.text import code, codes
 from ...case import Case
 from ...provenance.trails import located
 from ...raised import error_says
-from ...wording import code, codes, failing_line, label, place, placed, quoted, sentence, shape
+from ...wording import failing_line, label, place, placed, quoted, sentence, shape
 from ..rule import Rule
 
 _OPERATORS = {"iadd": "+=", "isub": "-=", "imul": "*=", "idiv": "/=", "itruediv": "/="}

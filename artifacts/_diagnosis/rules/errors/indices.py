@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ...._records.findings import Finding
 from ...._records.origins import Trail
 from ...._records.tape import CallRecord, Extreme, TensorRecord
+from ...._values.text import code, span
 from ...case import Case
 from ...provenance.data import size_changes
 from ...provenance.sizes import passed_as, trail_of_cell, trail_of_size
@@ -15,17 +16,7 @@ from ...provenance.trails import traced
 from ...raised import error_says
 from ...tape_index import argument_named, is_loss, is_weight, numbers, sizes
 from ...trail_wording import size_told
-from ...wording import (
-    code,
-    count,
-    culprit,
-    describe_size_change,
-    describe_source,
-    label,
-    placed,
-    shape,
-    span,
-)
+from ...wording import count, culprit, describe_size_change, describe_source, label, placed, shape
 from ..rule import Rule
 
 _ABOUT_INDICES = (

@@ -1,11 +1,11 @@
 """For an error without a cause: what went quietly wrong before it, and which library raised it."""
 
 from ...._records.findings import Finding
-from ...._values.text import shorten
+from ...._values.text import code, shorten
 from ...case import Case
 from ...provenance.versions import libraries_called
 from ...version_wording import against_the_project, install_as_pinned
-from ...wording import code, quoted
+from ...wording import quoted
 from ..rule import Rule
 
 

@@ -6,13 +6,14 @@ import sys
 from ...._records.findings import Finding
 from ...._records.origins import MissingModule
 from ...._records.site import Place
+from ...._values.text import code, codes
 from ...case import Case
 from ...knowledge.tables import distributions_of, not_on_pypi
 from ...provenance.trails import traced
 from ...provenance.versions import library, pins_of, third_party
 from ...trail_wording import explained, where
 from ...version_wording import against_the_project, pin_place
-from ...wording import code, codes, quoted
+from ...wording import quoted
 from ..rule import Rule
 
 _NOT_FOUND = ", and no file or folder of that name was found in the project"

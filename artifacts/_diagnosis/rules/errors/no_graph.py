@@ -6,13 +6,14 @@ from ...._records.clues import Backward
 from ...._records.findings import Finding
 from ...._records.site import Site
 from ...._records.tape import CallRecord
+from ...._values.text import code
 from ...case import Case, site_of
 from ...provenance.freezing import find_freezing
 from ...provenance.source import assigned_where, calls_to, enclosing
 from ...provenance.tape import cuts_the_graph, history
 from ...provenance.trails import located
 from ...raised import error_says
-from ...wording import code, describe_freezing, describe_source, place, placed, quoted
+from ...wording import describe_freezing, describe_source, place, placed, quoted
 from ..rule import Rule
 
 _HINTS = {

@@ -6,7 +6,7 @@ from ...._records.findings import Finding
 from ...._records.memory import Memory, ModuleMemory, TensorList
 from ...._records.memory_shares import FREE, UNKNOWN, device_name, growth, module_label, shares
 from ...._records.tape import CallRecord
-from ...._values.text import listed
+from ...._values.text import code, listed, number
 from ...case import Case
 from ...memory_advice import (
     can_never_fit,
@@ -20,10 +20,8 @@ from ...provenance.trails import located
 from ...tape_index import TapeIndex, numbers, sizes
 from ...wording import (
     SAME_SHAPE_HINT,
-    code,
     describe_size_change,
     failing_line,
-    number,
     placed,
     sentence,
     shape,

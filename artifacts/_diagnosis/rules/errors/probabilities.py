@@ -1,12 +1,13 @@
 """Finite values outside 0 to 1, where a binary loss wants probabilities."""
 
 from ...._records.findings import Finding
+from ...._values.text import span
 from ...case import Case
 from ...provenance.source import made_where
 from ...provenance.tape import origin_of_values
 from ...provenance.trails import located
 from ...raised import error_says
-from ...wording import describe_source, label, placed, span
+from ...wording import describe_source, label, placed
 from ..rule import Rule
 
 _HINTS = {

@@ -4,12 +4,13 @@ from ...._records.clues import ModelPart, Reduction
 from ...._records.findings import Finding
 from ...._records.site import Site
 from ...._records.tape import DeadEnd
+from ...._values.text import code, codes
 from ...case import Case
 from ...provenance.freezing import requires_grad_sites
 from ...provenance.parts import PartInSource, find_part
 from ...provenance.source import calls_to
 from ...provenance.trails import located
-from ...wording import code, codes, count, quoted
+from ...wording import count, quoted
 from ..rule import Rule
 
 _LET_DDP_LOOK = "`find_unused_parameters=True` to DDP"

@@ -4,18 +4,14 @@ from typing import NamedTuple
 
 from ...._records.origins import Trail
 from ...._records.tape import CallRecord
+from ...._values.text import code
 from ...case import Case
 from ...provenance.data import SizeChange
 from ...provenance.sizes import passed_numbers, trail_of_size
 from ...provenance.tape import shape_changes, sources
 from ...provenance.trails import weightiest
 from ...tape_index import WEIGHT_ROLES, is_loss, is_weight, numbers, sizes
-from ...wording import (
-    code,
-    place,
-    placed,
-    shape,
-)
+from ...wording import place, placed, shape
 
 RESHAPES = frozenset({"view", "reshape", "unflatten", "expand", "repeat"})
 _REARRANGES = RESHAPES | {

@@ -6,7 +6,7 @@ import re
 from ...._records.findings import Finding
 from ...._records.origins import Trail
 from ...._records.tape import CallRecord, TensorRecord
-from ...._values.text import listed
+from ...._values.text import code, listed
 from ...case import Case
 from ...provenance.data import SizeChange, loader_of_short_batch, size_changes
 from ...provenance.experiment import shape_is_cleared
@@ -18,7 +18,6 @@ from ...raised import error_message, error_says, is_tensor_error
 from ...tape_index import is_loss, is_weight, numbers, sizes
 from ...trail_wording import explained, size_told
 from ...wording import (
-    code,
     count,
     culprit,
     describe_last_batch,

@@ -6,20 +6,13 @@ from typing import NamedTuple
 from ...._records.clues import RejectedGroups, RejectedState
 from ...._records.findings import Finding
 from ...._records.origins import Trail
-from ...._values.text import listed
+from ...._values.text import code, codes, listed
 from ...case import Case
 from ...provenance.source import defined_where
 from ...provenance.trails import located, traced
 from ...raised import error_says
 from ...trail_wording import size_told
-from ...wording import (
-    code,
-    codes,
-    count,
-    describe_source,
-    failing_line,
-    shape,
-)
+from ...wording import count, describe_source, failing_line, shape
 from ..rule import Rule
 
 _WRAPPERS = {

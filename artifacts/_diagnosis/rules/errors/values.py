@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ...._records.findings import Finding
 from ...._records.origins import Trail
-from ...._values.text import listed
+from ...._values.text import code, codes, listed
 from ...case import Case
 from ...provenance.data import loader_of_short_batch, size_changes
 from ...provenance.experiment import blamed_arguments
@@ -15,7 +15,7 @@ from ...raised import error_says, is_graph_break
 from ...trail_advice import advice
 from ...trail_wording import explained, history, told
 from ...version_wording import against_the_project
-from ...wording import code, codes, describe_last_batch, describe_size_change, quoted
+from ...wording import describe_last_batch, describe_size_change, quoted
 from ..rule import Rule
 from .data_lines import with_the_line
 

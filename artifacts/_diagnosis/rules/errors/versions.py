@@ -6,7 +6,7 @@ from dataclasses import replace
 from ...._records.findings import Finding
 from ...._records.origins import Trail
 from ...._records.site import Site
-from ...._values.text import listed
+from ...._values.text import code, listed
 from ...case import Case
 from ...knowledge.tables import Change
 from ...provenance.source import find_nodes
@@ -15,7 +15,7 @@ from ...provenance.versions import KnownChange, Library, known_change, third_par
 from ...raised import REFUSED_CLASS, error_message, error_says
 from ...trail_wording import source, told
 from ...version_wording import against_the_project, install_as_pinned
-from ...wording import code, otherwise, quoted
+from ...wording import otherwise, quoted
 from ..rule import Rule
 from . import files, modules
 from .lookups import rule as lookups

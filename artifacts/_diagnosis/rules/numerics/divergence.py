@@ -7,6 +7,7 @@ from statistics import median
 
 from ...._records.findings import Finding
 from ...._records.steps import Step
+from ...._values.text import number
 from ...case import Case
 from ...provenance.non_finite import (
     NonFiniteChain,
@@ -15,7 +16,6 @@ from ...provenance.non_finite import (
     largest_weight,
 )
 from ...tape_index import is_weight
-from ...wording import number
 from ..rule import Rule, cause_if
 from .phrases import kind_of, op_of
 

@@ -1,6 +1,7 @@
 """A value too large for float16."""
 
 from ...._records.findings import Finding
+from ...._values.text import code, number
 from ...case import Case
 from ...provenance.data import input_jump
 from ...provenance.non_finite import (
@@ -11,7 +12,7 @@ from ...provenance.non_finite import (
 )
 from ...raised import error_says
 from ...tape_index import numbers
-from ...wording import code, failing_line, number
+from ...wording import failing_line
 from ..rule import Rule, cause_if
 from .phrases import (
     describe_operands,

@@ -5,6 +5,7 @@ from dataclasses import replace
 from ...._records.findings import Finding
 from ...._records.steps import Step
 from ...._records.tape import NonFiniteOrigin, TensorRecord
+from ...._values.text import code, number
 from ...case import Case
 from ...provenance.non_finite import (
     NonFiniteChain,
@@ -16,7 +17,7 @@ from ...provenance.source import made_where
 from ...provenance.tape import first_user
 from ...raised import stopped_by_own_check
 from ...tape_index import is_weight
-from ...wording import code, count, describe_source, label, number, placed, sentence, shape
+from ...wording import count, describe_source, label, placed, sentence, shape
 from ..rule import Rule, cause_if
 from .phrases import describe_spread, extent, kind_of, name_of
 

@@ -2,7 +2,7 @@
 
 from ...._records.findings import Finding
 from ...._records.tape import CallRecord, NonFiniteOrigin
-from ...._values.text import listed
+from ...._values.text import code, listed
 from ...case import Case
 from ...provenance.non_finite import (
     NonFiniteChain,
@@ -10,7 +10,7 @@ from ...provenance.non_finite import (
     find_non_finite_origin,
     is_attention,
 )
-from ...wording import code, shape
+from ...wording import shape
 from ..rule import Rule, cause_if
 from .phrases import (
     describe_operands,

@@ -2,12 +2,12 @@
 
 from ...._records.site import Place
 from ...._records.tape import CallRecord, NonFiniteOrigin, TensorRecord
-from ...._values.text import listed
+from ...._values.text import code, listed, span
 from ...case import Case
 from ...provenance.non_finite import NonFiniteChain, non_finite_parameters
 from ...provenance.tape import first_user
 from ...tape_index import TapeIndex
-from ...wording import code, count, label, placed, sentence, shape, span
+from ...wording import count, label, placed, sentence, shape
 
 
 def kind_of(link: NonFiniteOrigin) -> str:

@@ -2,9 +2,10 @@
 
 from ...._records.findings import Finding
 from ...._records.steps import BadStep
+from ...._values.text import codes
 from ...case import Case
 from ...provenance.non_finite import find_non_finite_origin, non_finite_parameters
-from ...wording import codes, sentence
+from ...wording import sentence
 from ..rule import Rule
 
 _HINT = "Run under `artifacts run` (with `--sync` on a GPU) to have that step run op by op."

@@ -4,21 +4,13 @@ from itertools import takewhile
 
 from ...._records.findings import Finding
 from ...._records.parameters import Parameter
+from ...._values.text import code, codes, number
 from ...case import Case
 from ...provenance.freezing import find_freezing
 from ...provenance.source import assignments, calls_to, defined_where
 from ...provenance.tape import sources, takes_gradients
 from ...raised import stopped_by_own_check
-from ...wording import (
-    code,
-    codes,
-    count,
-    describe_freezing,
-    describe_source,
-    number,
-    placed,
-    quoted,
-)
+from ...wording import count, describe_freezing, describe_source, placed, quoted
 from ..rule import Rule, cause_if
 
 

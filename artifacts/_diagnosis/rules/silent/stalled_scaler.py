@@ -1,9 +1,9 @@
 """A loss scaler that skips every update, so that the run goes on and learns nothing."""
 
 from ...._records.findings import Finding
+from ...._values.text import number
 from ...case import Case
 from ...provenance.non_finite import non_finite_parameters
-from ...wording import number
 from ..rule import Rule
 
 

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 from ....._records.findings import Finding
 from ....._records.origins import Lookup
+from ....._values.text import code
 from ....case import Case
 from ....provenance.trails import first_site, is_explained, located, traced
 from ....provenance.versions import third_party
 from ....trail_advice import advice
 from ....trail_wording import explained
-from ....wording import code, quoted
+from ....wording import quoted
 from .phrases import (
     asked_here,
     available_names,

@@ -2,11 +2,12 @@
 
 from ....._records.findings import Finding
 from ....._records.origins import Lookup
+from ....._values.text import code
 from ....case import Case
 from ....provenance.trails import is_explained, traced
 from ....provenance.versions import library, third_party
 from ....trail_wording import source
-from ....wording import code, quoted
+from ....wording import quoted
 from .phrases import (
     asked_here,
     available_names,

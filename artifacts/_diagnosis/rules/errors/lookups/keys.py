@@ -4,13 +4,13 @@ import re
 
 from ....._records.findings import Finding
 from ....._records.origins import Lookup
-from ....._values.text import listed, with_article
+from ....._values.text import code, listed, with_article
 from ....case import Case
 from ....provenance.trails import is_explained, root, traced
 from ....provenance.versions import third_party
 from ....trail_advice import advice
 from ....trail_wording import explained
-from ....wording import code, count, quoted
+from ....wording import count, quoted
 from .phrases import (
     asked_here,
     available_names,

@@ -5,10 +5,11 @@ from dataclasses import replace
 from ....._records.findings import Finding
 from ....._records.origins import Lookup
 from ....._records.site import Place
+from ....._values.text import code, codes
 from ....case import Case
 from ....provenance.versions import library, third_party
 from ....trail_wording import explained
-from ....wording import code, codes, quoted
+from ....wording import quoted
 from .phrases import (
     asked_here,
     available_names,

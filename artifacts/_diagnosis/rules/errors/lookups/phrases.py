@@ -3,12 +3,11 @@
 from ....._records.findings import Finding
 from ....._records.origins import Lookup, Trail
 from ....._records.site import Place, Site
-from ....._values.text import listed, with_article
+from ....._values.text import code, codes, listed, with_article
 from ....case import Case
 from ....provenance.trails import is_explained
 from ....provenance.versions import third_party
 from ....trail_wording import history, source
-from ....wording import code, codes
 
 _MAX_NAMED = 8
 _VALUE_LIBRARIES = ("builtins", "collections", "pathlib")

@@ -1,0 +1,84 @@
+"""Turns the checks on and off, and prints and keeps their findings. Imports no torch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from .._containment import contained, say
+from .._own_imports.scope import own_imports
+from .._records.checks import CHECKS, CheckOutcome, Checks, by_harm
+from .._records.findings import Finding
+from .._values.text import printable
+
+if TYPE_CHECKING:
+    from .checks.watching.checked_run import CheckedRun
+    from .observer import Observer
+
+
+class Checking:
+    def __init__(self) -> None:
+        self.is_wanted = False
+        self.silenced: set[str] = set()
+        self._run: CheckedRun | None = None
+        self._is_running = False
+        self._findings: list[Finding] = []
+        self._fault: str | None = None
+
+    def follow(self, observer: Observer | None) -> None:
+        """Start or stop the checks, to match `is_wanted`. They need torch, and so the observer."""
+        if self.is_wanted and observer is not None and not self._is_running:
+            with contained(self._give_up), own_imports():
+                from .checks.watching.checked_run import CheckedRun
+
+                self._run = CheckedRun(observer.state, observer.loss_calls, self._add)
+                self._is_running = True
+                self._run.start()
+        elif not self.is_wanted:
+            self._stop()
+
+    def _stop(self) -> None:
+        if self._run is not None and self._is_running:
+            self._is_running = False
+            with contained():
+                self._run.stop()
+
+    def _give_up(self, reason: str) -> None:
+        self._fault = reason
+        say(f"artifacts: the run is not checked: {reason}")
+
+    def _add(self, finding: Finding) -> None:
+        if finding.id not in self.silenced:
+            self._findings.append(finding)
+            say(notice(finding))
+            for listener in listeners:
+                listener(finding)
+
+    def record(self, silenced: Iterable[str], *, concludes: bool) -> Checks:
+        if self._run is None:
+            reason = self._fault or "the run did not import torch"
+            outcomes = [CheckOutcome(name, reason=reason) for name in CHECKS]
+        else:
+            if concludes and self._is_running:
+                self._run.conclude()
+            outcomes = self._run.outcomes()
+        silenced = sorted({*silenced, *self.silenced})
+        heard = [finding for finding in self._findings if finding.id not in silenced]
+        return Checks(outcomes, by_harm(heard), silenced)
+
+
+# Told of each finding, which would be lost if the process died without an export.
+listeners: list[Callable[[Finding], object]] = []
+
+
+def notice(finding: Finding) -> str:
+    origin = finding.origin
+    rows = [
+        *(("", line) for line in finding.evidence[:3]),
+        ("origin", f"{origin.file}:{origin.line}" if origin else ""),
+        ("hint", finding.hint),
+        ("meant?", f"silence it with --silence {finding.id}, or silence=[{finding.id!r}]"),
+    ]
+    lines = [f"artifacts: warning: {finding.summary}"]
+    lines += [f"  {label:8}{text}" for label, text in rows if text]
+    return "\n".join(map(printable, lines))

@@ -1,0 +1,1 @@
+"""The checks of `--check`, one file each. `_records/checks.py` lists them."""

@@ -1,0 +1,10 @@
+"""Not written yet."""
+
+from .watching.check import Check
+
+
+class CutGraph(Check):
+    needs = "this check is not written yet"
+
+
+CHECK = CutGraph
