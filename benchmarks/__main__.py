@@ -3,10 +3,11 @@
 import argparse
 import sys
 
-from . import exporting, gpu, launching, many_ranks, reading, recording, scaling, stopping
+from . import checking, exporting, gpu, launching, many_ranks, reading, recording, scaling, stopping
 
 GROUPS = {
     "recording": recording,
+    "checking": checking,
     "gpu": gpu,
     "exporting": exporting,
     "scaling": scaling,

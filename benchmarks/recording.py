@@ -116,11 +116,11 @@ def long_run() -> dict[str, float]:
     return {"growth": readings[1] - readings[0]}
 
 
-def under_artifacts_run(call: str) -> Any:
+def under_artifacts_run(call: str, *flags: str) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "train.py")
         script.write_text(f"import json\nfrom {__name__} import *\nprint(json.dumps({call}))\n")
-        command = [sys.executable, "-m", "artifacts", "run", script.name]
+        command = [sys.executable, "-m", "artifacts", "run", *flags, script.name]
         return json.loads(subprocess.check_output(command, cwd=folder, env=environment()))
 
 

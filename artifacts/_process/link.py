@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import asdict
 from typing import TYPE_CHECKING, NoReturn
 
 from .._containment import Fault, Unavailable, contained, fault_listeners
@@ -20,7 +21,15 @@ from . import output
 from .channel import Channel
 from .discarded_output import DiscardedOutput
 from .heartbeat import Heartbeat
-from .messages import ExportEnded, FaultNoted, Message, OutputReply, OutputRequest, Ready
+from .messages import (
+    CheckFound,
+    ExportEnded,
+    FaultNoted,
+    Message,
+    OutputReply,
+    OutputRequest,
+    Ready,
+)
 from .standard_streams import fill_closed_streams
 
 if TYPE_CHECKING:
@@ -67,6 +76,7 @@ class _Link:
         self._recorder.counts = self.heartbeat.counts
         self._recorder.add_listener(self._on_first_beat)
         self._recorder.on_row = self._on_row
+        self._recorder.on_finding = lambda finding: self.send(CheckFound(asdict(finding)))
         output.read_from(self._read_output)
         fault_listeners.append(self._on_fault)
         self.heartbeat.thread_names.follow()
@@ -84,7 +94,7 @@ class _Link:
     def detach(self) -> None:
         """For a forked child. Unregistering from faulthandler would undo the script's handlers."""
         self._recorder.remove_listener(self._on_first_beat)
-        self._recorder.on_row = None
+        self._recorder.on_row = self._recorder.on_finding = None
         output.read_from(None)
         fault_listeners.remove(self._on_fault)
         while self._undo:

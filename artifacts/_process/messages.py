@@ -86,6 +86,12 @@ class FaultNoted:
 
 
 @dataclass
+class CheckFound:
+    # The fields of a `Finding`.
+    finding: dict[str, Any]
+
+
+@dataclass
 class ScriptEnded:
     # The launcher has dealt with a failure, and wants no other bundle.
     is_settled: bool
@@ -114,6 +120,7 @@ Message = (
     | ExportBegan
     | ExportEnded
     | FaultNoted
+    | CheckFound
     | ScriptEnded
     | OutputRequest
     | OutputReply

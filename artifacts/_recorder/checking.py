@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from .._containment import contained, say
 from .._own_imports.scope import own_imports
 from .._records.checks import CHECKS, CheckOutcome, Checks, by_harm
 from .._records.findings import Finding
-from .._values.text import printable
+from .._values.text import one_line
+from .state import RunState
 
 if TYPE_CHECKING:
     from .checks.watching.checked_run import CheckedRun
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
 
 
 class Checking:
-    def __init__(self) -> None:
+    def __init__(self, state: RunState) -> None:
+        self._state = state
         self.is_wanted = False
         self.silenced: set[str] = set()
         self._run: CheckedRun | None = None
@@ -31,7 +33,7 @@ class Checking:
             with contained(self._give_up), own_imports():
                 from .checks.watching.checked_run import CheckedRun
 
-                self._run = CheckedRun(observer.state, observer.loss_calls, self._add)
+                self._run = CheckedRun(self._state, observer.loss_calls, self._add)
                 self._is_running = True
                 self._run.start()
         elif not self.is_wanted:
@@ -51,8 +53,8 @@ class Checking:
         if finding.id not in self.silenced:
             self._findings.append(finding)
             say(notice(finding))
-            for listener in listeners:
-                listener(finding)
+            if self._state.on_finding is not None:
+                self._state.on_finding(finding)
 
     def record(self, silenced: Iterable[str], *, concludes: bool) -> Checks:
         if self._run is None:
@@ -67,18 +69,14 @@ class Checking:
         return Checks(outcomes, by_harm(heard), silenced)
 
 
-# Told of each finding, which would be lost if the process died without an export.
-listeners: list[Callable[[Finding], object]] = []
-
-
 def notice(finding: Finding) -> str:
     origin = finding.origin
     rows = [
         *(("", line) for line in finding.evidence[:3]),
-        ("origin", f"{origin.file}:{origin.line}" if origin else ""),
-        ("hint", finding.hint),
-        ("meant?", f"silence it with --silence {finding.id}, or silence=[{finding.id!r}]"),
+        ("origin:", f"{origin.file}:{origin.line}" if origin else ""),
+        ("hint:", finding.hint),
+        ("if meant:", f"--silence {finding.id}, or silence={finding.id!r}"),
     ]
     lines = [f"artifacts: warning: {finding.summary}"]
-    lines += [f"  {label:8}{text}" for label, text in rows if text]
-    return "\n".join(map(printable, lines))
+    lines += [f"  {label:10}{text}" for label, text in rows if text]
+    return "\n".join(map(one_line, lines))

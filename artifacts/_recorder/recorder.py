@@ -77,7 +77,7 @@ class Recorder(RunState):
             with own_imports():
                 from .checking import Checking
 
-            self.checking = Checking()
+            self.checking = Checking(self)
         if self.checking is not None:
             self.checking.is_wanted, self.checking.silenced = are_wanted, silenced
             self.checking.follow(self.observer)

@@ -13,6 +13,8 @@ from .switch import switch
 if TYPE_CHECKING:
     from torch.optim import Optimizer
 
+    from .._records.findings import Finding
+
 # Positions in `RunState.counts`. A beat is a model call, a backward pass or an optimizer step.
 BEATS, STEPS, BEATS_AT_STEP, COUNTS = range(4)
 
@@ -27,6 +29,7 @@ class RunState:
         # Each is called at every beat.
         self.listeners: tuple[Callable[[], None], ...] = ()
         self.on_row: Callable[[Row], None] | None = None
+        self.on_finding: Callable[[Finding], None] | None = None
         # Why recording stopped early, if it did.
         self.fault: str | None = None
         # Present once torch is imported.

@@ -63,6 +63,7 @@ def render_html(reader: BundleReader, run_page: RunPage | None = None) -> str:
         files_read=bundle.files_read if bundle.files_read != FilesRead() else None,
         copies=files.copies,
         links=files.links,
+        checks=bundle.checks,
         collectives=own_rows(bundle.collectives),
         added_source=listings.code("function.txt"),
         memory=memory_view(bundle.clues),

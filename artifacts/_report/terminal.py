@@ -54,6 +54,7 @@ def render_notice(reader: BundleReader) -> str:
     elif bundle.failure:
         rows.append(("", "cause unknown"))
         rows += _expression_rows(bundle, _NOTICE_LINES, _NOTICE_WIDTH)
+    rows.append(("checks", wording.check_counts(bundle)))
     rows += (("device", note) for note in device_notes(bundle))
     rows += whereabouts(bundle)
     if rank_bundle is None:
@@ -221,6 +222,8 @@ def _run_rows(bundle: BundleData) -> Iterator[Row]:
         yield "tensors", ", ".join(f"{n:,} {status}" for status, n in statuses.most_common())
     if bundle.steps and bundle.steps.first_bad:
         yield "bad step", f"{bundle.steps.first_bad.step} ({bundle.steps.first_bad.what})"
+    yield "checks", wording.check_counts(bundle)
+    yield "silenced", ", ".join(bundle.checks.silenced) if bundle.checks else ""
     for target in bundle.metrics.targets[:_MAX_LINES] if bundle.metrics else ():
         result = "passed" if target.passed else "FAILED"
         value = wording.number(target.value, 6) or "missing"

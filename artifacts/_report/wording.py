@@ -78,6 +78,8 @@ def title(bundle: BundleData) -> str:
     failure = unwrapped(bundle.failure) if bundle.failure else None
     if ended_non_finite(bundle):
         return sentence_case(non_finite_ending(bundle))
+    if bundle.healthy and bundle.findings:
+        return f"No error, but {plural(len(bundle.findings), 'warning')}"
     if failure is None:
         return "No failure" if bundle.healthy else "Failure unknown"
     if failure.kind == "signal":
@@ -93,7 +95,7 @@ def tone(bundle: BundleData) -> str:
     """The class that colours the title."""
     if bundle.failure or ended_non_finite(bundle):
         return "failed"
-    return "healthy" if bundle.healthy else ""
+    return "healthy" if bundle.healthy and not bundle.findings else ""
 
 
 def message(bundle: BundleData) -> str:
@@ -176,6 +178,17 @@ def own_faults(bundle: BundleData) -> str:
             f"artifacts had {number_of_faults} of its own, so something may be missing; {details}"
         )
     return ""
+
+
+def check_counts(bundle: BundleData) -> str:
+    """As in "1 found something, 12 passed, 5 could not run"; empty without `--check`."""
+    statuses = [outcome.status for outcome in bundle.checks.outcomes] if bundle.checks else []
+    words = {"found": "found something", "passed": "passed", "skipped": "could not run"}
+    return ", ".join(
+        f"{statuses.count(status)} {words.get(status, status)}"
+        for status in dict.fromkeys([*words, *statuses])
+        if status in statuses
+    )
 
 
 def finding_label(finding: Finding, bundle: BundleData) -> str:

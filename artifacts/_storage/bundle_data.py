@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from .._records.attachments import Attachments
+from .._records.checks import Checks
 from .._records.clues import Clues
 from .._records.collectives import Collectives
 from .._records.config import Config
@@ -145,6 +146,10 @@ class BundleData:
     @cached_property
     def start(self) -> Start | None:
         return self.section("start", Start)
+
+    @cached_property
+    def checks(self) -> Checks | None:
+        return self.section("checks", Checks)
 
     @cached_property
     def clues(self) -> Clues | None:

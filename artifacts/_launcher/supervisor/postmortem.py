@@ -22,10 +22,12 @@ from ..._process.made_settings import Heard
 from ..._records.convert import from_plain
 from ..._records.environment import Environment, Threads
 from ..._records.failure import Failure
+from ..._records.findings import Finding
 from ..._records.manifest import Status
 from ..._records.ranks import Symptom
 from ..._records.steps import BadStep, MemorySample, Step, Steps
 from ..._scene.scene import Captured, Scene
+from ..._sections import checks
 from ..._sections.collectives.section import of_dead_rank
 from ..._sections.environment import section as environment_section
 from ..._sections.packages import packages_of_dead_script
@@ -145,6 +147,7 @@ def _write_missing_sections(
         if error and not state.is_hung
         else partial(describe_death, death, state, scene),
         "steps": partial(_steps, state),
+        "checks": partial(_checks, state, scene),
         "collectives": partial(
             of_dead_rank, scene, state.heartbeat.collectives, os.environ, state.started
         ),
@@ -192,6 +195,11 @@ def _steps(state: ScriptState) -> Captured:
             memory=[MemorySample(peak.step, peak.rss) for peak in state.memory.peaks],
         )
     )
+
+
+def _checks(state: ScriptState, scene: Scene) -> Captured:
+    found = [from_plain(Finding, message.finding) for message in state.checks_found]
+    return checks.of_dead_script(scene, found)
 
 
 def _source(state: ScriptState, scene: Scene) -> Captured:

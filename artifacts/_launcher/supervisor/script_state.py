@@ -14,6 +14,7 @@ from ..._host.touched.inputs import Input
 from ..._process.heartbeat import Heartbeat
 from ..._process.made_settings import Settings
 from ..._process.messages import (
+    CheckFound,
     ErrorOutline,
     ExportBegan,
     ExportEnded,
@@ -79,6 +80,7 @@ class ScriptState:
     user_files: list[str] = field(default_factory=list)
     # Ours, in the script's process, since its last finished bundle.
     faults: list[Fault] = field(default_factory=list)
+    checks_found: list[CheckFound] = field(default_factory=list)
     # The latest word of each kind.
     process: ProcessInfo = field(default_factory=ProcessInfo)
     training: TrainingInfo | None = None
@@ -111,6 +113,8 @@ class ScriptState:
                 self._end_export(message)
             case FaultNoted():
                 self.faults.append(message.fault)
+            case CheckFound():
+                self.checks_found.append(message)
             case ScriptEnded():
                 self.has_ended, self.is_settled = True, message.is_settled
                 self.last_error = message.error
