@@ -33,6 +33,8 @@ class Calls:
         # The innermost call under way that the checks know of.
         self._inside: ModuleCall | None = None
         self._hears_functions = False
+        # Told of the functions between model calls outside a close look too.
+        self.followers: list[Handler] = []
         self._is_in_backward = False
         # Whether a model has been called with gradients since the last backward.
         self._is_pending = False
@@ -115,7 +117,7 @@ class Calls:
 
     def first_node(self) -> int | None:
         """Before a torch function. None unless the checks are to hear of it."""
-        if self._hears_functions and self.is_watched():
+        if (self._hears_functions or self.followers) and self.is_watched():
             return internals.next_sequence_number()
         return None
 
@@ -133,9 +135,10 @@ class Calls:
             if not relevance.gives_tensor(function, name):
                 return
             name = function.__self__.__name__
-        if (end := internals.next_sequence_number()) > first_node:
+        is_close = self._hears_functions
+        if is_close and (end := internals.next_sequence_number()) > first_node:
             self._names.note_nodes(first_node, end, frame)
-        if self._inside is None and not self._sampling.count_loose_function():
+        if is_close and self._inside is None and not self._sampling.count_loose_function():
             self._hears_functions = False
         call = FunctionCall(
             frame=frame,
@@ -147,7 +150,7 @@ class Calls:
             name=name,
             inside=self._inside,
         )
-        tell(self._on["function_returned"], call)
+        tell(self._on["function_returned"] if is_close else self.followers, call)
 
     @passes_through
     def call_backward(

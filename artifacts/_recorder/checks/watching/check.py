@@ -43,6 +43,9 @@ class Run(Protocol):
     ) -> None:
         """Tell the check of each call to a function or method that `owner` itself defines."""
 
+    def follow(self, check: Check, *, is_on: bool) -> None:
+        """While on, it hears of the functions between model calls outside close looks too."""
+
     def add_finding(self, finding: Finding) -> None: ...
 
 

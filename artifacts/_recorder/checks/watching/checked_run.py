@@ -100,6 +100,10 @@ class CheckedRun:
         first, last = ([(check, handler)] if handler else [] for handler in (before, after))
         listen(self._stand_ins, owner, name, first, last)
 
+    def follow(self, check: Check, *, is_on: bool) -> None:
+        others = [handler for handler in self._calls.followers if handler[0] is not check]
+        self._calls.followers = others + [(check, check.function_returned)] * is_on
+
     def _note_built(self, call: Call) -> None:
         self.names.note_built(call.args[0], call.frame)
 
