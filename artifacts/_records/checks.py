@@ -14,6 +14,7 @@ CHECKS: dict[str, tuple[str, ...]] = {
     "broadcast": ("silent-broadcast",),
     "softmax_dimension": ("softmax-dimension",),
     "double_activation": ("double-activation",),
+    "log_probabilities": ("not-log-probabilities",),
     "batch_mixing": ("batch-mixing",),
     "cut_graph": ("no-gradient", "loss-term-cut"),
     "stale_gradients": ("stale-gradients",),

@@ -124,6 +124,11 @@ def storage_key(tensor: Tensor) -> int | None:
         return None
 
 
+def base_of(tensor: Tensor) -> Tensor | None:
+    """What a view is a view of."""
+    return tensor._base
+
+
 def local_values(tensor: Tensor) -> Tensor:
     """A dense tensor of this process's values, reached without any collective."""
     tensor = getattr(tensor, "_local_tensor", tensor)

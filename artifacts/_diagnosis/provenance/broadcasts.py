@@ -6,6 +6,7 @@ from ..._records.tape import CallRecord, TensorRecord
 from ..tape_index import TapeIndex, argument_named, is_loss, sizes
 
 _ADDS_A_DIMENSION = frozenset({"unsqueeze", "index", "view", "reshape", "T", "t", "transpose"})
+_KEEPS_VALUES = _ADDS_A_DIMENSION | {"squeeze", "flatten", "detach", "clone", "contiguous"}
 
 
 def broadcast(first: list[int], second: list[int]) -> list[int] | None:
@@ -18,7 +19,10 @@ def broadcast(first: list[int], second: list[int]) -> list[int] | None:
 
 
 def is_accidental_broadcast(tape: TapeIndex, call: CallRecord) -> bool:
-    """A column against a row is on purpose when the line itself made the column."""
+    """A column against a row is on purpose when the line itself made the column.
+
+    So it is when both hold a model's scores, as in a ranking loss, or the very same values.
+    """
     pair = tape.inputs(call)[:2]
     if len(pair) < 2:
         return False
@@ -28,7 +32,21 @@ def is_accidental_broadcast(tape: TapeIndex, call: CallRecord) -> bool:
         return False
     if is_loss(call):
         return True
-    return len(first) != len(second) and not any(_was_shaped(tape, tensor) for tensor in pair)
+    if len(first) == len(second) or any(_was_shaped(tape, tensor) for tensor in pair):
+        return False
+    sources = [_source(tape, tensor) for tensor in pair]
+    one, other = map(tape.maker, sources)
+    are_both_scores = one and other and one.module is not None and one.module == other.module
+    return sources[0] is not sources[1] and not (are_both_scores and call.module is None)
+
+
+def _source(tape: TapeIndex, tensor: TensorRecord) -> TensorRecord:
+    """The tensor that first held these values."""
+    while (maker := tape.maker(tensor)) and maker.name in _KEEPS_VALUES:
+        if not (inputs := tape.inputs(maker)) or inputs[0].index >= tensor.index:
+            break
+        tensor = inputs[0]
+    return tensor
 
 
 def _was_shaped(tape: TapeIndex, tensor: TensorRecord) -> bool:

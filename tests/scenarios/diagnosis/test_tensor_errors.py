@@ -150,8 +150,10 @@ def test_a_silent_broadcast_is_a_warning_in_a_run_that_passes():
 def test_a_pairwise_difference_is_no_accident():
     script = """
         net = nn.Linear(3, 1)
-        scores = net(torch.rand(8, 3)).squeeze(1)
-        (scores[:, None] - scores).relu().mean().backward()
+        column, others = net(torch.rand(8, 3)), net(torch.rand(8, 3))
+        scores = column.squeeze(1)
+        margins = [scores[:, None] - scores, column - scores, column - others.flatten()]
+        sum(margins).relu().mean().backward()
     """
     assert diagnose(script, always=True)["findings"] == []
 
