@@ -18,6 +18,7 @@ from .measuring.pairings import (
     Spread,
     before_expansion,
     pairs_after,
+    spread_earlier,
     spread_shape,
 )
 from .watching.check import Check
@@ -36,10 +37,11 @@ _NAMES_IN_MODELS = frozenset(
     for form in (name, f"__{name}__", f"__r{name}__")
 )
 _MAX_ENDS = 256
+_PASSES_TO_WAIT = 2
 
 
 class Broadcast(Check):
-    needs = "no backward pass or evaluation was seen"
+    needs = "no torch function was seen in or after a module"
 
     def start(self) -> None:
         self._pairs: WeakMap[Tensor, Pairs] = WeakMap()
@@ -51,6 +53,8 @@ class Broadcast(Check):
         self._metrics: list[Pairs] = []
         # An energy distance or an MMD has such a term beside the one with the target.
         self._pairs_with_itself = False
+        self._first_square = math.inf
+        self._has_heard = False
 
     def module_returned(self, call: ModuleCall) -> None:
         if call.parent is None:
@@ -59,7 +63,7 @@ class Broadcast(Check):
                     self._predictions[output] = None
 
     def function_returned(self, call: FunctionCall) -> None:
-        result = call.result
+        result, self._has_heard = call.result, True
         if call.inside is not None and not self._pairs and call.name not in _NAMES_IN_MODELS:
             return
         name = _plain_name(call.name)
@@ -92,14 +96,13 @@ class Broadcast(Check):
             return
         is_loss = name in LOSSES
         shape = spread_shape(first, second)
-        if shape is None and is_loss and _is_spread_target(first, second):
-            shape = tuple(second.shape)
-        if shape is None:
+        square = None if shape else spread_earlier(first, second)
+        if not (shape := shape or square):
             return
         if internals.storage_key(first) == internals.storage_key(second):
             self._pairs_with_itself |= self._is_prediction(first)
             return
-        if first.dim() == second.dim() and not is_loss:
+        if first.dim() == second.dim() and not (is_loss or square):
             return
         is_trained = first.requires_grad or second.requires_grad
         predicted = [
@@ -150,7 +153,8 @@ class Broadcast(Check):
                 self._metrics.append(pairs)
 
     def backward_starts(self, backward: Backward) -> None:
-        if backward.is_close:
+        if self._has_heard:
+            self._has_heard = False
             self.looked()
         if self._ends:
             for node in LossGraph(backward.losses).users:
@@ -162,7 +166,7 @@ class Broadcast(Check):
         self._pairs_with_itself = False
 
     def conclude(self) -> None:
-        if self._metrics:
+        if self._has_heard:
             self.looked()
         # The same mistake in the loss came first, and is the one to mend.
         if self.outcome().status != "found":
@@ -174,28 +178,36 @@ class Broadcast(Check):
         spread = pairs.spread
         if not pairs.is_mistake or (self._pairs_with_itself and spread.function not in LOSSES):
             return
-        first, second, result = map(format_shape, (spread.first, spread.second, spread.result))
-        place = line(spread.site)
-        subject = f"{code(spread.function)} on {place}"
-        if spread.function not in LOSSES:
-            subject = place[0].upper() + place[1:]
-        hint = "Give both the same shape, with `squeeze` on the one that has an extra dimension."
-        if spread.second == spread.result:
-            hint = (
-                "The target may come from an earlier broadcast of a column against a row. Give all "
-                "of its terms, and the prediction, the same shape."
-            )
-        rows, count = math.prod(spread.first), math.prod(spread.result)
-        self.report(
-            _ID,
-            f"{subject} broadcasts shape {first} against {second}, which gives {result}: every "
-            f"row is paired with every other, and not only with its own. The {end} is taken over "
-            "all pairs alike, so it does not match each prediction with its own target or weight.",
-            evidence=[f"The {end} reduces {count:,} values, where {rows:,} rows were given."],
-            hint=hint,
-            origin=spread.site,
-            key=spread.site,
+        if spread.result in (spread.first, spread.second):
+            # A later pass may show the line that made the square.
+            self._first_square = min(self._first_square, self.run.passes)
+            is_early = self.run.passes < self._first_square + _PASSES_TO_WAIT
+            if is_early or self.outcome().status == "found":
+                return
+        summary, evidence, hint = _describe(spread, end)
+        self.report(_ID, summary, evidence=evidence, hint=hint, origin=spread.site, key=spread.site)
+
+
+def _describe(spread: Spread, end: str) -> tuple[str, list[str], str]:
+    first, second, result = map(format_shape, (spread.first, spread.second, spread.result))
+    place = line(spread.site)
+    is_loss = spread.function in LOSSES
+    subject = f"{code(spread.function)} on {place}" if is_loss else place[0].upper() + place[1:]
+    summary = (
+        f"{subject} broadcasts shape {first} against {second}, which gives {result}: every row is "
+        f"paired with every other, and not only with its own. The {end} is taken over all pairs "
+        "alike, so it does not match each prediction with its own target or weight."
+    )
+    rows, count = min(map(math.prod, (spread.first, spread.second))), math.prod(spread.result)
+    evidence = [f"The {end} reduces {count:,} values, for {rows:,} rows."]
+    hint = "Give both the same shape, with `squeeze` on the one that has an extra dimension."
+    if spread.result in (spread.first, spread.second):
+        evidence.append(
+            f"The operand of shape {result} has rank 2 or less, so it may come from an earlier "
+            f"broadcast of [{rows}, 1] against [{rows}]."
         )
+        hint = "Where that operand is computed, give all of its terms the same shape."
+    return summary, evidence, hint
 
 
 @lru_cache(maxsize=1024)
@@ -204,13 +216,6 @@ def _plain_name(name: str) -> str:
     plain = name.strip("_")
     is_variant = name.startswith(("__r", "__i")) and plain[1:] in SUMS | PRODUCTS | {"pow"}
     return plain[1:] if is_variant else plain
-
-
-def _is_spread_target(prediction: Tensor, target: Tensor) -> bool:
-    """A target that became square before the close look began."""
-    rows = prediction.numel()
-    is_square = rows > 1 and target.shape == (rows, rows) and not target.requires_grad
-    return is_square and prediction.shape in ((rows,), (rows, 1))
 
 
 CHECK = Broadcast

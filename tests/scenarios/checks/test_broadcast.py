@@ -44,9 +44,10 @@ def test_a_channel_of_one_against_masks_without_it():
     result.assert_found("silent-broadcast", "[4, 4, 5, 5]", origin="p * y")
 
 
-def test_a_target_that_was_spread_before_the_model_ran():
-    result = trained(NET + "\nt = y[:, None] + w", "F.mse_loss(net(x), t)")
-    result.assert_found("silent-broadcast", "earlier broadcast", origin="mse_loss")
+@pytest.mark.parametrize("loss", ["F.mse_loss(net(x), t)", "-(net(x).squeeze().exp() * t).mean()"])
+def test_a_target_that_was_spread_before_the_model_ran(loss):
+    result = trained(NET + "\nt = y[:, None] + w", loss)
+    result.assert_found("silent-broadcast", "earlier broadcast", origin=loss)
 
 
 @pytest.mark.parametrize("metric", ["(net(x) - y).abs()", "((net(x) > 0) == (y > 0)).float()"])
@@ -69,6 +70,8 @@ def test_a_metric_is_found_without_gradients(metric):
         "F.cross_entropy(-(net(x) - y).abs(), torch.arange(8))",
         "d = (net(x) - y).square(); d.diagonal().mean() - d.mean()",
         "(net(x).square() + w).mean()",
+        "(net(x) * torch.rand(8, 8)).mean()",
+        "gaps = y[:, None] - y; (net(x) * gaps).mean()",
         "e = y[:, None] - net(x).squeeze(); ((w - (e < 0).float()).abs() * e.abs()).mean()",
         "(net(x).expand(8, 3) - y[:, None]).square().mean()",
         "s = net(x); gap = (s - y).square().mean(); s.square().mean()",

@@ -10,9 +10,11 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from ...._host.sites import Site
+from .loss_graph import sample
 
 LOSSES = frozenset(
     {"mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "gaussian_nll_loss"}
@@ -35,6 +37,8 @@ _CURVES = frozenset(
     | {"clamp", "clip", "clamp_min", "clamp_max", "min", "max", "minimum", "maximum", "where"}
     | {"lt", "le", "gt", "ge", "eq", "ne", "invert", "sign", "tanh", "reciprocal"}
 )
+_FEWEST_ROWS_FOR_A_RANK = 6
+_ROWS_FOR_A_RANK = 32
 
 
 class Spread(NamedTuple):
@@ -133,3 +137,20 @@ def spread_shape(first: Tensor, second: Tensor) -> tuple[int, ...] | None:
     if any(a != b and 1 not in (a, b) for a, b in zip(*padded, strict=True)):
         return None
     return tuple(map(max, *padded))
+
+
+def spread_earlier(first: Tensor, second: Tensor) -> tuple[int, ...] | None:
+    """The shape of a square beside a prediction, if its values are those of a column and a row."""
+    vector, square = sorted((first, second), key=Tensor.numel)
+    rows = vector.numel()
+    if rows < _FEWEST_ROWS_FOR_A_RANK or square.shape != (rows, rows) or square.requires_grad:
+        return None
+    if not vector.requires_grad or vector.shape not in ((rows,), (rows, 1)):
+        return None
+    corner = sample(square[:_ROWS_FOR_A_RANK, :_ROWS_FOR_A_RANK])
+    if not corner.isfinite().all() or len(corner.unique()) <= len(corner):
+        return None
+    if torch.allclose(corner.abs(), corner.T.abs()):  # Some values paired with themselves.
+        return None
+    strengths = torch.linalg.svdvals(corner)
+    return (rows, rows) if strengths[2] < 1e-5 * strengths[0] else None
