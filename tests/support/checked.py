@@ -76,5 +76,9 @@ def _run(path, then):
 
 
 def _results(names):
-    models = {name: value for name, value in names.items() if isinstance(value, torch.nn.Module)}
-    return {name: model.state_dict() for name, model in models.items()}, torch.get_rng_state()
+    models = [
+        value
+        for name, value in names.items()
+        if isinstance(value, torch.nn.Module) and not name.startswith("__compiled")
+    ]
+    return [model.state_dict() for model in models], torch.get_rng_state()
