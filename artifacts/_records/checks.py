@@ -16,6 +16,7 @@ CHECKS: dict[str, tuple[str, ...]] = {
     "double_activation": ("double-activation",),
     "log_probabilities": ("not-log-probabilities",),
     "batch_mixing": ("batch-mixing",),
+    "left_out": ("unregistered-parameters", "not-in-optimizer"),
     "cut_graph": ("no-gradient", "loss-term-cut"),
     "stale_gradients": ("stale-gradients",),
     "rank_drift": ("ranks-drift",),

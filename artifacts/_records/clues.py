@@ -56,6 +56,8 @@ class Unregistered:
     type: str = ""
     is_module: bool = False
     is_derived: bool = False
+    # Something else updates it, or its whole model is in no optimizer, as a perceptual loss is.
+    may_be_meant: bool = False
     values: int = 0
     has_gradient: bool = False
 

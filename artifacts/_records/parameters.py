@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from .fields import SectionRecord, sparse
+from .fields import SectionRecord, sparse, sparse_factory
 from .statistics import TensorStatistics
 
 TensorKind = Literal["parameter", "buffer"]
@@ -58,6 +58,8 @@ class ParameterGroup:
     parameters: list[str] = field(default_factory=list)
     # How many more it holds, which no model has.
     foreign: int = 0
+    # How many of its tensors no step has written, and no model that trains has.
+    abandoned: int = sparse(0)
 
 
 @dataclass
@@ -75,3 +77,5 @@ class Parameters(SectionRecord):
     optimizers: list[Optimizer] = field(default_factory=list)
     # DDP was told that some parameters get no gradient.
     expects_unused: bool = sparse(False)
+    # Those in no optimizer that were nonetheless written at step after step.
+    updated_otherwise: list[str] = sparse_factory(list)

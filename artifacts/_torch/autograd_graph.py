@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from torch import Tensor
+from torch import Tensor, nn
 
+from .._values import peek
 from . import internals
 
 MAX_NODES = 200_000
@@ -47,6 +48,19 @@ def nodes(tensors: Iterable[Tensor]) -> Iterator[Any]:
 def leaves(tensors: Iterable[Tensor]) -> list[Tensor]:
     """The tensors whose `.grad` backward would write."""
     return [node.variable for node in nodes(tensors) if hasattr(node, "variable")]
+
+
+def learnable_in(value: Any) -> list[Tensor]:
+    """The weights that a module's attribute holds: a layer's, or a tensor's own."""
+    if peek.is_a(value, nn.Module):
+        return [weight for weight in value.parameters() if weight.requires_grad]
+    if not peek.is_a(value, Tensor) or not value.requires_grad or is_stale_view(value):
+        return []
+    if value.grad_fn is None:
+        return [value]
+    # `nn.Parameter(...).to(device)` or `* 0.1` leaves the parameter behind one node.
+    sources = (getattr(node, "variable", None) for node, _ in value.grad_fn.next_functions)
+    return [source for source in sources if isinstance(source, nn.Parameter)]
 
 
 def first_stale_save(tensors: Iterable[Tensor]) -> StaleSave | None:

@@ -1,7 +1,6 @@
 """What the models hold beside their parameters, and a checkpoint that one refused."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -9,7 +8,8 @@ from torch.optim import Optimizer
 from ..._records.clues import RejectedGroups, RejectedState, Resized, Unregistered
 from ..._scene.live_frames import chain_positions, module_calls, variables
 from ..._scene.scene import Scene
-from ..._torch.autograd_graph import is_stale_view
+from ..._scene.writes import was_updated
+from ..._torch.autograd_graph import learnable_in
 from ..._torch.modules import all_modules, held_values, join, module_names, own_attributes, unwrap
 from ..._torch.sharding import belongs_to_sharding
 from ..._values import peek
@@ -51,10 +51,16 @@ def unregistered(scene: Scene) -> list[Unregistered]:
     groups = [group for optimizer in scene.optimizers for group in optimizer.param_groups]
     optimized = {id(weight) for group in groups for weight in group["params"]}
     known = registered | optimized
+    in_training = {
+        id(part)
+        for model in scene.models.values()
+        if not optimized.isdisjoint(map(id, model.parameters()))
+        for _, part in all_modules(unwrap(model))
+    }
     found = []
     for path, owner in named_parts(scene):
         for attribute, value in () if belongs_to_sharding(owner) else held_values(owner):
-            weights = _learnable(value)
+            weights = learnable_in(value)
             missed = [weight for weight in weights if id(weight) not in known]
             if missed:
                 found.append(
@@ -67,23 +73,11 @@ def unregistered(scene: Scene) -> list[Unregistered]:
                         is_derived=not isinstance(value, nn.Module) and not value.is_leaf,
                         values=sum(map(_size, missed)),
                         has_gradient=any(weight.grad is not None for weight in missed),
+                        may_be_meant=id(owner) not in in_training
+                        or any(was_updated(weight, scene) for weight in missed),
                     )
                 )
     return found[:_MAX_LISTED]
-
-
-def _learnable(value: Any) -> list[Tensor]:
-    if isinstance(value, nn.Module):
-        return [weight for weight in value.parameters() if weight.requires_grad]
-    if not isinstance(value, Tensor) or not value.requires_grad:
-        return []
-    if is_stale_view(value):
-        return []
-    if value.grad_fn is None:
-        return [value]
-    # `nn.Parameter(...).to(device)` or `* 0.1` leaves the parameter behind one node.
-    sources = (getattr(node, "variable", None) for node, _ in value.grad_fn.next_functions)
-    return [source for source in sources if isinstance(source, nn.Parameter)]
 
 
 def _size(tensor: Tensor) -> int:

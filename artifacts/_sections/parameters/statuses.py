@@ -12,6 +12,7 @@ from torch.nn.parameter import is_lazy
 
 from ..._records.parameters import Optimizer, Parameter, ParameterGroup, Parameters, Status
 from ..._scene.scene import Scene
+from ..._scene.writes import was_updated
 from ..._torch.module_tree import Member, members, walk
 from ..._torch.modules import join, unwrap
 from ..._torch.reducer import finds_unused_parameters
@@ -30,10 +31,33 @@ def survey(scene: Scene) -> Parameters:
     names = {identity: row.name for identity, row in table.first_rows.items()}
     for index, optimizer in enumerate(scene.optimizers):
         table.add_strays(f"optimizer{index or ''}", optimizer)
-    optimizers = [_describe_optimizer(optimizer, names) for optimizer in scene.optimizers]
+    abandoned = _abandoned(scene)
+    optimizers = [_describe_optimizer(each, names, abandoned) for each in scene.optimizers]
     called = [*scene.models.values(), *(scene.recorder.models() if scene.recorder else ())]
     expects_unused = any(map(finds_unused_parameters, called))
-    return Parameters(table.rows, optimizers=optimizers, expects_unused=expects_unused)
+    return Parameters(
+        table.rows,
+        optimizers=optimizers,
+        expects_unused=expects_unused,
+        updated_otherwise=table.updated_otherwise,
+    )
+
+
+def _abandoned(scene: Scene) -> set[int]:
+    """What an optimizer still holds of a layer or a model that was replaced."""
+    in_training: set[int] = set()
+    for model in scene.models.values():
+        own = [member.tensor for place in walk(model) for member in members(place.module)]
+        if _any_gradient(own) or any(one.requires_grad and was_updated(one, scene) for one in own):
+            in_training.update(map(id, own))
+    return {
+        id(weight)
+        for optimizer in (scene.recorder.optimizers() if scene.recorder else ())
+        for group in _groups(optimizer)
+        for weight in group["params"]
+        if id(weight) not in in_training and weight.requires_grad and _gradient(weight) is None
+        if not optimizer.state.get(weight) and not was_updated(weight, scene)
+    }
 
 
 class _Table:
@@ -41,6 +65,7 @@ class _Table:
         self.rows: list[Parameter] = []
         self.first_rows: dict[Hashable, Parameter] = {}
         self.listed_modules: set[int] = set()
+        self.updated_otherwise: list[str] = []
         self._scene = scene
         self._rows_by_memory: dict[Hashable, Parameter] = {}
         self._listed_models: set[int] = set()
@@ -96,6 +121,8 @@ class _Table:
         measured = self.first_rows.get(member.identity) or _measure(member.tensor)
         row = replace(measured, name=name, kind=member.kind, persistent=member.persistent)
         row.status = [*self._role(member, row, model_has_gradients), *_condition(member, row)]
+        if "not-in-optimizer" in row.status and was_updated(member.tensor, self._scene):
+            self.updated_otherwise.append(name)
         self.first_rows.setdefault(member.identity, row)
         twin = self._rows_by_memory.setdefault(_memory(member), row)
         row.tied_to = None if twin is row else twin.name
@@ -182,7 +209,9 @@ def _groups(optimizer: optim.Optimizer) -> list[dict[str, Any]]:
     return list(getattr(optimizer, "param_groups", ()))
 
 
-def _describe_optimizer(optimizer: optim.Optimizer, names: dict[Hashable, str]) -> Optimizer:
+def _describe_optimizer(
+    optimizer: optim.Optimizer, names: dict[Hashable, str], abandoned: set[int]
+) -> Optimizer:
     groups = []
     for group in _groups(optimizer):
         known = [names[id(parameter)] for parameter in group["params"] if id(parameter) in names]
@@ -192,7 +221,8 @@ def _describe_optimizer(optimizer: optim.Optimizer, names: dict[Hashable, str]) 
             if key not in ("params", "param_names")
         }
         foreign = len(group["params"]) - len(known)
-        groups.append(ParameterGroup(settings, known, foreign))
+        unused = len(abandoned.intersection(map(id, group["params"])))
+        groups.append(ParameterGroup(settings, known, foreign, unused))
     return Optimizer(type(optimizer).__name__, groups)
 
 

@@ -1,11 +1,11 @@
 """A checkpoint whose keys or shapes do not fit the model."""
 
-from collections import Counter
 from typing import NamedTuple
 
 from ...._records.clues import RejectedGroups, RejectedState
 from ...._records.findings import Finding
 from ...._records.origins import Trail
+from ...._values.state_keys import WRAPPERS, commonest_prefix, layers_of
 from ...._values.text import code, codes, listed
 from ...case import Case
 from ...provenance.source import defined_where
@@ -14,11 +14,6 @@ from ...raised import error_says
 from ...trail_wording import size_told
 from ...wording import count, describe_source, failing_line, shape
 from ..rule import Rule
-
-_WRAPPERS = {
-    "module.": "DataParallel or DistributedDataParallel",
-    "_orig_mod.": "torch.compile",
-}
 
 
 class Explanation(NamedTuple):
@@ -89,7 +84,7 @@ def _prefixed(state: RejectedState) -> Explanation | None:
     prefix = in_checkpoint or _extra_prefix(state.missing, state.unexpected)
     if prefix is None:
         return None
-    wrapper = listed(name for part, name in _WRAPPERS.items() if part in prefix) or "another module"
+    wrapper = listed(name for part, name in WRAPPERS.items() if part in prefix) or "another module"
     example = (
         f"The checkpoint has {code(state.unexpected[0])}, and {state.type} wants keys such as "
         f"{code(state.missing[0])}."
@@ -112,11 +107,8 @@ def _prefixed(state: RejectedState) -> Explanation | None:
 
 def _extra_prefix(longer: list[str], shorter: list[str]) -> str | None:
     """The prefix by which most of the longer keys differ from the shorter ones."""
-    prefixes = Counter(
-        key.removesuffix(other) for key in longer for other in shorter if key.endswith(f".{other}")
-    )
-    half = max(len(shorter), len(longer)) / 2
-    return next((prefix for prefix, amount in prefixes.most_common(1) if amount > half), None)
+    prefix, amount = commonest_prefix(longer, shorter)
+    return prefix if amount > max(len(shorter), len(longer)) / 2 else None
 
 
 def _renamed(state: RejectedState) -> Explanation | None:
@@ -168,7 +160,7 @@ def _other(state: RejectedState) -> Explanation:
 
 
 def _layers(keys: list[str]) -> str:
-    return codes(dict.fromkeys(key.rpartition(".")[0] or key for key in keys))
+    return codes(layers_of(keys))
 
 
 RULE = Rule(ids=("state-dict-mismatch",), group="errors", find=find)

@@ -5,10 +5,12 @@ from itertools import takewhile
 from ...._records.findings import Finding
 from ...._records.parameters import Parameter
 from ...._values.text import code, codes, number
+from ...._values.unregistered import unregistered_wording
 from ...case import Case
 from ...provenance.freezing import find_freezing
 from ...provenance.source import assignments, calls_to, defined_where
 from ...provenance.tape import sources, takes_gradients
+from ...provenance.trails import located
 from ...raised import stopped_by_own_check
 from ...wording import count, describe_freezing, describe_source, placed, quoted
 from ..rule import Rule, cause_if
@@ -28,56 +30,67 @@ def _stopped_over_finite_results(case: Case) -> bool:
 
 def _unregistered(case: Case) -> Finding | None:
     # One that never got a gradient may be a helper kept out on purpose.
-    missed = [held for held in case.clues.unregistered if held.has_gradient]
+    missed = [
+        held for held in case.clues.unregistered if held.has_gradient and not held.may_be_meant
+    ]
     if not missed:
         return None
     first = missed[0]
     attribute = first.attribute.partition("[")[0]
     alike = [held for held in missed if held.attribute.partition("[")[0] == attribute]
-    name = code(f"{first.owner or 'self'}.{attribute}")
-    if first.attribute != attribute:
-        kind = "Module" if first.is_module else "Parameter"
-        container = "Dict" if "dict" in first.container.lower() else "List"
-        what = count(len(alike), "layer" if first.is_module else "tensor")
-        subject = f"{name} is a plain {first.container}, so the {what} in it"
-        hint = f"Hold them in an `nn.{kind}{container}`."
-    else:
-        subject = f"{name} is not an `nn.Parameter`, so its values"
-        hint = "Wrap it in `nn.Parameter(...)` last, after any `.to()` or arithmetic."
-    return Finding(
+    summary, hint = unregistered_wording(
+        code(f"{first.owner or 'self'}.{attribute}"),
+        container=None if first.attribute == attribute else first.container,
+        is_module=first.is_module,
+        count=len(alike),
+    )
+    defined = defined_where(case, attribute)
+    finding = Finding(
         id="unregistered-parameters",
         severity=cause_if(_stopped_over_finite_results(case)),
         module=first.owner,
-        summary=f"{subject} are missing from `parameters()`, and the optimizer never updates them.",
+        summary=summary,
         evidence=[
             f"Gradients do reach these {sum(held.values for held in alike)} values.",
-            describe_source(case, defined_where(case, attribute)),
+            describe_source(case, defined),
             _loss_course(case),
         ],
         hint=hint,
     )
+    return located(case, finding, defined.site if defined else None)
 
 
 def _not_optimized(case: Case) -> Finding | None:
-    left_out = case.parameters_with("not-in-optimizer", "trainable")
+    """Leaving weights out is often meant, so it takes poor results or a stale optimizer too."""
+    abandoned = sum(group.abandoned for group in case.parameter_groups)
+    if not abandoned and not _stopped_over_finite_results(case):
+        return None
+    updated = set(case.weights.updated_otherwise)
+    outside = [
+        parameter
+        for parameter in case.parameters_with("not-in-optimizer", "trainable")
+        if parameter.name not in updated and "no-gradient" not in parameter.status
+    ]
+    # A teacher gets no gradient. The model's own `zero_grad()` leaves none to see either.
+    left_out = [parameter for parameter in outside if parameter.grad is not None]
+    left_out = left_out or (outside if abandoned else [])
     if not left_out:
         return None
-    foreign = sum(group.foreign for group in case.parameter_groups)
-    kind = case.optimizers[0].type
+    stale = (each for each in case.optimizers if any(group.abandoned for group in each.groups))
+    kind = next(stale, case.optimizers[0]).type
     built = calls_to(case, kind)
     module = _common_module(left_out)
     replaced = assignments(case, f".{module.rpartition('.')[2]}") if module else []
-    gets_gradients = any(parameter.grad is not None for parameter in left_out)
-    return Finding(
+    finding = Finding(
         id="not-in-optimizer",
-        severity=cause_if(_stopped_over_finite_results(case) and (gets_gradients or foreign > 0)),
+        severity=cause_if(_stopped_over_finite_results(case)),
         module=module,
         summary=f"{_names(left_out)} can train but {_is_are(left_out)} not in the {kind} "
-        "optimizer, so no step ever updates them.",
+        "optimizer, so its steps do not update them.",
         evidence=[
-            f"The optimizer holds {count(foreign, 'tensor')} that the model no longer has: "
-            "the layer was replaced after the optimizer was built."
-            if foreign
+            f"The optimizer holds {count(abandoned, 'tensor')} with no gradient that the model "
+            "does not have: a layer, or the model, may have been replaced after it was built."
+            if abandoned
             else "",
             f"The optimizer is built on {quoted(case, built[0])}." if len(built) == 1 else "",
             f"{code(module)} is last assigned on {quoted(case, replaced[-1])}." if replaced else "",
@@ -86,10 +99,12 @@ def _not_optimized(case: Case) -> Finding | None:
         hint="Build the optimizer from `model.parameters()` after the model has its final layers, "
         "or use `add_param_group`. If this is meant, set `requires_grad=False` on them.",
     )
+    return located(case, finding, built[0] if len(built) == 1 else None)
 
 
 def _unused(case: Case) -> Finding | None:
-    unused = case.parameters_with("no-gradient", "trainable")
+    starved = case.parameters_with("no-gradient", "trainable")
+    unused = [parameter for parameter in starved if "not-in-optimizer" not in parameter.status]
     # A backward that failed half-way leaves the rest without gradients too.
     if not unused or case.steps.completed is None or case.clues.backward or case.clues.reduction:
         return None
@@ -101,13 +116,14 @@ def _unused(case: Case) -> Finding | None:
         and takes_gradients(tape, call)
         and any(weight.name in names for weight in sources(tape, tape.inputs(call), "parameter"))
     ]
-    if case.weights.expects_unused and not cuts and not _stopped_over_finite_results(case):
+    # Many a model has a pooler or a head that its task does not use.
+    if not cuts and not _stopped_over_finite_results(case):
         return None
-    return Finding(
+    finding = Finding(
         id="no-gradient",
         severity=cause_if(_stopped_over_finite_results(case) and bool(cuts)),
         module=_common_module(unused),
-        summary=f"{_names(unused)} got no gradient: the loss does not depend on them.",
+        summary=f"{_names(unused)} got no gradient in the last backward pass.",
         evidence=[
             *(f"{placed(case, cut)} cuts the graph." for cut in cuts[:2]),
             _loss_course(case),
@@ -115,6 +131,7 @@ def _unused(case: Case) -> Finding | None:
         hint="If they should train, look for a layer that forward skips, or a `detach()` or "
         "`no_grad()` after it.",
     )
+    return located(case, finding, cuts[0].site if cuts else None)
 
 
 def _frozen(case: Case) -> Finding | None:
