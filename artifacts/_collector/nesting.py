@@ -14,13 +14,14 @@ from pathlib import Path
 from .._containment import contained, describe, is_strict, note_fault, say
 from .._devices.condition import asked_once, devices_in_use, is_known_dead
 from .._export import isolation
-from .._export.plan import Plan
+from .._export.plan import Plan, choose_directory
 from .._host import interrupts
 from .._host.forking import own_fork
 from .._host.touched import hook as touched
 from .._own_imports.scope import own_imports
-from .._process import made_settings, output
-from .._recorder import recorder
+from .._process import link, made_settings, output
+from .._recorder import rank_folder, recorder
+from .._torch.process_group import seat_in_process_group
 from . import first_step
 
 
@@ -88,7 +89,15 @@ def leave(plan: Plan) -> None:
 def _update_checks(active: recorder.Recorder) -> None:
     asked = [entry.plan.options for entry in _state.entries]
     silenced = {finding_id for options in asked for finding_id in options.silence}
+    rank_folder.find = _folder_of_ranks
     active.set_checks(any(options.check for options in asked), silenced)
+
+
+def _folder_of_ranks() -> Path | None:
+    from .._export.ranks.rank_info import find_rank
+
+    plans, found = open_plans(), find_rank(link.standing_process(), seat_in_process_group())
+    return choose_directory(plans) / f".ranks-{found[1].id}" if plans and found else None
 
 
 def restart() -> None:

@@ -22,9 +22,9 @@ class ScratchFolder:
     processes, and it knows the name before there is a folder.
     """
 
-    def __init__(self, purpose: str) -> None:
+    def __init__(self, purpose: str, path: Path | None = None) -> None:
         name = f"artifacts-{purpose}-{os.urandom(12).hex()}"
-        self._path = Path(tempfile.gettempdir(), name)
+        self._path = path or Path(tempfile.gettempdir(), name)
         self._lifelines = _start_janitor(self._path)
 
     def __enter__(self) -> Path:

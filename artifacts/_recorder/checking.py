@@ -9,6 +9,7 @@ from .._containment import contained, say
 from .._own_imports.scope import own_imports
 from .._records.checks import CHECKS, CheckOutcome, Checks, by_harm
 from .._records.findings import Finding
+from .._torch.process_group import seat_in_process_group
 from .._values.text import one_line
 from .state import RunState
 
@@ -52,7 +53,8 @@ class Checking:
     def _add(self, finding: Finding) -> None:
         if finding.id not in self.silenced:
             self._findings.append(finding)
-            say(notice(finding))
+            if _speaks():
+                say(notice(finding))
             if self._state.on_finding is not None:
                 self._state.on_finding(finding)
 
@@ -67,6 +69,12 @@ class Checking:
         silenced = sorted({*silenced, *self.silenced})
         heard = [finding for finding in self._findings if finding.id not in silenced]
         return Checks(outcomes, by_harm(heard), silenced)
+
+
+def _speaks() -> bool:
+    """Ranks mostly find the same. The last has a pipeline's loss; the run's report has them all."""
+    rank, world_size = seat_in_process_group() or (0, None)
+    return rank in (0, (world_size or 1) - 1)
 
 
 def notice(finding: Finding) -> str:

@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 
 from .fields import SectionRecord
 from .findings import Finding
+from .rank_prints import RankPrints
 
 # Each module of `_recorder/checks`, with the ids of its findings. The most harmful come first, and
 # a mistake before those that may follow from it.
@@ -42,6 +43,8 @@ class CheckOutcome:
     looks: int = 0
     # Why it could not run, or could not run everywhere.
     reason: str | None = None
+    # For a check that compares ranks.
+    prints: RankPrints | None = None
 
 
 @dataclass

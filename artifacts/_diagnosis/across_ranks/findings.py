@@ -16,6 +16,7 @@ from ..case import Case, read_source
 from ..engine import cut_to_length
 from . import contents, models, paths, waits
 from .alignment import Alignment, align, are_alike, records_of
+from .checked import findings_of_checks
 from .parting import Parting, Side, partings, sides_at
 from .phrases import Teller, cause, what, who
 
@@ -41,6 +42,9 @@ def _findings(round_: Round) -> list[Finding]:
     ]
     warnings = [found for found in own if found.severity != "cause"]
     with contained(where="the diagnosis across ranks"):
+        checked = findings_of_checks(round_)
+        ids = {found.id for found in checked}
+        warnings = [*checked, *(found for found in warnings if found.id not in ids)]
         warnings += _unread(round_)
         if across := _cause(round_, has_own_cause=bool(causes)):
             return [across, *(replace(found, severity="warning") for found in causes), *warnings]

@@ -1,10 +1,324 @@
-"""Not written yet."""
+"""Inputs that are scaled differently in training and in evaluation.
 
+They are sampled where the script calls a model and, in a close look, at the first layer with
+weights. The second place serves when training and evaluation enter by different wrappers.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from types import FrameType
+
+from torch import Tensor, nn
+
+from ..._host.sites import Site, is_user_file
+from ..._torch import trees
+from ..._torch.modules import argument_names, named_arguments, unwrap
+from ..._values.text import code, number, plural, span
+from .measuring.fingerprints import elements, is_readable
+from .measuring.scales import Mismatch, Pool, Sample, drifts, is_partly_alike, mismatch, sample_of
+from .watching import wording
 from .watching.check import Check
+from .watching.events import Backward, FunctionCall, ModuleCall
+from .watching.weak_map import WeakMap
+
+_ID = "input-scale"
+_MAX_MODULES, _MAX_EVALUATIONS, _MAX_INPUTS = 64, 32, 4
+_FIRST_BATCHES, _KEPT_BATCHES, _ENOUGH_BATCHES = 8, 24, 3
+_ENOUGH_ROWS, _ROWS_OF_A_PROBE, _DENSE_CALLS = 8, 64, 16
+# An evaluation is judged when training goes on, and one that never ends after this many calls.
+_LONG_EVALUATION = 2048
+_NOT_DATA = ("mask", "label", "target", "weight")
+# Before the first weight, these make a model blind to its input's scale.
+_NORMALISING = frozenset(
+    {"layer_norm", "group_norm", "instance_norm", "rms_norm", "normalize", "sqrt", "rsqrt", "sign"}
+    | {"std", "var", "std_mean", "var_mean", "norm", "linalg_norm", "linalg_vector_norm"}
+    | {"max", "amax", "aminmax", "quantile"}
+)
+
+Inputs = dict[str, list[Sample]]
+
+
+@dataclass
+class _Evaluation:
+    """The calls that came through one chain of the user's lines."""
+
+    site: Site | None
+    inputs: Inputs = field(default_factory=dict)
+    calls: int = 0
+    # A probe with random numbers asks for no more than the result's shape.
+    is_read: bool = False
+    # Outside a close look, what becomes of a result is not heard. But a probe has few rows.
+    is_heard: bool = False
+    unheard_rows: int = 0
+    # Once it has been like training, a later difference is drift, not preprocessing.
+    agrees: bool = False
+
+
+@dataclass
+class _Entrance:
+    """What one module has been given. It outlives the module, for a copy from a checkpoint."""
+
+    name: str
+    kind: tuple[object, ...]
+    weights: list[float]
+    site: Site | None = None
+    trained: Inputs = field(default_factory=dict)
+    batches: int = 0
+    evaluations: dict[tuple[object, ...], _Evaluation] = field(default_factory=dict)
+    normalises: bool = False
 
 
 class InputScale(Check):
-    needs = "this check is not written yet"
+    needs = "no model was given floating-point inputs both in training and in an evaluation"
+
+    def start(self) -> None:
+        self._entrances: WeakMap[nn.Module, _Entrance | None] = WeakMap()
+        self._all: list[_Entrance] = []
+        # This pass's inputs, which count as training once a backward follows.
+        self._waiting: list[tuple[_Entrance, dict[str, Sample]]] = []
+        self._unjudged: dict[int, tuple[_Entrance, _Evaluation]] = {}
+        self._unread: WeakMap[Tensor, list[_Evaluation]] = WeakMap()
+        # Of the close call under way, until it reaches a weight.
+        self._before_weights: _Entrance | None = None
+        self._seeks_first_layer = self._is_done = False
+
+    def model_starts(self, call: ModuleCall) -> None:
+        if self._unread:
+            self._note_read(call.inputs())
+            self._unread.clear()
+        is_training = call.grad_enabled and call.module.training
+        self._seeks_first_layer, self._before_weights = False, None
+        if self._is_done or (is_training and not (call.is_close or self._unjudged)):
+            return
+        if (entrance := self._entrance(call.module)) is not None:
+            self._seeks_first_layer = call.is_close
+            self._before_weights = entrance if is_training and call.is_close else None
+            self._measure(entrance, call, is_training)
+
+    def model_returned(self, call: ModuleCall) -> None:
+        self._before_weights = None
+        for evaluation in call.notes.get(_ID, ()):
+            evaluation.is_heard |= call.is_close
+            outputs = [] if evaluation.is_read else call.outputs()[:_MAX_INPUTS]
+            if call.is_close:
+                for output in outputs:
+                    self._unread.setdefault(output, []).append(evaluation)
+            elif outputs and not evaluation.is_heard and is_readable(outputs[0]):
+                evaluation.unheard_rows += len(outputs[0]) if outputs[0].dim() else 1
+                evaluation.is_read = evaluation.unheard_rows > _ROWS_OF_A_PROBE
+
+    def module_starts(self, call: ModuleCall) -> None:
+        if self._seeks_first_layer and next(call.module.parameters(False), None) is not None:
+            self._seeks_first_layer = False
+            if call.parent is not None and (entrance := self._entrance(call.module)) is not None:
+                is_training = call.grad_enabled and call.outermost.module.training
+                self._measure(entrance, call, is_training)
+
+    def function_returned(self, call: FunctionCall) -> None:
+        if self._before_weights is not None:
+            if call.name in _NORMALISING:
+                self._before_weights.normalises = True
+                if call.inside and (layer := self._entrances.get(call.inside.module)):
+                    layer.normalises = True
+            if any(isinstance(tensor, nn.Parameter) for tensor in call.inputs()):
+                self._before_weights = None
+        elif self._unread and call.inside is None:
+            self._note_read(call.inputs())
+
+    def backward_starts(self, backward: Backward) -> None:
+        if self._waiting or self._unjudged:
+            for entrance, samples in self._waiting:
+                _add(entrance.trained, samples)
+                entrance.batches += 1
+                if entrance.batches == _ENOUGH_BATCHES:
+                    self._judge_later(entrance)
+            self._waiting.clear()
+            self._judge(_ENOUGH_BATCHES)
+
+    def conclude(self) -> None:
+        for entrance in self._all:
+            self._judge_later(entrance)
+        self._judge(1)
+
+    def _note_read(self, tensors: list[Tensor]) -> None:
+        for tensor in tensors:
+            for evaluation in self._unread.pop(tensor) or ():
+                evaluation.is_read = True
+
+    def _entrance(self, module: nn.Module) -> _Entrance | None:
+        """None for a criterion or a transform, which has no weights."""
+        if module not in self._entrances:
+            core, entrance = unwrap(module), None
+            if core is not module:
+                entrance = self._entrance(core)
+            elif len(self._all) < _MAX_MODULES and (weights := list(core.parameters())):
+                shapes = [None if nn.parameter.is_lazy(w) else w.shape for w in weights]
+                name = wording.layer(self.run.names, core)
+                entrance = _Entrance(name, (type(core), *shapes), _weights_of(core))
+                self._all.append(entrance)
+            self._entrances[module] = entrance
+        return self._entrances[module]
+
+    def _measure(self, entrance: _Entrance, call: ModuleCall, is_training: bool) -> None:
+        if is_training:
+            if all(other is not entrance for other, _ in self._waiting):
+                self._waiting.append((entrance, _samples(call)))
+                entrance.site, entrance.weights = call.site, _weights_of(call.module)
+            return
+        chain = _users_lines(call.outermost.frame)
+        if chain not in entrance.evaluations and len(entrance.evaluations) < _MAX_EVALUATIONS:
+            entrance.evaluations[chain] = _Evaluation(call.outermost.site)
+        evaluation = entrance.evaluations.get(chain)
+        if evaluation is None or evaluation.agrees:
+            return
+        calls = evaluation.calls = evaluation.calls + 1
+        if calls > _DENSE_CALLS and calls.bit_count() > 1:
+            return
+        if samples := _samples(call):
+            _add(evaluation.inputs, samples)
+            self._unjudged[id(evaluation)] = entrance, evaluation
+            call.outermost.notes.setdefault(_ID, []).append(evaluation)
+            if calls == 1 and not entrance.trained:
+                entrance.weights = _weights_of(call.module)
+            if calls == _LONG_EVALUATION:
+                self._judge(_ENOUGH_BATCHES)
+
+    def _judge(self, enough_batches: int) -> None:
+        """Those with too little to go by come back with their next sample, or at the end."""
+        unjudged, self._unjudged = self._unjudged, {}
+        for entrance, evaluation in unjudged.values():
+            teachers = [entrance] if entrance.trained else self._originals_of(entrance)
+            if not teachers or evaluation.agrees or teachers[-1].normalises or self._is_done:
+                continue
+            if teachers[-1].batches >= enough_batches:
+                self._compare(teachers[-1], evaluation)
+
+    def _judge_later(self, entrance: _Entrance) -> None:
+        self._unjudged |= {id(one): (entrance, one) for one in entrance.evaluations.values()}
+
+    def _originals_of(self, copy: _Entrance) -> list[_Entrance]:
+        """A teacher of the same architecture, trained elsewhere, may want other inputs."""
+        alike = [other for other in self._all if other.trained and other.kind == copy.kind]
+        likeness = [(_cosine(other.weights, copy.weights), other) for other in alike]
+        return [other for score, other in sorted(likeness, key=lambda x: x[0]) if score > 0.5]
+
+    def _compare(self, teacher: _Entrance, evaluation: _Evaluation) -> None:
+        may_be_meant = any(other.agrees for other in teacher.evaluations.values())
+        agreements = []
+        for name in sorted(evaluation.inputs.keys() & teacher.trained.keys()):
+            trained, evaluated = Pool(teacher.trained[name]), Pool(evaluation.inputs[name])
+            if min(len(trained.sizes), evaluated.distinct_rows) < _ENOUGH_ROWS:
+                continue
+            self.looked()
+            found = mismatch(trained, evaluated, may_be_meant=may_be_meant)
+            if (
+                found is None
+                or drifts(trained.samples)
+                or is_partly_alike(trained, evaluated, found)
+            ):
+                agreements.append(True)
+            elif evaluation.is_read or not evaluated.may_be_noise:
+                self._report(teacher, evaluation, name, (trained, evaluated), found)
+                return
+            else:
+                agreements.append(False)
+        evaluation.agrees = bool(agreements) and all(agreements)
+
+    def _report(
+        self,
+        teacher: _Entrance,
+        evaluation: _Evaluation,
+        name: str,
+        pools: tuple[Pool, Pool],
+        found: Mismatch,
+    ) -> None:
+        subject = f"input {code(name)} of {teacher.name}"
+        if found.feature is not None:
+            subject = f"feature {found.feature} of the {subject}"
+            pools = _only(pools[0], found.feature), _only(pools[1], found.feature)
+        else:
+            subject = f"the {subject}"
+        trained, evaluated = pools
+        how = "is on another scale in evaluation than"
+        if found.ratio is not None:
+            times = number(float(f"{max(found.ratio, 1 / found.ratio):.2g}"))
+            size = "larger" if found.ratio > 1 else "smaller"
+            how = f"is about {times} times {size} in evaluation than"
+        self._is_done = True
+        self.report(
+            _ID,
+            f"{subject[0].upper()}{subject[1:]} {how} in training: its values range from "
+            f"{span(evaluated.low, evaluated.high)}, against {span(trained.low, trained.high)}. "
+            "The two may be preprocessed differently, so that the model predicts from inputs "
+            "on a scale that it was not trained on.",
+            evidence=[
+                _described("Training", teacher.site, trained),
+                _described("Evaluation", evaluation.site, evaluated),
+            ],
+            hint="Apply the same scaling or normalisation, with the training set's statistics, "
+            "to the inputs of both training and evaluation.",
+            origin=evaluation.site,
+        )
+
+
+def _samples(call: ModuleCall) -> dict[str, Sample]:
+    """Of the data among its arguments: no activations, and no time steps beside a batch."""
+    arguments = named_arguments(argument_names(call.module), call.args, call.kwargs)
+    tensors = trees.leaves(arguments, Tensor)
+    least = 2 if any(tensor.dim() > 1 for _, tensor in tensors) else 1
+    data = [
+        (name, tensor)
+        for name, tensor in tensors
+        if tensor.is_floating_point() and tensor.dim() >= least and tensor.grad_fn is None
+        if not any(word in name.lower() for word in _NOT_DATA)
+    ]
+    samples = ((name, sample_of(tensor)) for name, tensor in data[:_MAX_INPUTS])
+    return {name: sample for name, sample in samples if sample is not None}
+
+
+def _add(inputs: Inputs, samples: dict[str, Sample]) -> None:
+    for name, sample in samples.items():
+        if name in inputs or len(inputs) < _MAX_INPUTS:
+            kept = inputs.setdefault(name, [])
+            kept.append(sample)
+            if len(kept) > _KEPT_BATCHES:
+                del kept[_FIRST_BATCHES]
+
+
+def _users_lines(frame: FrameType | None) -> tuple[object, ...]:
+    """One `evaluate` may be given the right data from one line, and the wrong from another."""
+    lines = []
+    while frame is not None:
+        if is_user_file(frame.f_code.co_filename):
+            lines.append((id(frame.f_code), frame.f_lineno))
+        frame = frame.f_back
+    return tuple(lines)
+
+
+def _weights_of(module: nn.Module) -> list[float]:
+    first = next(module.parameters(), None)
+    return [] if first is None else elements(first, 64)
+
+
+def _cosine(a: list[float], b: list[float]) -> float:
+    norms = math.hypot(*a) * math.hypot(*b)
+    return (
+        sum(x * y for x, y in zip(a, b, strict=True)) / norms if norms and len(a) == len(b) else 0
+    )
+
+
+def _only(pool: Pool, feature: int) -> Pool:
+    return Pool([Sample(one.values[:, feature :: one.features], 1) for one in pool.samples])
+
+
+def _described(phase: str, site: Site | None, pool: Pool) -> str:
+    return (
+        f"{phase}, on {wording.line(site)}: mean {number(pool.mean)}, standard deviation "
+        f"{number(pool.std)}, in {len(pool.values):,} values sampled from "
+        f"{plural(len(pool.samples), 'batch')}."
+    )
 
 
 CHECK = InputScale

@@ -1,0 +1,109 @@
+"""A generator that is set to one seed again and again, and the batches that follow each time."""
+
+from dataclasses import dataclass, field
+
+from ...._host.sites import Site
+from .fingerprints import Fingerprint, bits_of
+from .generators import global_generators, state_of
+from .seeding_calls import Seeding
+
+PASSES = 3
+_MAX_SITES, _MAX_ROUNDS = 32, 8
+# Where each seeding is followed by a single batch, this many rounds must agree.
+_SHORT_ROUNDS = 4
+_ENOUGH_BITS = 32
+
+
+@dataclass
+class Round:
+    """From one seeding to the next by the same line."""
+
+    seeding: Seeding
+    # The state that the seeding replaced, which `fork_rng` would put back.
+    replaced: int | None
+    # The state after the last thing known not to make a training batch.
+    baseline: int
+    drew: bool = False
+    is_put_back: bool = False
+    batches: list[Fingerprint] = field(default_factory=list)
+
+
+@dataclass
+class Repeats:
+    seeding: Seeding
+    rounds: int
+    batches: int
+
+
+class Reseeding:
+    def __init__(self) -> None:
+        # None for a line whose seed varies.
+        self._rounds: dict[object, list[Round] | None] = {}
+        self._replaced: dict[str, int] = {}
+        # Those that still want batches.
+        self.open: dict[object, Round] = {}
+
+    def will_seed(self, site: Site | None, name: str) -> None:
+        rounds = self._rounds.get((site, name), [])
+        if rounds is not None and len(rounds) < _MAX_ROUNDS:
+            self._replaced[name] = state_of(global_generators()[name])
+
+    def seeded(self, seeding: Seeding) -> None:
+        key = seeding.site, seeding.name
+        if key not in self._rounds and len(self._rounds) >= _MAX_SITES:
+            return
+        rounds = self._rounds.setdefault(key, [])
+        self.open.pop(key, None)
+        if rounds and rounds[-1].seeding.seed != seeding.seed:
+            self._rounds[key] = None
+        elif rounds is not None:
+            if rounds and not rounds[-1].batches:
+                rounds.pop()
+            if len(rounds) < _MAX_ROUNDS:
+                replaced = self._replaced.get(seeding.name)
+                rounds.append(Round(seeding, replaced, state_of(seeding.generator)))
+                self.open[key] = rounds[-1]
+
+    def discount_draws(self) -> None:
+        """What has been drawn so far went into an evaluation, or an unshuffled loader's seed."""
+        for round_ in self.open.values():
+            if not round_.batches:
+                round_.baseline = state_of(round_.seeding.generator)
+
+    def batch_is_made(self) -> None:
+        for round_ in self.open.values():
+            if not round_.batches:
+                state = state_of(round_.seeding.generator)
+                round_.drew = state != round_.baseline
+                round_.is_put_back = state == round_.replaced
+
+    def trained_on(self, batch: Fingerprint) -> Repeats | None:
+        found = None
+        for key, round_ in list(self.open.items()):
+            round_.batches.append(batch)
+            found = found or _repeats(self._rounds[key] or [])
+            if len(round_.batches) == PASSES:
+                del self.open[key]
+        return found
+
+    def start_anew(self) -> None:
+        """Another fold or trial rightly begins from the same seed."""
+        for key, rounds in self._rounds.items():
+            if rounds:
+                rounds[:] = rounds[-1:] if key in self.open else []
+
+
+def _repeats(rounds: list[Round]) -> Repeats | None:
+    last = rounds[-1]
+    is_long = len(set(last.batches)) == PASSES
+    alike = rounds[-2:] if is_long else rounds[-_SHORT_ROUNDS:]
+    if len(alike) < (2 if is_long else _SHORT_ROUNDS):
+        return None
+    if sum(map(bits_of, last.batches)) < _ENOUGH_BITS:
+        return None
+    # A generator that is seeded for each batch also comes back to where it was, but not at first.
+    if all(round_.is_put_back for round_ in rounds):
+        return None
+    if all(round_.drew and round_.batches == last.batches for round_ in alike):
+        return Repeats(last.seeding, len(alike), len(last.batches))
+    return None
