@@ -17,7 +17,7 @@ from ..._torch import trees
 from ..._torch.modules import argument_names, named_arguments, unwrap
 from ..._values.text import code, number, plural, span
 from .measuring.fingerprints import elements, is_readable
-from .measuring.scales import Mismatch, Pool, Sample, drifts, is_partly_alike, mismatch, sample_of
+from .measuring.scales import Mismatch, Pool, Sample, mismatch, sample_of
 from .watching import wording
 from .watching.check import Check
 from .watching.events import Backward, FunctionCall, ModuleCall
@@ -54,6 +54,8 @@ class _Evaluation:
     unheard_rows: int = 0
     # Once it has been like training, a later difference is drift, not preprocessing.
     agrees: bool = False
+    # For a first layer's, the model's own, which also has the calls that were not close.
+    outer: _Evaluation | None = None
 
 
 @dataclass
@@ -79,7 +81,8 @@ class InputScale(Check):
         # This pass's inputs, which count as training once a backward follows.
         self._waiting: list[tuple[_Entrance, dict[str, Sample]]] = []
         self._unjudged: dict[int, tuple[_Entrance, _Evaluation]] = {}
-        self._unread: WeakMap[Tensor, list[_Evaluation]] = WeakMap()
+        # With the number of their call. One that outlives the next call is being collected.
+        self._unread: WeakMap[Tensor, tuple[list[_Evaluation], int]] = WeakMap()
         # Of the close call under way, until it reaches a weight.
         self._before_weights: _Entrance | None = None
         self._seeks_first_layer = self._is_done = False
@@ -87,7 +90,9 @@ class InputScale(Check):
     def model_starts(self, call: ModuleCall) -> None:
         if self._unread:
             self._note_read(call.inputs())
-            self._unread.clear()
+            self._note_read(
+                [out for out, (all_, calls) in self._unread.items() if all_[0].calls > calls]
+            )
         is_training = call.grad_enabled and call.module.training
         self._seeks_first_layer, self._before_weights = False, None
         if self._is_done or (is_training and not (call.is_close or self._unjudged)):
@@ -104,7 +109,7 @@ class InputScale(Check):
             outputs = [] if evaluation.is_read else call.outputs()[:_MAX_INPUTS]
             if call.is_close:
                 for output in outputs:
-                    self._unread.setdefault(output, []).append(evaluation)
+                    self._unread.setdefault(output, ([], evaluation.calls))[0].append(evaluation)
             elif outputs and not evaluation.is_heard and is_readable(outputs[0]):
                 evaluation.unheard_rows += len(outputs[0]) if outputs[0].dim() else 1
                 evaluation.is_read = evaluation.unheard_rows > _ROWS_OF_A_PROBE
@@ -135,16 +140,17 @@ class InputScale(Check):
                 if entrance.batches == _ENOUGH_BATCHES:
                     self._judge_later(entrance)
             self._waiting.clear()
+            self._unread.clear()
             self._judge(_ENOUGH_BATCHES)
 
     def conclude(self) -> None:
         for entrance in self._all:
             self._judge_later(entrance)
-        self._judge(1)
+        self._judge(min(self.run.passes, _ENOUGH_BATCHES))
 
     def _note_read(self, tensors: list[Tensor]) -> None:
         for tensor in tensors:
-            for evaluation in self._unread.pop(tensor) or ():
+            for evaluation in (self._unread.pop(tensor) or ([], 0))[0]:
                 evaluation.is_read = True
 
     def _entrance(self, module: nn.Module) -> _Entrance | None:
@@ -169,7 +175,8 @@ class InputScale(Check):
             return
         chain = _users_lines(call.outermost.frame)
         if chain not in entrance.evaluations and len(entrance.evaluations) < _MAX_EVALUATIONS:
-            entrance.evaluations[chain] = _Evaluation(call.outermost.site)
+            outer = call.outermost.notes.get(_ID, [None])[0]
+            entrance.evaluations[chain] = _Evaluation(call.outermost.site, outer=outer)
         evaluation = entrance.evaluations.get(chain)
         if evaluation is None or evaluation.agrees:
             return
@@ -205,6 +212,10 @@ class InputScale(Check):
         return [other for score, other in sorted(likeness, key=lambda x: x[0]) if score > 0.5]
 
     def _compare(self, teacher: _Entrance, evaluation: _Evaluation) -> None:
+        outer = evaluation.outer
+        if outer is not None and outer.agrees and outer.calls > evaluation.calls:
+            evaluation.agrees = True
+            return
         may_be_meant = any(other.agrees for other in teacher.evaluations.values())
         agreements = []
         for name in sorted(evaluation.inputs.keys() & teacher.trained.keys()):
@@ -213,11 +224,7 @@ class InputScale(Check):
                 continue
             self.looked()
             found = mismatch(trained, evaluated, may_be_meant=may_be_meant)
-            if (
-                found is None
-                or drifts(trained.samples)
-                or is_partly_alike(trained, evaluated, found)
-            ):
+            if found is None:
                 agreements.append(True)
             elif evaluation.is_read or not evaluated.may_be_noise:
                 self._report(teacher, evaluation, name, (trained, evaluated), found)

@@ -84,7 +84,7 @@ class RepeatedBatches(Check):
         if starting is not None and type(call.result).__weakrefoffset__:
             self._epochs[call.result] = starting
         if starting is not None and not (starting[1].is_shuffled or starting[1].workers):
-            self._reseeding.discount_draws()
+            self._reseeding.discount_draws(by_evaluation=False)
 
     def _asked(self, call: Call) -> None:
         self._fetching = None
@@ -129,7 +129,7 @@ class RepeatedBatches(Check):
     def model_starts(self, call: ModuleCall) -> None:
         if call.grad_enabled:
             self._is_with_gradients = True
-            if self._reseeding.open and len(self._inputs) < _MAX_CALLS_IN_A_PASS:
+            if self._reseeding.wants_batches and len(self._inputs) < _MAX_CALLS_IN_A_PASS:
                 if not self._inputs:
                     self._reseeding.batch_is_made()
                 self._inputs.append(fingerprint([x for x in call.inputs() if not x.requires_grad]))
@@ -138,12 +138,13 @@ class RepeatedBatches(Check):
 
     def model_returned(self, call: ModuleCall) -> None:
         if self._reseeding.open and not call.grad_enabled and not self._inputs:
-            self._reseeding.discount_draws()
+            self._reseeding.discount_draws(by_evaluation=True)
 
     def backward_starts(self, backward: Backward) -> None:
         if self._inputs:
             batch, self._inputs = sum(self._inputs, ()), []
-            self.looked()
+            if self._reseeding.open:
+                self.looked()
             if (repeats := self._reseeding.trained_on(batch)) is not None:
                 self._report(_reseeded(repeats))
         if self._latest is not None:

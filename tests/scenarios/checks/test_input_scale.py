@@ -45,6 +45,8 @@ def run(script, **options):
         (36, "(strokes(16) - 0.125) / 0.26", "strokes(40)", "in evaluation"),
         (36, "(images(16) - 0.45) / 0.2", "images(40)", "another scale"),
         (6, "table(16)", "table(40) / torch.tensor([1, 1000, 1, 1, 1, 1])", "Feature 1"),
+        (36, "images(16) * 255 - 115", "images(40) * 255", "another scale"),
+        (6, "standard(table(16))", "table(40) / torch.tensor([50, 9, 200, 1, 9, 30])", "another"),
         (400, "0.1 * torch.randn(8, 400)", "3277 * torch.randn(12, 400)", "times larger"),
         (1, "torch.randn(16, 1)", "300 + 50 * torch.randn(40, 1)", "times larger"),
     ],
@@ -101,8 +103,15 @@ fit(nn.Sequential(net), lambda: standard(table(16)))
 score(net, table(40))""",
             "model.eval()(x)",
         ),
+        (
+            """\
+model = fit(mlp(), lambda: table(16))
+with torch.no_grad():
+    torch.cat([model(x) for x in standard(table(100)).split(10)]).mean()""",
+            "torch.cat(",
+        ),
     ],
-    ids=["before training", "fresh copy", "served after validation", "uint8", "wrapper"],
+    ids=["before training", "fresh copy", "served later", "uint8", "wrapper", "collected"],
 )
 def test_it_is_found_however_the_evaluation_reaches_the_model(script, origin):
     run(script, like_bare=True).assert_found("input-scale", origin=origin)
@@ -169,10 +178,20 @@ score(mlp(), table(40))""",
 model = fit(mlp(), lambda: torch.randn(16, 6))
 score(model, torch.randn(40, 6))
 score(model, 2 + 3 * torch.randn(40, 6))""",
+        """\
+model = fit(mlp(), lambda: 3 * torch.randn(16, 6))
+state = 0.01 * torch.randn(6)
+for _ in range(20):
+    score(model, state[None])
+    state = 0.9 * state + 0.001 * torch.randn(6)""",
+        """\
+time = torch.arange(400.0)
+windows = (time / 90 + torch.sin(time) - 1.1).unfold(0, 6, 1)
+score(fit(mlp(), lambda: windows[torch.randint(200, (16,))]), windows[330:])""",
     ],
     ids=[
         *("one sample", "probes", "sampler", "layer norm", "own normalisation", "drift"),
-        *("unrelated twin", "outliers"),
+        *("unrelated twin", "outliers", "rollout", "trend"),
     ],
 )
 def test_inputs_that_differ_on_purpose_are_quiet(script):

@@ -241,6 +241,13 @@ def test_a_loop_that_repeats_its_batches_is_found(script, fact, origin):
                 score(torch.randn(8, 4))
         """,
         """\
+        for epoch in range(5):
+            for x in X.split(8):
+                step(x)
+            torch.manual_seed(7)
+            torch.normal(score(X), 1)
+        """,
+        """\
         for rate in (0.1, 0.01, 0.001):
             torch.manual_seed(7)
             model = nn.Linear(4, 1)

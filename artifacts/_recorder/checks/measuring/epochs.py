@@ -66,7 +66,8 @@ class Epoch:
         while peek.attribute(sampler, "batch_sampler") is not None:
             sampler = sampler.batch_sampler
         sampler = peek.attribute(sampler, "sampler") if sampler is not None else own.get("sampler")
-        is_distributed = peek.class_attribute(type(sampler), "__iter__") is _DISTRIBUTED_ORDER
+        order = peek.class_attribute(type(sampler), "__iter__")
+        is_distributed = order is DistributedSampler.__iter__
         sampler_epoch = sampler.epoch if is_distributed and sampler.shuffle else None
         is_iterable = peek.is_a(own.get("dataset"), IterableDataset)
         sizes = None if is_iterable else batching(loader, any_sampler=False)
@@ -89,9 +90,6 @@ class Epoch:
     @property
     def first(self) -> list[Fingerprint]:
         return [self.batches[number] for number in range(COMPARED) if number in self.batches]
-
-
-_DISTRIBUTED_ORDER = DistributedSampler.__iter__
 
 
 def repetition(epochs: list[Epoch]) -> Repetition | None:

@@ -25,6 +25,8 @@ class Round:
     baseline: int
     drew: bool = False
     is_put_back: bool = False
+    # Whether an evaluation came before its first batch, and so may be all that it was seeded for.
+    is_evaluated: bool = False
     batches: list[Fingerprint] = field(default_factory=list)
 
 
@@ -42,6 +44,11 @@ class Reseeding:
         self._replaced: dict[str, int] = {}
         # Those that still want batches.
         self.open: dict[object, Round] = {}
+        self._first_batches: list[Fingerprint] = []
+
+    @property
+    def wants_batches(self) -> bool:
+        return bool(self.open) or len(self._first_batches) < PASSES
 
     def will_seed(self, site: Site | None, name: str) -> None:
         rounds = self._rounds.get((site, name), [])
@@ -64,11 +71,12 @@ class Reseeding:
                 rounds.append(Round(seeding, replaced, state_of(seeding.generator)))
                 self.open[key] = rounds[-1]
 
-    def discount_draws(self) -> None:
+    def discount_draws(self, *, by_evaluation: bool) -> None:
         """What has been drawn so far went into an evaluation, or an unshuffled loader's seed."""
         for round_ in self.open.values():
             if not round_.batches:
                 round_.baseline = state_of(round_.seeding.generator)
+                round_.is_evaluated |= by_evaluation
 
     def batch_is_made(self) -> None:
         for round_ in self.open.values():
@@ -79,9 +87,11 @@ class Reseeding:
 
     def trained_on(self, batch: Fingerprint) -> Repeats | None:
         found = None
+        if len(self._first_batches) < PASSES:
+            self._first_batches.append(batch)
         for key, round_ in list(self.open.items()):
             round_.batches.append(batch)
-            found = found or _repeats(self._rounds[key] or [])
+            found = found or _repeats(self._rounds[key] or [], self._first_batches)
             if len(round_.batches) == PASSES:
                 del self.open[key]
         return found
@@ -93,13 +103,16 @@ class Reseeding:
                 rounds[:] = rounds[-1:] if key in self.open else []
 
 
-def _repeats(rounds: list[Round]) -> Repeats | None:
+def _repeats(rounds: list[Round], first_batches: list[Fingerprint]) -> Repeats | None:
     last = rounds[-1]
     is_long = len(set(last.batches)) == PASSES
     alike = rounds[-2:] if is_long else rounds[-_SHORT_ROUNDS:]
     if len(alike) < (2 if is_long else _SHORT_ROUNDS):
         return None
     if sum(map(bits_of, last.batches)) < _ENOUGH_BITS:
+        return None
+    # Data in a fixed order were the same before any evaluation.
+    if last.is_evaluated and not set(last.batches).isdisjoint(first_batches):
         return None
     # A generator that is seeded for each batch also comes back to where it was, but not at first.
     if all(round_.is_put_back for round_ in rounds):

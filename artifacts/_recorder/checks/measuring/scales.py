@@ -13,11 +13,12 @@ from torch import Tensor
 
 from .fingerprints import elements_at, is_readable, spread
 
-_ROWS, _COLUMNS = 32, 64
+_ROWS, _COLUMNS, _VALUES = 32, 64, 768
 # Ratios of magnitudes. Data with one or two degrees of freedom is often extrapolated on purpose.
 _GROSS, _GROSS_IN_FEW_DIMENSIONS, _FROM_STANDARD, _ONE_FEATURE = 6.0, 12.0, 3.0, 20.0
 _ROWS_FOR_A_CALL, _ROWS_FOR_A_FEATURE, _VALUES_FOR_A_SHAPE = 8, 16, 256
 _SHARE_OUTSIDE = 0.8
+_STEPS = 16
 _LEVELS = (0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95)
 
 
@@ -48,7 +49,7 @@ def _places(rows: int, width: int, last: int) -> Tensor:
         lines = spread(width // last, _COLUMNS // last * last)
         count = _COLUMNS // last * last
         columns = [lines[n * len(lines) // count] * last + n % last for n in range(count)]
-    starts = torch.tensor(spread(rows, _ROWS), device="cpu") * width
+    starts = torch.tensor(spread(rows, max(_ROWS, _VALUES // width)), device="cpu") * width
     return starts[:, None] + torch.tensor(columns, device="cpu")
 
 
@@ -86,25 +87,26 @@ class Pool:
         return self.values.reshape(-1, count)
 
     @cached_property
-    def has_few_dimensions(self) -> bool:
-        """Also windows of a slow series, whose values all move together."""
-        if self.samples[0].values.shape[1] < 3:
-            return True
+    def within_rows(self) -> float:
+        """The spread within a row, as a share of the whole. Small for windows of a slow series."""
         within = torch.cat([sample.values.std(1, correction=0) for sample in self.samples])
-        return float(within.median()) < 0.4 * self.std
+        return float(within.median()) / self.std
 
     @property
     def is_standard(self) -> bool:
-        return abs(self.mean) < 0.25 and 0.75 < self.std < 1.3
+        return abs(self.mean) < 0.25 and 0.5 < self.std < 1.3
 
     @property
     def is_in_unit_range(self) -> bool:
-        return self.low >= 0 and 0.6 < self.high <= 1
+        """Give or take some noise."""
+        low, high = _quantiles(self.values, 0.03, 0.97).tolist()
+        return low >= -0.1 and 0.3 < high <= 1.1
 
     @property
     def may_be_noise(self) -> bool:
         """As `randn` or `rand` makes it."""
-        return self.is_standard or (self.is_in_unit_range and abs(self.std - 0.29) < 0.04)
+        is_uniform = self.is_in_unit_range and abs(self.std - 0.29) < 0.04
+        return is_uniform or (self.is_standard and self.std > 0.75)
 
     @cached_property
     def shape(self) -> Tensor:
@@ -122,6 +124,13 @@ class Mismatch:
 
 def mismatch(trained: Pool, evaluated: Pool, *, may_be_meant: bool) -> Mismatch | None:
     """`may_be_meant` asks for more evidence: a script may well score outliers beside usual data."""
+    found = _difference(trained, evaluated, may_be_meant)
+    if found is None or _drifts(trained.samples) or _is_fed_back(evaluated.samples):
+        return None
+    return None if _is_partly_alike(trained, evaluated, found) else found
+
+
+def _difference(trained: Pool, evaluated: Pool, may_be_meant: bool) -> Mismatch | None:
     if trained.is_two_valued and evaluated.is_two_valued:
         is_scaled = trained.low == evaluated.low == 0 < min(trained.high, evaluated.high)
         ratio = evaluated.high / trained.high if is_scaled else 1
@@ -130,32 +139,58 @@ def mismatch(trained: Pool, evaluated: Pool, *, may_be_meant: bool) -> Mismatch 
         return None
     ratio = evaluated.size / trained.size
     smaller = evaluated if ratio < 1 else trained
-    if trained.has_few_dimensions:
+    has_few_dimensions = _has_few_dimensions(trained, evaluated)
+    if has_few_dimensions:
         limit = _GROSS_IN_FEW_DIMENSIONS
     else:
-        limit = _FROM_STANDARD if smaller.is_standard and not may_be_meant else _GROSS
+        is_scaled = smaller.is_standard or smaller.is_in_unit_range
+        limit = _FROM_STANDARD if is_scaled and not may_be_meant else _GROSS
     if _apart(ratio) >= limit and _is_outside(trained.sizes, evaluated.sizes):
         return Mismatch(ratio)
-    if _is_recentred(trained, evaluated):
+    if not has_few_dimensions and (
+        _is_recentred(trained, evaluated, may_be_meant)
+        or (not may_be_meant and _is_standardised_on_one_side(trained, evaluated))
+    ):
         return Mismatch(None)
     return _odd_feature(trained, evaluated)
 
 
-def drifts(samples: Sequence[Sample]) -> bool:
+def _drifts(samples: Sequence[Sample]) -> bool:
     """Whether the last of them are already on another scale than the first."""
     third = max(len(samples) // 3, 1)
     first, last = Pool(samples[:third]), Pool(samples[-third:])
     return not (first.size and last.size) or _apart(last.size / first.size) > 2
 
 
-def is_partly_alike(trained: Pool, evaluated: Pool, found: Mismatch) -> bool:
+def _is_partly_alike(trained: Pool, evaluated: Pool, found: Mismatch) -> bool:
     """Whether some call of an evaluation is like training, as a sampler's last steps are."""
     calls = [Pool([one]) for one in evaluated.samples if len(one.values) >= _ROWS_FOR_A_CALL]
     if found.feature is not None:
         return False
     if found.ratio is None:
-        return any((call.low < 0) == (trained.low < 0) for call in calls)
+        gap = abs(evaluated.mean - trained.mean) + abs(evaluated.std - trained.std)
+        gaps = (abs(call.mean - trained.mean) + abs(call.std - trained.std) for call in calls)
+        return any(own < gap / 2 for own in gaps)
     return any(not call.size or _apart(call.size / trained.size) < 2 for call in calls)
+
+
+def _is_fed_back(samples: Sequence[Sample]) -> bool:
+    """Whether each call's input is a small step from the last, as in sampling or a rollout."""
+    alike = [one.values for one in samples if one.values.shape == samples[0].values.shape]
+    calls = torch.stack(alike[:_STEPS])
+    steps = calls.diff(dim=0).square().mean((1, 2))
+    if len(steps) < 2 or not steps.all():
+        return False
+    return float(steps.median()) < 0.5 * float(calls.flatten(0, 1).var(0).mean())
+
+
+def _has_few_dimensions(trained: Pool, evaluated: Pool) -> bool:
+    """Also a series that wanders: its later stretch has a level of its own."""
+    if trained.samples[0].values.shape[1] < 3 or trained.within_rows < 0.4:
+        return True
+    is_shorter = evaluated.std < trained.std and evaluated.within_rows > 1.12 * trained.within_rows
+    is_only_moved = trained.is_standard and 0.7 < evaluated.std / trained.std < 1.7
+    return trained.within_rows < 0.85 and (is_shorter or is_only_moved)
 
 
 def _apart(ratio: float) -> float:
@@ -173,20 +208,39 @@ def _is_outside(trained: Tensor, evaluated: Tensor) -> bool:
     return float(((evaluated < low) | (evaluated > high)).double().mean()) >= _SHARE_OUTSIDE
 
 
-def _is_recentred(trained: Pool, evaluated: Pool) -> bool:
-    """The same distribution, in [0, 1] on one side, and stretched to below zero on the other."""
-    unit, wide = (trained, evaluated) if trained.is_in_unit_range else (evaluated, trained)
-    if not unit.is_in_unit_range or min(len(unit.values), len(wide.values)) < _VALUES_FOR_A_SHAPE:
+def _is_recentred(trained: Pool, evaluated: Pool, may_be_meant: bool) -> bool:
+    """The same distribution, positive on one side, and moved to below zero on the other."""
+    raw, moved = sorted((trained, evaluated), key=lambda pool: -pool.mean / pool.std)
+    if min(len(raw.values), len(moved.values)) < _VALUES_FOR_A_SHAPE:
         return False
-    stretch = wide.std / unit.std
-    zero = wide.mean - stretch * unit.mean
-    is_signed = abs(stretch - 2) < 0.3 and abs(zero + 1) < 0.2 and -1 <= wide.low < wide.high <= 1
-    is_standardised = stretch > 2 and zero < -0.3 and abs(wide.mean) < 0.3 * wide.std
-    if trained.has_few_dimensions or wide.low >= 0 or not (is_signed or is_standardised):
-        return False
+    stretch = moved.std / raw.std
+    zero = moved.mean - stretch * raw.mean
+    is_stretched = raw.is_in_unit_range and stretch > 1.7 and zero < -0.3
+    is_centred = raw.low >= 0 and abs(moved.mean) < 0.2 * moved.std and not may_be_meant
     # Noise on the training inputs leaves the mean where it was.
-    is_shifted = abs(wide.mean - unit.mean) > 0.3 * unit.std
-    return is_shifted and float((unit.shape - wide.shape).abs().max()) < 0.35
+    by_chance = 4 * moved.std / math.sqrt(len(moved.values))
+    is_shifted = abs(moved.mean - raw.mean) > max(0.3 * raw.std, by_chance)
+    is_alike = float((raw.shape - moved.shape).abs().max()) < 0.35
+    return moved.low < 0 and (is_stretched or is_centred) and is_shifted and is_alike
+
+
+def _is_standardised_on_one_side(trained: Pool, evaluated: Pool) -> bool:
+    """Feature by feature: small and large ones may even out in a row's magnitude."""
+    ours, theirs = trained.by_feature, evaluated.by_feature
+    if ours is None or theirs is None or ours.shape[1] != theirs.shape[1]:
+        return False
+    if min(len(ours), len(theirs)) < _ROWS_FOR_A_FEATURE:
+        return False
+    for standard, raw in ((ours, theirs), (theirs, ours)):
+        is_standard = (standard.mean(0).abs() < 0.6) & (standard.std(0).log().abs() < 0.5)
+        spreads = raw.std(0)
+        is_off = (raw.mean(0).abs() > 2.5) | (spreads > 3) | (spreads < 0.12)
+        is_off &= spreads > 0
+        # Features that are all alike are the steps of a series, which may have a trend.
+        is_off &= raw.mean(0).std() + spreads.std() > 0.5 * spreads.median()
+        if is_standard.double().mean() >= 0.8 and is_off.double().mean() >= 0.5:
+            return True
+    return False
 
 
 def _odd_feature(trained: Pool, evaluated: Pool) -> Mismatch | None:
