@@ -22,7 +22,7 @@ _MOST_ALIVE = 0.1
 # Once the loss has halved, a few units may be all that the task needs.
 _MOST_ALIVE_IF_LEARNING, _MOST_UNITS_IF_LEARNING = 0.05, 4
 # Training drives some outputs into saturation, so more is allowed later than at the start.
-_SATURATED_AT_START, _SATURATED_LATER = 0.9, 0.98
+_SATURATED_AT_START, _SATURATED_LATER = 0.85, 0.98
 _BATCHES = 3
 # Momentum, or a change in an earlier layer, may yet bring it back.
 _PASSES_TO_RECOVER = 24
@@ -163,7 +163,8 @@ class DeadUnits(Check):
             dead = dead if starved is None else dead & starved
         is_dead = self._are_too_many(dead)
         least = _SATURATED_LATER if found.was_alive else _SATURATED_AT_START
-        if not (is_dead or (found.is_hidden and float(stuck.saturated or 0) >= least)):
+        is_excused = not found.is_hidden or (found.was_alive and self._is_learning)
+        if not is_dead and (is_excused or float(stuck.saturated or 0) < least):
             if found.draft is not None:
                 self._drafted.remove(found)
             found.was_alive, found.stuck, found.batches, found.draft = True, None, 0, None

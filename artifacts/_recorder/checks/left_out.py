@@ -22,16 +22,17 @@ from ..._torch.sharding import belongs_to_sharding
 from ..._values.text import code, codes, plural
 from ..._values.unregistered import unregistered_wording
 from ..places import Place, site_at, user_place
-from .measuring.assignments import assignment_in, constructor_of
+from .measuring.assignments import first_assignment
 from .measuring.weight_samples import Fingerprint
 from .watching.check import Check
-from .watching.events import Call, ModuleCall, Update
+from .watching.events import Call, FunctionCall, ModuleCall, Update
 from .watching.weak_map import WeakMap
 from .watching.wording import line
 
 Sign = Literal["unregistered", "younger", "thawed", "other copy"]
 
 _LOOKS = 3
+_MAX_INPUTS = 8
 _MAX_EXTRA_LOOKS = 64
 
 
@@ -68,7 +69,6 @@ class LeftOut(Check):
         self._looks_due = self._extra_looks = 0
         self.run.listen(self, nn.Module, "register_parameter", after=self._registered)
         self.run.listen(self, Optimizer, "add_param_group", after=self._given)
-        self.run.listen(self, torch.autograd, "grad", before=self._differentiated)
 
     def _registered(self, call: Call) -> None:
         weight = call.argument(2, "param")
@@ -83,9 +83,10 @@ class LeftOut(Check):
         for weight in optimizer.param_groups[-1]["params"]:
             self._cared_for[weight] = None
 
-    def _differentiated(self, call: Call) -> None:
-        for tensor in trees.flatten(call.argument(1, "inputs"), Tensor)[:4]:
-            self._cared_for[tensor] = None
+    def function_returned(self, call: FunctionCall) -> None:
+        if call.function is torch.autograd.grad:
+            for tensor in trees.flatten(call.argument(1, "inputs"), Tensor)[:_MAX_INPUTS]:
+                self._cared_for[tensor] = None
 
     def model_starts(self, call: ModuleCall) -> None:
         if call.module not in self._called:
@@ -214,7 +215,7 @@ class LeftOut(Check):
             is_module=isinstance(first.holder, nn.Module),
             count=len(holders),
         )
-        origin = assignment_in(constructor_of(owner), attribute) or made
+        origin = first_assignment(type(owner), attribute) or made
         self.report(
             "unregistered-parameters",
             summary,

@@ -13,8 +13,9 @@ from ..._host.sites import Site
 from ..._values.text import code, dtype_name
 from ..readings import learning_rate
 from .measuring import averages
-from .measuring.assignments import assignment_in
-from .measuring.update_sizes import LOW_PRECISION, Sizes, Trial
+from .measuring.assignments import first_assignment
+from .measuring.update_sizes import LOW_PRECISION, Sizes, Trial, spacing_at
+from .measuring.weight_copies import Copy, copies_of, is_cast_of_another
 from .watching.check import Check
 from .watching.events import Backward, Call, Update
 from .watching.sampling import EARLY, is_sampled
@@ -22,9 +23,10 @@ from .watching.weak_map import WeakMap
 from .watching.wording import line
 
 _MOST_KEPT = 1 / 3
+# The few largest updates may carry most of the sum, while nearly all weights stand still.
+_MOST_KEPT_IF_STILL, _STILL = 1 / 2, 0.85
 # An estimate of the due step is rougher than a repeat of it.
 _MOST_KEPT_BY_ESTIMATE = 1 / 4
-_MOST_KEPT_BY_AVERAGE = 1 / 2
 _TRIALS = 3
 # The step of the verdict. A warm-up that is set by hand may stand still for an epoch, and updates
 # by hand show no rate at all.
@@ -69,7 +71,7 @@ class _Followers:
 
     step: int = -1
     positions: dict[str, averages.Position] = field(default_factory=dict)
-    stalls: dict[str, int] = field(default_factory=dict)
+    courses: dict[str, averages.Following] = field(default_factory=dict)
 
 
 class RoundedUpdates(Check):
@@ -167,8 +169,9 @@ class RoundedUpdates(Check):
         self._settle(course)
         sizes, dtype = course.sizes, dtype_name(course.dtype)
         cast = f"They are cast to {dtype} on {line(course.origin)}." if course.is_cast else ""
-        rate = f", at a learning rate of {course.rate:.2g}" if course.rate else ""
-        if sizes.kept < (_MOST_KEPT if course.is_exact else _MOST_KEPT_BY_ESTIMATE):
+        rate = f", at a learning rate of up to {course.peak:.2g}" if course.peak else ""
+        most = _MOST_KEPT_IF_STILL if sizes.unchanged > _STILL * sizes.count else _MOST_KEPT
+        if sizes.kept < (most if course.is_exact else _MOST_KEPT_BY_ESTIMATE):
             basis = "the same steps in float64" if course.is_exact else "the weights nearest to 0"
             summary = (
                 f"The weights are stored in {dtype}, and most of each {course.stepper} step is "
@@ -185,13 +188,13 @@ class RoundedUpdates(Check):
                 f"of the gradients, which underflows to 0 for {sizes.underflown / sizes.count:.0%} "
                 "of them: the steps are no longer scaled to the gradients."
             )
-            measured = "Their gradients are larger than `eps`, by which alone they are now divided."
+            measured = "Their gradients are larger than `eps`, by which alone they are now divided"
         else:
             return
         self.report(
             "rounded-updates",
             summary,
-            evidence=[f"{measured.removesuffix('.')}{rate}.", cast],
+            evidence=[f"{measured}{rate}.", cast],
             hint=f"Keep the weights in float32, and compute in {dtype} under `torch.autocast`; or "
             "use an optimizer with float32 master weights.",
             origin=course.origin,
@@ -207,49 +210,51 @@ class RoundedUpdates(Check):
             return
         earlier, known.positions = known.positions if goes_on else {}, {}
         known.step = update.number
-        for copy in averages.copies_of(update.parameters(), update.frame):
+        weights = update.parameters()
+        for copy in copies_of(weights, update.frame):
             if self.has_reported("rounded-updates", copy.name):
                 continue
             if (position := averages.position_of(copy)) is None:
                 continue
             if update.is_sampled:
                 known.positions[copy.name] = position
-            if copy.name in earlier and (found := averages.following(earlier[copy.name], position)):
-                rate, sizes = found
-                # A faster one catches up once it lags by a small part of the weight.
-                is_slow = rate < 2 * torch.finfo(copy.pairs[0][0].dtype).eps
-                is_stalled = is_slow and sizes.kept < _MOST_KEPT_BY_AVERAGE
-                known.stalls[copy.name] = known.stalls.get(copy.name, 0) + 1 if is_stalled else 0
-                if known.stalls[copy.name] >= _TRIALS:
-                    self._report_average(copy, rate, sizes)
+            if copy.name in earlier:
+                course = known.courses.setdefault(copy.name, averages.Following())
+                course.add(earlier[copy.name], position, copy.pairs[0][0].dtype)
+                if not course.is_known:
+                    continue
+                # It may yet stall, as it nears the weights.
+                del known.courses[copy.name]
+                if course.is_stalled and not is_cast_of_another(copy, weights, update.frame):
+                    self._report_average(copy, course)
 
-    def _report_average(self, copy: averages.Copy, rate: float, sizes: Sizes) -> None:
-        first = copy.pairs[0][0]
-        dtype = dtype_name(first.dtype)
+    def _report_average(self, copy: Copy, course: averages.Following) -> None:
+        first, small, rate = copy.pairs[0][0], course.shrinking, float(f"{course.rate:.1g}")
         self.report(
             "rounded-updates",
-            f"{code(copy.name)} is a moving average (EMA) of the weights stored in {dtype}, and "
-            f"most of each update to it is lost to rounding: only {max(sizes.kept, 0):.0%} "
-            "arrives, so it lags behind the weights that it should follow.",
+            f"{code(copy.name)} is a moving average (EMA) of the weights that is stored in "
+            f"{dtype_name(first.dtype)}, where its updates are lost to rounding: for "
+            f"{course.small / course.count:.0%} of its sampled values the update is too small, "
+            "under half the way to the next number.",
             evidence=[
-                f"Its values nearest to 0 close {rate:.1g} of their gap to the weights in a step, "
-                f"as with a decay of about {1 - float(f'{rate:.1g}'):.8g}.",
-                f"{sizes.unchanged / sizes.count:.0%} of the sampled values that differ from the "
-                f"weights did not change in that step. {_spacing(sizes, first.dtype)}",
+                f"Its values nearest to 0 close {rate:g} of their gap to the weights in a step, "
+                f"as with a decay of about {1 - rate:.8g}.",
+                f"Of the small updates that should shrink a value, {max(small.kept, 0):.0%} "
+                f"arrives. {_spacing(small, first.dtype)}.",
             ],
             hint="Keep the average in float32, whatever the model's dtype, and cast a copy of it "
             "for use.",
-            origin=self._casts.get(first) or assignment_in(*copy.assigned),
+            origin=self._casts.get(first) or first_assignment(*copy.assigned),
             key=copy.name,
         )
 
 
 def _spacing(sizes: Sizes, dtype: torch.dtype | None) -> str:
     typical = torch.tensor(sizes.magnitude / sizes.count, device="cpu")
-    spacing = torch.finfo(dtype or torch.bfloat16).eps * 2 ** float(typical.log2().floor())
+    spacing = float(spacing_at(typical, dtype or torch.bfloat16))
     return (
         f"Around their mean size of {float(typical):.2g}, {dtype_name(dtype)} values are "
-        f"{spacing:.2g} apart, and the mean update is {sizes.due / sizes.count:.2g}."
+        f"{spacing:.2g} apart, and the mean update is {sizes.due / sizes.count:.2g}"
     )
 
 

@@ -105,6 +105,17 @@ def test_it_is_told_before_the_run_ends_and_changes_nothing():
     assert result.stderr.index("is dead") < result.stderr.index("the end")
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_function_that_initialises_can_still_be_scripted():
+    script = """
+        @torch.jit.script
+        def cleared(x):
+            return nn.init.zeros_(x)
+        print(cleared(torch.ones(2)).tolist())
+    """
+    assert checked(script).stdout == "[0.0, 0.0]\n"
+
+
 SOUND = {
     "most units dead": {"setup": "net.first.bias.data[:26] = -20"},
     "one module at two places": {"forward": "self.act(self.last(self.act(self.first(x))) + 5)"},

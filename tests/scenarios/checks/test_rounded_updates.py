@@ -48,7 +48,7 @@ LOST = {
         BF16 + "opt = Adam(net.parameters(), 2e-5)\n"
         "plan = lr_scheduler.LambdaLR(opt, lambda n: min(n / 11, 1))",
         STEP + "; plan.step()",
-        "learning rate of 2e-05",
+        "rate of up to 2e-05",
     ),
     "an unknown optimizer": (BF16 + SIGN.format(apply="p.add_(due)"), STEP, "nearest to 0"),
     "by hand": (BF16, BY_HAND.format(2e-4), "hand-written"),
@@ -146,6 +146,11 @@ FOLLOWING = {
         EACH + "e.lerp_(p.float(), 0.001)",
     ),
     "a fast one": (TWIN, EACH + "e.lerp_(p.bfloat16(), 0.1)"),
+    "stochastic rounding": (
+        TWIN,
+        EACH + "bits = e.float().lerp(p, 0.001).view(torch.int32); "
+        "e.copy_((bits + torch.randint(1 << 16, p.shape).int() & -65536).view(torch.float32))",
+    ),
     "a frozen teacher": (TWIN, STEP),
     "a copy for serving": (TWIN, EACH + "e.copy_(p)"),
     "a copy of an average in float32": (

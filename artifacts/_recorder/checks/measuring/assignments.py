@@ -8,15 +8,21 @@ from ...._values import peek
 from ...places import site_at
 
 
-def constructor_of(value: object) -> CodeType | None:
-    maker = peek.class_attribute(type(value), "__init__")
-    return maker.__code__ if type(maker) is FunctionType else None
-
-
-def assignment_in(code: CodeType | None, name: str) -> Site | None:
-    """None unless only one line does."""
-    if code is None or not is_user_file(code.co_filename):
-        return None
-    stores = (one for one in dis.get_instructions(code) if one.opname.startswith("STORE_"))
-    sites = {site_at((code, store.offset)) for store in stores if store.argval == name}
-    return sites.pop() if len(sites) == 1 else None
+def first_assignment(scope: CodeType | type, name: str) -> Site | None:
+    """Of a variable in some code, or of an attribute in the methods of a class."""
+    if isinstance(scope, CodeType):
+        codes, operations = [scope], {"STORE_NAME", "STORE_FAST", "STORE_DEREF", "STORE_GLOBAL"}
+    else:
+        members = (
+            one for base in peek.lineage(scope) for one in peek.class_namespace(base).values()
+        )
+        codes = [member.__code__ for member in members if type(member) is FunctionType]
+        operations = {"STORE_ATTR"}
+    stores = (
+        (code, instruction.offset)
+        for code in codes
+        if is_user_file(code.co_filename)
+        for instruction in dis.get_instructions(code)
+        if instruction.opname in operations and instruction.argval == name
+    )
+    return site_at(next(stores, None))

@@ -1,138 +1,28 @@
-"""Finds 16-bit copies of the trained weights, and measures how they follow those.
+"""Measures how a 16-bit copy follows the trained weights.
 
-An average is updated in too many ways to listen for, so it is found among the script's variables
-and known by its behaviour: its elements near zero, which rounding spares, move toward the weights.
+An average is updated in too many ways to listen for, so it is known by its behaviour: its elements
+near zero, which rounding spares, all close the same share of their gap to the weights.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import islice
-from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ...._host.frames import variables
-from ...._host.sites import is_user_file
-from ...._torch.modules import own_attributes
-from ...._values import peek
-from .assignments import constructor_of
-from .update_sizes import LOW_PRECISION, Sizes, exact_sample, some_of
+from .update_sizes import Sizes, exact_sample, spacing_at
+from .weight_copies import Copy
 
-_MAX_OBJECTS = 600
-_MAX_DEPTH = 5
-_MAX_ITEMS = 4000
-_FEW_ITEMS = 16
-_MAX_COPIES = 4
 _ELEMENTS = 4096
 _PROBES = 24
-_FEWEST_MOVED = 8
-_AGREEING = 0.9
-_ATOMS = frozenset({int, float, bool, str, bytes, type(None), FunctionType, MethodType, ModuleType})
-
-
-class Copy(NamedTuple):
-    """Holds the user's tensors, so it must not be kept."""
-
-    name: str
-    # Each tensor of the copy, with the trained one that it stands for.
-    pairs: list[tuple[Tensor, Tensor]]
-    # The code that may have assigned it, and the name under which.
-    assigned: tuple[CodeType | None, str]
-
-
-class _Found(NamedTuple):
-    value: Any
-    name: str
-    assigned: tuple[CodeType | None, str]
-    depth: int
-
-
-def copies_of(weights: Sequence[Tensor], frame: FrameType | None) -> list[Copy]:
-    trained, copies = set(map(id, weights)), {}
-    for found in _reachable(frame):
-        tensors = [
-            tensor
-            for tensor in _tensors_of(found.value)
-            if tensor.dtype in LOW_PRECISION and id(tensor) not in trained and not tensor.is_nested
-        ]
-        if tensors and (pairs := _paired(tensors, weights)):
-            # The innermost holder of the same tensors names them best.
-            copies[id(pairs[0][0])] = Copy(found.name, pairs, found.assigned)
-    return list(copies.values())[:_MAX_COPIES]
-
-
-def _reachable(frame: FrameType | None) -> Iterator[_Found]:
-    waiting = []
-    while frame is not None:
-        if is_user_file(frame.f_code.co_filename):
-            for name, value in variables(frame).items():
-                if type(value) not in _ATOMS and not name.startswith("__"):
-                    waiting.append(_Found(value, name, (frame.f_code, name), 0))
-        frame = frame.f_back
-    seen = set()
-    for found in islice(waiting, _MAX_OBJECTS):
-        if id(found.value) not in seen and not peek.is_a(found.value, type, Tensor):
-            seen.add(id(found.value))
-            yield found
-            if found.depth < _MAX_DEPTH and len(waiting) < _MAX_OBJECTS:
-                waiting.extend(_parts(found))
-
-
-def _parts(found: _Found) -> Iterator[_Found]:
-    value, depth = found.value, found.depth + 1
-    if peek.is_a(value, dict, list, tuple):
-        for key, item in islice(_items(value), _FEW_ITEMS):
-            if type(item) not in _ATOMS and type(key) in (int, str):
-                yield _Found(item, f"{found.name}[{key!r}]", found.assigned, depth)
-        return
-    is_stock = peek.class_module(type(value)).startswith(("torch.", "numpy", "artifacts."))
-    if is_stock or peek.is_a(value, torch.optim.Optimizer):
-        return
-    if peek.is_a(value, nn.Module):
-        parts = [*own_attributes(value), *islice(value.named_children(), _FEW_ITEMS)]
-    else:
-        parts = list(peek.attributes(value).items())
-    code = constructor_of(value)
-    for name, part in parts:
-        if type(part) not in _ATOMS and not peek.is_a(part, Tensor):
-            yield _Found(part, f"{found.name}.{name}", (code, name), depth)
-
-
-def _items(value: Any) -> Iterator[tuple[Any, Any]]:
-    """Without running a subclass's code."""
-    if peek.is_a(value, dict):
-        return iter(list(islice(dict.items(value), _MAX_ITEMS)))
-    kind: Any = list if peek.is_a(value, list) else tuple
-    return enumerate(list(islice(kind.__iter__(value), _MAX_ITEMS)))
-
-
-def _tensors_of(value: Any) -> list[Tensor]:
-    if peek.is_a(value, nn.Module) and "_modules" in peek.namespace(value):
-        tensors = [*nn.Module.parameters(value), *nn.Module.buffers(value)]
-    elif peek.is_a(value, dict, list, tuple):
-        tensors = [item for _, item in _items(value) if peek.is_a(item, Tensor)]
-    else:
-        return []
-    return [tensor for tensor in tensors if not nn.parameter.is_lazy(tensor)]
-
-
-def _paired(tensors: list[Tensor], weights: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
-    """In order, for each shape of which both sides have equally many."""
-    sides: dict[torch.Size, tuple[list[Tensor], list[Tensor]]] = defaultdict(lambda: ([], []))
-    for side, members in enumerate((tensors, weights)):
-        for tensor in members:
-            if not nn.parameter.is_lazy(tensor):
-                sides[tensor.shape][side].append(tensor)
-    alike = (
-        zip(own, trained, strict=True)
-        for own, trained in sides.values()
-        if len(own) == len(trained)
-    )
-    return list(some_of([pair for pairs in alike for pair in pairs]))
+_FEWEST_MOVED = 4
+_AGREEING = 0.8
+_TRIALS = 3
+_MOST_KEPT = 0.4
+# Enough to tell rounding to the nearest from stochastic rounding.
+_FEWEST_MOVES_DUE = 10
 
 
 class Position(NamedTuple):
@@ -148,23 +38,54 @@ def position_of(copy: Copy) -> Position | None:
     return Position(*(torch.cat(side) for side in zip(*whole, strict=True))) if whole else None
 
 
-def following(before: Position, after: Position) -> tuple[float, Sizes] | None:
-    """The share of the gap that an update should close, and what came of it. None: no average."""
-    if before.average.shape != after.average.shape:
+@dataclass
+class Following:
+    """Over the sampled steps in which a copy behaved as a slow average."""
+
+    # The share of the gap that an update should close.
+    rate: float = 0.0
+    trials: int = 0
+    # The values that differed from the weights, and those whose update was under half a spacing.
+    count: int = 0
+    small: int = 0
+    # Of the latter, those that should shrink. `mul_` then `add_` rounds twice, and where the first
+    # is lost, values grow too fast.
+    shrinking: Sizes = field(default_factory=Sizes)
+    moves_due: float = 0.0
+
+    def add(self, before: Position, after: Position, dtype: torch.dtype) -> None:
+        if before.average.shape != after.average.shape:
+            return
+        gap, moved = before.weights - before.average, after.average - before.average
+        differs = (gap != 0) & (gap + moved).isfinite()
+        start, gap, moved = before.average[differs], gap[differs], moved[differs]
+        rate = _rate(start, gap, moved)
+        # A faster one catches up once it lags by a small part of the weight.
+        if rate is not None and rate < 2 * torch.finfo(dtype).eps:
+            spacings = (rate * gap).abs() / spacing_at(start, dtype)
+            small = spacings < 0.5
+            shrinks = small & (gap * start < 0)
+            self.small += int(small.sum())
+            self.shrinking.add(start[shrinks], moved[shrinks], rate * gap[shrinks])
+            self.moves_due += float(spacings[shrinks].sum())
+            self.rate, self.trials, self.count = rate, self.trials + 1, self.count + len(gap)
+
+    @property
+    def is_known(self) -> bool:
+        return self.trials >= _TRIALS and self.moves_due >= _FEWEST_MOVES_DUE
+
+    @property
+    def is_stalled(self) -> bool:
+        return 4 * self.small > self.count and self.shrinking.kept < _MOST_KEPT
+
+
+def _rate(start: Tensor, gap: Tensor, moved: Tensor) -> float | None:
+    if len(gap) < 2 * _PROBES:
         return None
-    gap, moved = before.weights - before.average, after.average - before.average
-    differs = (gap != 0) & (gap + moved).isfinite()
-    start, gap, moved = before.average[differs], gap[differs], moved[differs]
-    if len(gap) < 4 * _PROBES:
-        return None
-    probes = (start / gap).abs().topk(_PROBES, largest=False).indices
+    probes = (start / gap).abs().topk(min(_PROBES, len(gap) // 16), largest=False).indices
     shares = moved[probes] / gap[probes]
     shares = shares[shares != 0]
-    if len(shares) < _FEWEST_MOVED:
+    if len(shares) < _FEWEST_MOVED or (rate := float(shares.median())) <= 0:
         return None
-    rate = float(shares.median())
-    if rate <= 0 or float(((shares > rate / 3) & (shares < 3 * rate)).double().mean()) < _AGREEING:
-        return None
-    sizes = Sizes()
-    sizes.add(start, moved, rate * gap)
-    return rate, sizes
+    agreeing = (shares > rate / 2) & (shares < 2 * rate)
+    return rate if float(agreeing.double().mean()) >= _AGREEING else None

@@ -114,7 +114,7 @@ def word(
 def _state(stuck: Outputs, dead: Tensor | None, feed: str) -> str:
     if dead is None:
         return (
-            f"saturated: at least {float(stuck.saturated or 0):.0%} of its outputs lie where its "
+            f"saturated: {int(100 * float(stuck.saturated or 0))}% of its outputs lie where its "
             f"slope is under {FLAT_SLOPE:.0%} of the steepest, so the gradient that it passes back "
             f"to {feed} vanishes."
         )

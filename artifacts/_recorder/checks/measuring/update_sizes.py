@@ -66,6 +66,12 @@ def exact_sample(tensor: Tensor | None, size: int = _ELEMENTS) -> Tensor | None:
     return None if values is None else spread_over(values, size).cpu().double()
 
 
+def spacing_at(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """How far apart the dtype's numbers are there."""
+    facts = torch.finfo(dtype)
+    return facts.eps * values.abs().clamp(min=facts.tiny).log2().floor().exp2()
+
+
 class Trial:
     """Begun when the gradients are final, and finished once the weights have been updated."""
 

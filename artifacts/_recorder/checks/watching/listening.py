@@ -45,6 +45,8 @@ def listen(
             return result
 
         listening.__code__ = unseen(listening.__code__)  # type: ignore[attr-defined]
+        # TorchScript would look up the original's names in this module.
+        listening.__prepare_scriptable__ = lambda: original  # type: ignore[attr-defined]
         return listening
 
     stand_ins.put(owner, name, wrap)
