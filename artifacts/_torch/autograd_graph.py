@@ -9,6 +9,11 @@ from .._values import peek
 from . import internals
 
 MAX_NODES = 200_000
+_MAX_LINEAR_NODES = 2000
+_SUMS_AND_COPIES = frozenset(
+    {"Add", "Sub", "Rsub", "Neg", "Sum", "Mean", "Stack", "Cat", "Clone", "ToCopy"}
+    | {"View", "Squeeze", "Unsqueeze"}
+)
 
 
 class StaleSave(NamedTuple):
@@ -43,6 +48,20 @@ def nodes(tensors: Iterable[Tensor]) -> Iterator[Any]:
             if following is not None and following not in seen and len(found) < MAX_NODES:
                 seen.add(following)
                 found.append(following)
+
+
+def linear_nodes(tensors: Iterable[Tensor]) -> list[Any]:
+    """The nodes of the terms of which these tensors are a weighted sum, and of the sums between."""
+    found = [node for tensor in tensors if (node := node_of(tensor)) is not None]
+    seen = set(found)
+    for node in found:
+        kind = node.name().partition("Backward")[0]
+        operands = [following for following, _ in node.next_functions]
+        is_scaling = kind in ("Mul", "Div") and None in (operands[kind == "Div" :] or [None])
+        if (kind in _SUMS_AND_COPIES or is_scaling) and len(found) < _MAX_LINEAR_NODES:
+            found += [one for one in dict.fromkeys(operands) if one is not None and one not in seen]
+            seen.update(operands)
+    return found
 
 
 def leaves(tensors: Iterable[Tensor]) -> list[Tensor]:

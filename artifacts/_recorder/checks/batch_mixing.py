@@ -1,10 +1,246 @@
-"""Not written yet."""
+"""Samples of a batch that affect each other, shown by replacing one and watching the others."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+
+from ..._host.sites import Site
+from ..._torch.modules import own_attributes
+from ..._values import peek
+from ..._values.text import code, format_shape, number
+from .measuring.drawn_rows import are_drawn_at_random
+from .measuring.sample_influence import Leak, Mixer, SampleInfluence
+from .measuring.twins import NoRoom, is_ordinary
 from .watching.check import Check
+from .watching.events import Backward, Call, FunctionCall, ModuleCall
+from .watching.weak_map import WeakMap
+from .watching.wording import layer, line
+
+_MIN_ROWS = 3
+_MAX_EXPERIMENTS = 16
+_MAX_FUNCTIONS = 5000
+_MAX_BATCH_SIZES = 64
+
+
+@dataclass
+class _Model:
+    # Training, and evaluation.
+    tried: set[bool]
+    # Why the first dimension of its input is known to be the batch.
+    proof: str = ""
+    # BatchNorm written by hand uses one too, but only in training.
+    uses_statistic: bool = False
+    # A layer that runs along dimension 0, which may be time: the input's shape, and the finding.
+    undecided: tuple[tuple[int, ...], Callable[[str, str], None]] | None = None
 
 
 class BatchMixing(Check):
-    needs = "this check is not written yet"
+    needs = "no batch of three or more samples could be followed from a model's input to its output"
+
+    def start(self) -> None:
+        self._models: WeakMap[nn.Module, _Model] = WeakMap()
+        self._experiments = 0
+        self._influence: SampleInfluence | None = None
+        self._model = _Model(set())
+        self._batch_sizes: set[int] = set()
+        self._attention_sites: set[Site | None] = set()
+        self.run.listen(self, DataLoader, "__init__", after=self._note_loader)
+        self.run.listen(self, nn.MultiheadAttention, "__init__", after=self._note_attention)
+
+    def _note_loader(self, call: Call) -> None:
+        size = peek.attribute(peek.attribute(call.args[0], "batch_sampler"), "batch_size")
+        if type(size) is int and len(self._batch_sizes) < _MAX_BATCH_SIZES:
+            self._batch_sizes.add(size)
+
+    def _note_attention(self, call: Call) -> None:
+        """A TransformerEncoder holds copies of the layer that the user built."""
+        if not peek.attribute(call.args[0], "batch_first") and len(self._attention_sites) < 2:
+            self._attention_sites.add(call.site)
+
+    def model_starts(self, call: ModuleCall) -> None:
+        if not call.is_close:
+            self._influence = None
+            return
+        # Lightning's `training_step` may call the layers one by one.
+        if self._influence is not None and any(map(self._influence.affects, call.inputs())):
+            self._models.setdefault(call.module, _Model(set())).tried.add(not call.grad_enabled)
+            return
+        self._influence = None
+        model = self._models.setdefault(call.module, _Model(set()))
+        is_evaluation = not call.grad_enabled
+        if model.undecided is not None:
+            self._decide_by_shape(model, call)
+        is_settled = is_evaluation and False in model.tried and not model.uses_statistic
+        if is_evaluation in model.tried or is_settled or self._experiments >= _MAX_EXPERIMENTS:
+            return
+        batch = _batch_in(call)
+        if not batch or next(call.module.parameters(), None) is None:
+            return
+        model.tried.add(is_evaluation)
+        self._experiments += 1
+        # An evaluation may well have any other number of samples.
+        if call.grad_enabled and not model.proof:
+            model.proof = self._proof_of_batch(batch[0], call)
+        try:
+            self._influence = SampleInfluence(batch, self.run.names.model_of(call.module))
+            self._model = model
+        except NoRoom as reason:
+            self._give_up(str(reason))
+
+    def function_returned(self, call: FunctionCall) -> None:
+        if self._influence is None:
+            return
+        try:
+            self._influence.follow(call)
+        except NoRoom as reason:
+            self._give_up(str(reason))
+        else:
+            if self._influence.functions > _MAX_FUNCTIONS:
+                self._influence = None
+
+    def model_returned(self, call: ModuleCall) -> None:
+        influence = self._influence
+        outputs = [one for one in call.outputs() if one.dim()] if influence is not None else []
+        if influence is None or not outputs or not influence.affects(outputs[0]):
+            return
+        self.looked()
+        leak = influence.leak_into(outputs[0])
+        if leak is None or next(call.module.parameters(), None) is None:
+            return
+        self._model.uses_statistic |= leak.mixer.kind == "statistic"
+        if _may_be_meant(leak.mixer, call, self.run.names.model_of(call.module)):
+            return
+        if (proof := self._proof_for(leak.mixer, influence, outputs)) is not None:
+            self._influence = None
+            self._finding(leak, influence, outputs[0])("affect", proof)
+        elif leak.mixer.kind == "sequence" and call.grad_enabled:
+            self._model.undecided = influence.shape, self._finding(leak, influence, outputs[0])
+
+    def _decide_by_shape(self, model: _Model, call: ModuleCall) -> None:
+        """Evaluation often takes far more samples at once, and seldom as many longer ones."""
+        if model.undecided is None or not (batch := _batch_in(call)):
+            return
+        (shape, report), given = model.undecided, tuple(batch[0].shape)
+        if given == shape:
+            return
+        is_fuller = given[1:] == shape[1:] and given[0] >= 2 * shape[0]
+        if is_fuller and not call.grad_enabled:
+            proof = f"Dimension 0 looks like the batch: evaluation is given {format_shape(given)}."
+            report("may affect", proof)
+        # The last batch of an epoch is smaller.
+        if given[1:] != shape[1:] or given[0] > shape[0]:
+            model.undecided = None
+
+    def backward_starts(self, backward: Backward) -> None:
+        self._influence = None
+
+    def stop(self) -> None:
+        self._influence = None
+
+    def _give_up(self, reason: str) -> None:
+        self._influence = None
+        self.cannot_run(reason)
+
+    def _proof_of_batch(self, batch: Tensor, call: ModuleCall) -> str:
+        sizes = self._batch_sizes
+        if len(batch) in sizes and (batch.shape[1] not in sizes or _is_table(batch)):
+            return f"Dimension 0 is the batch: a DataLoader has `batch_size={len(batch)}`."
+        if are_drawn_at_random(batch, call.frame):
+            return "Dimension 0 is the batch: its rows come from a larger tensor, out of order."
+        return ""
+
+    def _proof_for(
+        self, mixer: Mixer, influence: SampleInfluence, outputs: list[Tensor]
+    ) -> str | None:
+        """None where the rows may be the steps of a sequence, or the members of a set or graph."""
+        has_row_for_each = len(outputs[0]) == influence.size
+        if self._model.proof or (mixer.kind == "reshape" and has_row_for_each):
+            return self._model.proof
+        if influence.has_positions and mixer.kind == "sequence" and mixer.axis == 0:
+            return "Dimension 1 holds positions, not samples: the model adds a vector for each one."
+        # If time comes first, the batch is another dimension, and the output still has it.
+        others = set(influence.shape[1:2] if len(influence.shape) > 2 else ())
+        if mixer.kind == "sequence" and mixer.axis is not None:
+            others.add(mixer.given[1 - mixer.axis])
+        elif len(mixer.given) > 2 and mixer.given[:2] == influence.shape:
+            others.add(influence.shape[1])
+        kept = {size for output in outputs for size in (*output.shape[1:], len(output))}
+        if not has_row_for_each or not others or (others - {1}) & kept:
+            return None
+        return "Dimension 0 is the batch: it is the input's only leading one that the output keeps."
+
+    def _finding(
+        self, leak: Leak, influence: SampleInfluence, output: Tensor
+    ) -> Callable[[str, str], None]:
+        """Keeps nothing of the run alive. It takes a verb, and why dimension 0 is the batch."""
+        mixer, names = leak.mixer, self.run.names
+        modules = [module for reference in mixer.modules if (module := reference()) is not None]
+        origin, given = mixer.site, format_shape(mixer.given)
+        where = f"{code(mixer.name)} on {line(mixer.site)}"
+        if mixer.kind == "sequence":
+            is_layer = bool(modules) and peek.attribute(modules[0], "batch_first") is not None
+            subject = layer(names, modules[0]) if is_layer else where
+            cause = f"{subject} is given {given} and takes dimension {mixer.axis}, the batch, "
+            cause += "for the sequence, so it runs across the samples and not along each one."
+            hint = "Swap the first two dimensions of its input, or change `batch_first` to match."
+            if is_layer and not peek.attribute(modules[0], "batch_first"):
+                origin = self._built_at(modules) or origin
+                hint = "Build it with `batch_first=True`, or give it [sequence, batch, features]."
+        elif mixer.kind == "reshape":
+            cause = f"{where} turns {given} into {format_shape(mixer.made)}. That keeps the order "
+            cause += "of the elements and moves no dimension, so values land in other samples."
+            hint = "Move dimensions with `permute` or `transpose`, and reshape only after that."
+        else:
+            cause = f"{where} works across dimension {mixer.axis} of {given}, which is the batch."
+            hint = "Name only dimensions within a sample, such as `dim=-1`. To normalize over the "
+            hint += "batch, use BatchNorm, which has fixed statistics in evaluation."
+        measured = (
+            f"With only sample {influence.row} of the input {format_shape(influence.shape)} "
+            f"replaced, the output {format_shape(output.shape)} changed for {leak.rows} of the "
+            f"{influence.size - 1} other samples, by up to {number(leak.largest)}."
+        )
+        return lambda verb, proof: self.report(
+            "batch-mixing",
+            f"Samples of a batch {verb} each other: {cause}",
+            evidence=[measured, proof],
+            hint=hint,
+            origin=origin,
+            module=mixer.modules[0]() if mixer.modules else None,
+            key=origin,
+        )
+
+    def _built_at(self, modules: list[nn.Module]) -> Site | None:
+        site = self.run.names.built_at(modules[0])
+        is_copied_attention = site is None and isinstance(modules[0], nn.MultiheadAttention)
+        if is_copied_attention and len(self._attention_sites) == 1:
+            return next(iter(self._attention_sites))
+        return site
+
+
+def _is_table(batch: Tensor) -> bool:
+    return batch.dim() == 2 and batch.is_floating_point()
+
+
+def _batch_in(call: ModuleCall) -> list[Tensor]:
+    """The first input that could be a batch, and those that go with it."""
+    inputs = [one for one in call.inputs() if is_ordinary(one) and one.dim() > 1 and one.numel()]
+    if not inputs or len(inputs[0]) < _MIN_ROWS:
+        return []
+    return [one for one in inputs if len(one) == len(inputs[0]) and type(one) is Tensor]
+
+
+def _may_be_meant(mixer: Mixer, call: ModuleCall, model: nn.Module) -> bool:
+    """Graphs, mixup, contrastive logits and the like mix rows through other operations."""
+    if mixer.kind != "statistic":
+        return mixer.kind == "other"
+    parts = list(model.modules())
+    held = (value for part in parts for _, value in own_attributes(part))
+    keeps_statistics = any(map(peek.is_tensor, (*model.buffers(), *held)))
+    return any(part.training for part in parts) and (call.grad_enabled or keeps_statistics)
 
 
 CHECK = BatchMixing

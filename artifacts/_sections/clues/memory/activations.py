@@ -16,10 +16,10 @@ from torch import Tensor, nn
 from ...._records.memory import ModuleMemory
 from ...._torch import internals
 from ...._torch.autograd_graph import node_of
+from ...._torch.graph_walk import saved_by
 from ...._torch.modules import module_names, unwrap
 from ...._values import peek
 from .ledger import Ledger
-from .saved import saved_by
 
 # A module, after those that hold it. Empty outside any model.
 Lineage = tuple[nn.Module, ...]

@@ -17,11 +17,12 @@ from ...._scene.variable_names import named_tensors
 from ...._scene.visible_values import positions_around
 from ...._torch import internals, trees
 from ...._torch.autograd_graph import is_stale_view, node_of
+from ...._torch.graph_walk import GraphWalk, saved_by
+from ...._torch.tensor_collections import collections
 from ...._values import peek
 from . import device, keepers
 from .activations import Owners, by_module
 from .ledger import Ledger
-from .saved import GraphWalk, saved_by
 
 _MAX_VARIABLES = 5
 _MAX_LISTS = 5
@@ -96,7 +97,7 @@ class _Census:
         values = list(keepers.named_values(positions, self._scene.models))
         named = [*named_tensors(positions), *(pair for pair in values if peek.is_tensor(pair[1]))]
         self._count_model(live)
-        self._count_variables(list(keepers.collections(values)), named)
+        self._count_variables(list(collections(values)), named)
         results = [tensor for tensor in live if node_of(tensor) is not None]
         nodes = self._walk.new_nodes(results)
         memory.activations, memory.modules = by_module(

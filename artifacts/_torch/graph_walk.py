@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
-from ...._torch import internals
-from ...._torch.autograd_graph import MAX_NODES, node_of
+from . import internals
+from .autograd_graph import MAX_NODES, node_of
 
 
 class GraphWalk:
