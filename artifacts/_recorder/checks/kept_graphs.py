@@ -6,13 +6,15 @@ from collections import deque
 from dataclasses import dataclass
 from types import FrameType
 
+import torch
+
 from ..._host.sites import Site
 from ..._torch import autograd_graph, internals
 from ..._values.text import code, format_size, plural
 from ..places import site_at, user_place
 from .measuring.graph_holders import Holder, MadeCall, holders, storing_site
 from .watching.check import Check
-from .watching.events import Backward, FunctionCall, ModuleCall, Update
+from .watching.events import Backward, Call, ModuleCall, Update
 from .watching.wording import line
 
 _CALLS_REMEMBERED = 8192
@@ -46,6 +48,7 @@ class KeptGraphs(Check):
         self._takes_own_gradients = False
         self._unused: _Unused | None = None
         self._found: set[Site | None] = set()
+        self.run.listen(self, torch.autograd, "grad", before=self._note_gradients)
         if internals.next_sequence_number() < 0:
             self.cannot_run("this torch does not number the nodes of a graph")
 
@@ -63,10 +66,9 @@ class KeptGraphs(Check):
         first_node, run = internals.next_sequence_number(), self.run
         self._calls.append((first_node, run.step, run.passes, user_place(call.frame)))
 
-    def function_returned(self, call: FunctionCall) -> None:
-        """`autograd.grad` uses graphs too, as in meta-learning, and is seldom heard."""
-        if call.name == "grad":
-            self._takes_own_gradients, self._unused = True, None
+    def _note_gradients(self, _call: Call) -> None:
+        """`autograd.grad` uses graphs too, as in meta-learning."""
+        self._takes_own_gradients, self._unused = True, None
 
     def backward_starts(self, backward: Backward) -> None:
         self._count_since_backward = 0

@@ -57,6 +57,9 @@ def _heard(
 ) -> Call | None:
     if not stand_ins or this_thread.nesting.is_paused or internals.is_compiling():
         return None
+    # Where several checks listen to one function, each stand-in calls the next.
+    while frame.f_globals is globals() and frame.f_back is not None:
+        frame = frame.f_back
     return Call(frame=frame, args=args, kwargs=kwargs, grad_enabled=is_grad_enabled())
 
 
