@@ -47,11 +47,18 @@ def findings_of(script, ways):
     return {way: json.loads(Path(f"{way}.json").read_text())["findings"] for way in ways}
 
 
-def test_each_mistake_is_named_and_correct_ways_are_quiet(script):
-    found = findings_of(script, [*MISTAKES, *CORRECT])
+@pytest.mark.parametrize(
+    ("mistakes", "correct"),
+    [
+        (["bypassed", "no_sampler"], ["accumulation"]),
+        pytest.param(list(MISTAKES), CORRECT, marks=pytest.mark.slow),
+    ],
+)
+def test_each_mistake_is_named_and_correct_ways_are_quiet(script, mistakes, correct):
+    found = findings_of(script, [*mistakes, *correct])
 
-    assert [way for way, findings in found.items() if findings] == list(MISTAKES)
-    for way in MISTAKES:
+    assert [way for way, findings in found.items() if findings] == mistakes
+    for way in mistakes:
         assert_names(found[way][0], way)
 
 

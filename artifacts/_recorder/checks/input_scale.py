@@ -15,9 +15,9 @@ from torch import Tensor, nn
 from ..._host.sites import Site, is_user_file
 from ..._torch import trees
 from ..._torch.modules import argument_names, named_arguments, unwrap
-from ..._values.text import code, number, plural, span
 from .measuring.fingerprints import elements, is_readable
-from .measuring.scales import Mismatch, Pool, Sample, mismatch, sample_of
+from .measuring.scale_wording import worded
+from .measuring.scales import Pool, Sample, mismatch, sample_of
 from .watching import wording
 from .watching.check import Check
 from .watching.events import Backward, FunctionCall, ModuleCall
@@ -227,47 +227,21 @@ class InputScale(Check):
             if found is None:
                 agreements.append(True)
             elif evaluation.is_read or not evaluated.may_be_noise:
-                self._report(teacher, evaluation, name, (trained, evaluated), found)
+                sites = teacher.site, evaluation.site
+                words = worded(name, teacher.name, (trained, evaluated), sites, found)
+                self._report(*words, evaluation.site)
                 return
             else:
                 agreements.append(False)
         evaluation.agrees = bool(agreements) and all(agreements)
 
-    def _report(
-        self,
-        teacher: _Entrance,
-        evaluation: _Evaluation,
-        name: str,
-        pools: tuple[Pool, Pool],
-        found: Mismatch,
-    ) -> None:
-        subject = f"input {code(name)} of {teacher.name}"
-        if found.feature is not None:
-            subject = f"feature {found.feature} of the {subject}"
-            pools = _only(pools[0], found.feature), _only(pools[1], found.feature)
-        else:
-            subject = f"the {subject}"
-        trained, evaluated = pools
-        how = "is on another scale in evaluation than"
-        if found.ratio is not None:
-            times = number(float(f"{max(found.ratio, 1 / found.ratio):.2g}"))
-            size = "larger" if found.ratio > 1 else "smaller"
-            how = f"is about {times} times {size} in evaluation than"
+    def _report(self, summary: str, evidence: list[str], origin: Site | None) -> None:
         self._is_done = True
-        self.report(
-            _ID,
-            f"{subject[0].upper()}{subject[1:]} {how} in training: its values range from "
-            f"{span(evaluated.low, evaluated.high)}, against {span(trained.low, trained.high)}. "
-            "The two may be preprocessed differently, so that the model predicts from inputs "
-            "on a scale that it was not trained on.",
-            evidence=[
-                _described("Training", teacher.site, trained),
-                _described("Evaluation", evaluation.site, evaluated),
-            ],
-            hint="Apply the same scaling or normalisation, with the training set's statistics, "
-            "to the inputs of both training and evaluation.",
-            origin=evaluation.site,
+        hint = (
+            "Apply the same scaling or normalisation, with the training set's statistics, to the "
+            "inputs of both training and evaluation."
         )
+        self.report(_ID, summary, evidence=evidence, hint=hint, origin=origin)
 
 
 def _samples(call: ModuleCall) -> dict[str, Sample]:
@@ -313,18 +287,6 @@ def _cosine(a: list[float], b: list[float]) -> float:
     norms = math.hypot(*a) * math.hypot(*b)
     return (
         sum(x * y for x, y in zip(a, b, strict=True)) / norms if norms and len(a) == len(b) else 0
-    )
-
-
-def _only(pool: Pool, feature: int) -> Pool:
-    return Pool([Sample(one.values[:, feature :: one.features], 1) for one in pool.samples])
-
-
-def _described(phase: str, site: Site | None, pool: Pool) -> str:
-    return (
-        f"{phase}, on {wording.line(site)}: mean {number(pool.mean)}, standard deviation "
-        f"{number(pool.std)}, in {len(pool.values):,} values sampled from "
-        f"{plural(len(pool.samples), 'batch')}."
     )
 
 

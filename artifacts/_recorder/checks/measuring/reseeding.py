@@ -1,8 +1,12 @@
 """A generator that is set to one seed again and again, and the batches that follow each time."""
 
+import zlib
 from dataclasses import dataclass, field
 
+import torch
+
 from ...._host.sites import Site
+from ...._torch.generators import ON_DEVICES
 from .fingerprints import Fingerprint, bits_of
 from .generators import global_generators, state_of
 from .seeding_calls import Seeding
@@ -53,7 +57,7 @@ class Reseeding:
     def will_seed(self, site: Site | None, name: str) -> None:
         rounds = self._rounds.get((site, name), [])
         if rounds is not None and len(rounds) < _MAX_ROUNDS:
-            self._replaced[name] = state_of(global_generators()[name])
+            self._replaced[name] = _state(global_generators()[name])
 
     def seeded(self, seeding: Seeding) -> None:
         key = seeding.site, seeding.name
@@ -68,20 +72,20 @@ class Reseeding:
                 rounds.pop()
             if len(rounds) < _MAX_ROUNDS:
                 replaced = self._replaced.get(seeding.name)
-                rounds.append(Round(seeding, replaced, state_of(seeding.generator)))
+                rounds.append(Round(seeding, replaced, _state(seeding.generator)))
                 self.open[key] = rounds[-1]
 
     def discount_draws(self, *, by_evaluation: bool) -> None:
         """What has been drawn so far went into an evaluation, or an unshuffled loader's seed."""
         for round_ in self.open.values():
             if not round_.batches:
-                round_.baseline = state_of(round_.seeding.generator)
+                round_.baseline = _state(round_.seeding.generator)
                 round_.is_evaluated |= by_evaluation
 
     def batch_is_made(self) -> None:
         for round_ in self.open.values():
             if not round_.batches:
-                state = state_of(round_.seeding.generator)
+                state = _state(round_.seeding.generator)
                 round_.drew = state != round_.baseline
                 round_.is_put_back = state == round_.replaced
 
@@ -101,6 +105,13 @@ class Reseeding:
         for key, rounds in self._rounds.items():
             if rounds:
                 rounds[:] = rounds[-1:] if key in self.open else []
+
+
+def _state(generator: object) -> int:
+    """`torch.manual_seed` also seeds the devices, on which a batch may be drawn."""
+    kinds = ON_DEVICES.values() if generator is torch.default_generator else ()
+    on_devices = (zlib.crc32(state.numpy()) for kind in kinds for state in kind.get())
+    return hash((state_of(generator), *on_devices))
 
 
 def _repeats(rounds: list[Round], first_batches: list[Fingerprint]) -> Repeats | None:

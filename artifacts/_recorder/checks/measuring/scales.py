@@ -100,7 +100,7 @@ class Pool:
     def is_in_unit_range(self) -> bool:
         """Give or take some noise."""
         low, high = _quantiles(self.values, 0.03, 0.97).tolist()
-        return low >= -0.1 and 0.3 < high <= 1.1
+        return bool(low >= -0.1 and 0.3 < high <= 1.1)
 
     @property
     def may_be_noise(self) -> bool:
@@ -147,10 +147,9 @@ def _difference(trained: Pool, evaluated: Pool, may_be_meant: bool) -> Mismatch 
         limit = _FROM_STANDARD if is_scaled and not may_be_meant else _GROSS
     if _apart(ratio) >= limit and _is_outside(trained.sizes, evaluated.sizes):
         return Mismatch(ratio)
-    if not has_few_dimensions and (
-        _is_recentred(trained, evaluated, may_be_meant)
-        or (not may_be_meant and _is_standardised_on_one_side(trained, evaluated))
-    ):
+    if not has_few_dimensions and _is_recentred(trained, evaluated, may_be_meant):
+        return Mismatch(None)
+    if not may_be_meant and _is_standardised_on_one_side(trained, evaluated):
         return Mismatch(None)
     return _odd_feature(trained, evaluated)
 
@@ -229,12 +228,13 @@ def _is_standardised_on_one_side(trained: Pool, evaluated: Pool) -> bool:
     ours, theirs = trained.by_feature, evaluated.by_feature
     if ours is None or theirs is None or ours.shape[1] != theirs.shape[1]:
         return False
-    if min(len(ours), len(theirs)) < _ROWS_FOR_A_FEATURE:
+    if ours.shape[1] < 3 or min(len(ours), len(theirs)) < _ROWS_FOR_A_FEATURE:
         return False
     for standard, raw in ((ours, theirs), (theirs, ours)):
         is_standard = (standard.mean(0).abs() < 0.6) & (standard.std(0).log().abs() < 0.5)
         spreads = raw.std(0)
         is_off = (raw.mean(0).abs() > 2.5) | (spreads > 3) | (spreads < 0.12)
+        is_off |= (spreads < raw.mean(0) / 3) & (raw.min() >= 0)
         is_off &= spreads > 0
         # Features that are all alike are the steps of a series, which may have a trend.
         is_off &= raw.mean(0).std() + spreads.std() > 0.5 * spreads.median()
