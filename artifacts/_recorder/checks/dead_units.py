@@ -18,7 +18,8 @@ from .watching.check import Check
 from .watching.events import Backward, Call, FunctionCall, ModuleCall, Update
 from .watching.weak_map import WeakMap
 
-_MOST_ALIVE = 0.1
+# A wide layer may be very sparse by nature: T5's use under a tenth of their units on a short batch.
+_MOST_ALIVE, _MOST_UNITS = 0.1, 24
 # Once the loss has halved, a few units may be all that the task needs.
 _MOST_ALIVE_IF_LEARNING, _MOST_UNITS_IF_LEARNING = 0.05, 4
 # Training drives some outputs into saturation, so more is allowed later than at the start.
@@ -183,7 +184,7 @@ class DeadUnits(Check):
         alive = len(dead) - int(dead.sum())
         if self._is_learning:
             return alive <= min(_MOST_ALIVE_IF_LEARNING * len(dead), _MOST_UNITS_IF_LEARNING)
-        return alive <= _MOST_ALIVE * len(dead)
+        return alive <= min(_MOST_ALIVE * len(dead), _MOST_UNITS)
 
     def conclude(self) -> None:
         for found in self._drafted if self.run.passes >= _PASSES_TO_RECOVER else ():

@@ -27,7 +27,9 @@ from .watching.wording import line
 
 _MAX_WAITING = 16
 _MAX_SNAPSHOTS = 8
-_LARGE_SHARE = 0.25
+# Of the model's values, for layers that come before a loaded one. The second applies if every
+# ignored tensor has a place among those left out.
+_LARGE_SHARE, _SHARE_IF_ALL_FIT = 0.25, 0.1
 
 
 @dataclass(eq=False)
@@ -200,8 +202,11 @@ def _were_meant(load: Load, missing: list[str], pairs: dict[str, str]) -> bool:
     loaded = [key for key in keys if key not in left]
     inner = [key for key in keys[: keys.index(loaded[-1])] if key in left]
     paired = _values(load, list(pairs))
-    if inner and all(key in pairs for key in inner):
-        return paired >= _LARGE_SHARE * _values(load, keys)
+    if any(key in pairs for key in inner):
+        if len(pairs) == len(load.ignored):
+            return paired >= _SHARE_IF_ALL_FIT * _values(load, keys)
+        if all(key in pairs for key in inner):
+            return paired >= _LARGE_SHARE * _values(load, keys)
     is_whole = len(pairs) in (len(missing), len(load.ignored))
     return is_whole and len(layers_of(pairs)) > 1 and paired > _values(load, loaded)
 

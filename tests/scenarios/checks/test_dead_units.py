@@ -2,6 +2,7 @@
 
 import pytest
 from support.checked import checked
+from support.tables import cases
 
 LOOP = """\
 class Net(nn.Module):
@@ -94,7 +95,7 @@ DEAD = {
 }
 
 
-@pytest.mark.parametrize(("changes", "facts", "origin"), DEAD.values(), ids=DEAD)
+@cases("changes, facts, origin", DEAD, quick=5)
 def test_a_layer_that_passes_no_gradient(changes, facts, origin):
     run(**changes).assert_found("dead-units", *facts, origin=origin)
 
@@ -118,6 +119,11 @@ def test_a_function_that_initialises_can_still_be_scripted():
 
 SOUND = {
     "most units dead": {"setup": "net.first.bias.data[:26] = -20"},
+    "a wide, sparse layer": {
+        "setup": "net.first, net.last = nn.Linear(8, 512), nn.Linear(512, 1)\n"
+        "net.first.bias.data[40:] = -20",
+        "optimizer": "SGD(net.parameters(), 1e-5)",
+    },
     "one module at two places": {"forward": "self.act(self.last(self.act(self.first(x))) + 5)"},
     "a hinge that reaches zero": {
         "loss": "F.relu(-9 - net(x)).mean() + F.relu(net(x) + -9).mean()"
@@ -146,6 +152,6 @@ SOUND = {
 }
 
 
-@pytest.mark.parametrize("changes", SOUND.values(), ids=SOUND)
+@cases("changes", SOUND, quick=5)
 def test_a_sound_layer(changes):
     run(**changes).assert_quiet("dead_units")

@@ -1,8 +1,8 @@
 """Weights that no optimizer has, by accident and on purpose, with the checks and without."""
 
-import pytest
 from support.checked import checked
 from support.diagnosed import diagnose
+from support.tables import cases
 
 START = """\
 import copy
@@ -96,16 +96,12 @@ MEANT = {
 }
 
 
-def cases(table):
-    return pytest.mark.parametrize(("script", "kind", "fact", "origin"), table.values(), ids=table)
-
-
-@cases(ACCIDENTS | LATE_ACCIDENTS)
+@cases("script, kind, fact, origin", ACCIDENTS | LATE_ACCIDENTS, quick=4)
 def test_the_check_tells_of_an_accident(script, kind, fact, origin):
     checked(START + script, like_bare=True).assert_found(kind, fact, origin=origin)
 
 
-@pytest.mark.parametrize("script", MEANT.values(), ids=MEANT)
+@cases("script", MEANT, quick=20)
 def test_the_check_is_quiet_on_what_is_meant(script):
     checked(START + script).assert_quiet("left_out")
 
@@ -120,8 +116,7 @@ def residual(_):
     checked(START + script + ALL + "train(opt, residual)").assert_quiet("left_out")
 
 
-@pytest.mark.slow
-@cases(ACCIDENTS)
+@cases("script, kind, fact, origin", ACCIDENTS, quick=0)
 def test_the_rule_tells_of_an_accident(script, kind, fact, origin):
     (finding,) = diagnose(START + script, always=True)["findings"]
     assert finding["id"] == kind
@@ -132,9 +127,6 @@ def test_the_rule_tells_of_an_accident(script, kind, fact, origin):
     assert origin in (START + script).splitlines()[finding["origin"]["line"] - 5]
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=() if name == "two stages" else pytest.mark.slow) for name in MEANT],
-)
-def test_the_rule_is_quiet_on_what_is_meant(name):
-    assert diagnose(START + MEANT[name], always=True)["findings"] == []
+@cases("script", MEANT, quick=1)
+def test_the_rule_is_quiet_on_what_is_meant(script):
+    assert diagnose(START + script, always=True)["findings"] == []

@@ -1,7 +1,7 @@
 """Loads that leave a model as it was, and those that are meant to fill only a part."""
 
-import pytest
 from support.checked import checked
+from support.tables import cases
 
 MODELS = """\
 def body():
@@ -47,6 +47,10 @@ MISTAKES = {
         ["none of", "`checkpoint['weights']`"],
     ),
     "a renamed backbone": (RENAMED_BODY + LOAD, ["only 2 of the 8", "`trunk.0`", "`body.0`"]),
+    "a layer wrapped in an adapter": (
+        "net.body[3] = named(base=net.body[3], down=nn.Linear(16, 2), up=nn.Linear(2, 16))" + LOAD,
+        ["only 6 of the 12", "`body.3.weight` for `body.3.base.weight`"],
+    ),
     "shifted layers": (
         """
 def stack(*between):
@@ -77,7 +81,7 @@ net, saved = stack(nn.ReLU(), nn.Dropout()), stack(nn.ReLU()).state_dict()"""
 }
 
 
-@pytest.mark.parametrize(("script", "facts"), MISTAKES.values(), ids=MISTAKES)
+@cases("script, facts", MISTAKES, quick=20)
 def test_a_load_that_missed_what_it_was_meant_for(script, facts):
     result = checked(MODELS + script + TRAIN, like_bare=True)
     result.assert_found("partial-load", *facts, origin="load_state_dict")
@@ -120,6 +124,6 @@ saved = {'b.weight': torch.ones(6, 6), 'extra.weight': torch.ones(6, 6)}"""
 }
 
 
-@pytest.mark.parametrize("script", MEANT.values(), ids=MEANT)
+@cases("script", MEANT, quick=20)
 def test_a_load_that_is_meant_to_be_partial(script):
     checked(MODELS + script + SCORE, like_bare=True).assert_quiet("partial_load")

@@ -1,7 +1,7 @@
 """Updates that 16-bit weights lose, and 16-bit training that works."""
 
-import pytest
 from support.checked import checked
+from support.tables import cases
 
 LOOP = """\
 import copy
@@ -55,7 +55,7 @@ LOST = {
 }
 
 
-@pytest.mark.parametrize(("setup", "update", "fact"), LOST.values(), ids=LOST)
+@cases("setup, update, fact", LOST, quick=3)
 def test_steps_too_small_for_the_weights(setup, update, fact):
     result = run(setup, update, like_bare=True)
     result.assert_found("rounded-updates", "lost to rounding", fact, origin="net.to(")
@@ -90,7 +90,7 @@ KEPT = {
 }
 
 
-@pytest.mark.parametrize(("setup", "update"), KEPT.values(), ids=KEPT)
+@cases("setup, update", KEPT, quick=3)
 def test_steps_that_arrive(setup, update):
     run(setup, update, steps=36).assert_quiet("rounded_updates")
 
@@ -134,7 +134,7 @@ STALLED = {
 }
 
 
-@pytest.mark.parametrize(("setup", "update", "origin"), STALLED.values(), ids=STALLED)
+@cases("setup, update, origin", STALLED, quick=3)
 def test_an_average_that_cannot_follow(setup, update, origin):
     result = run(setup, update, like_bare=True)
     result.assert_found("rounded-updates", "`ema", "decay of about 0.999", origin=origin)
@@ -160,6 +160,6 @@ FOLLOWING = {
 }
 
 
-@pytest.mark.parametrize(("setup", "update"), FOLLOWING.values(), ids=FOLLOWING)
+@cases("setup, update", FOLLOWING, quick=3)
 def test_a_copy_that_does_what_it_should(setup, update):
     run(setup, update, steps=36).assert_quiet("rounded_updates")
