@@ -19,7 +19,7 @@ CHECKS: dict[str, tuple[str, ...]] = {
     "batch_mixing": ("batch-mixing",),
     "left_out": ("unregistered-parameters", "not-in-optimizer"),
     "cut_graph": ("no-gradient", "loss-term-cut"),
-    "stale_gradients": ("stale-gradients",),
+    "stale_gradients": ("stale-gradients", "discarded-gradients"),
     "rank_drift": ("ranks-drift",),
     "rank_data": ("ranks-same-data",),
     "input_scale": ("input-scale",),

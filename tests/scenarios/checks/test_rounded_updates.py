@@ -75,8 +75,8 @@ KEPT = {
         STEP + "; plan.step()",
     ),
     "a decayed tail": (
-        BF16 + "opt = Adam(net.parameters(), 2e-3)\nplan = lr_scheduler.StepLR(opt, 3, 0.01)",
-        STEP + "; plan.step()",
+        BF16 + "opt = Adam(net.parameters(), 2e-3)\nplan = lr_scheduler.StepLR(opt, 1, 0.01)",
+        STEP + "; step % 3 == 2 and plan.step()",
     ),
     "master weights": (
         BF16

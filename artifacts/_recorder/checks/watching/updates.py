@@ -5,10 +5,10 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from torch.compiler import is_dynamo_compiling
 from torch.optim import Optimizer
 
 from ...._host.tracebacks import drop_own_frame
-from ...._torch import internals
 from .calls import Calls
 from .dispatch import Handler, tell
 from .events import Update
@@ -26,7 +26,7 @@ class Updates:
     def before_step(
         self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        if internals.is_compiling() or (update := self._update(optimizer)) is None:
+        if is_dynamo_compiling() or (update := self._update(optimizer)) is None:
             return None
         self._calls.update_begins(is_first=update.number == 0)
         closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
@@ -53,7 +53,7 @@ class Updates:
 
     @never_compiled
     def after_step(self, optimizer: Optimizer, _args: object, _kwargs: object) -> None:
-        if not internals.is_compiling() and (update := self._update(optimizer)) is not None:
+        if not is_dynamo_compiling() and (update := self._update(optimizer)) is not None:
             self._steps[optimizer] = update.number + 1
             tell(self._on["update_returned"], update)
 
