@@ -4,6 +4,7 @@ import contextlib
 import io
 import runpy
 from dataclasses import dataclass
+from unittest import mock
 
 import torch
 
@@ -69,7 +70,8 @@ def checked(script, *, like_bare=False):
 
 def _run(path, then):
     stdout, stderr = io.StringIO(), io.StringIO()
-    with contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr):
+    no_arguments = mock.patch("sys.argv", [path.name])
+    with contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr), no_arguments:
         names = runpy.run_path(str(path.resolve()), run_name="__main__")
         names["record of the checks"] = then()
     return names, stdout.getvalue(), stderr.getvalue()
