@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from torch import Tensor, nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, RandomSampler
 
 from ..._host.sites import Site
 from ..._torch.modules import own_attributes
 from ..._values import peek
-from ..._values.text import code, format_shape, number
+from ..._values.text import format_shape
 from .measuring.drawn_rows import are_drawn_at_random
-from .measuring.sample_influence import Leak, Mixer, SampleInfluence
+from .measuring.mixing_words import Mixing, describe
+from .measuring.sample_influence import Mixer, SampleInfluence
 from .measuring.twins import NoRoom, is_ordinary
 from .watching.check import Check
 from .watching.events import Backward, Call, FunctionCall, ModuleCall
 from .watching.weak_map import WeakMap
-from .watching.wording import layer, line
 
 _MIN_ROWS = 3
 _MAX_EXPERIMENTS = 16
 _MAX_FUNCTIONS = 5000
 _MAX_BATCH_SIZES = 64
+_DRAWN = "Dimension 0 is the batch: its rows come from a larger tensor, out of order."
 
 
 @dataclass
@@ -34,8 +34,8 @@ class _Model:
     proof: str = ""
     # BatchNorm written by hand uses one too, but only in training.
     uses_statistic: bool = False
-    # A layer that runs along dimension 0, which may be time: the input's shape, and the finding.
-    undecided: tuple[tuple[int, ...], Callable[[str, str], None]] | None = None
+    # A layer that runs along dimension 0, which may be time.
+    undecided: Mixing | None = None
 
 
 class BatchMixing(Check):
@@ -46,15 +46,20 @@ class BatchMixing(Check):
         self._experiments = 0
         self._influence: SampleInfluence | None = None
         self._model = _Model(set())
-        self._batch_sizes: set[int] = set()
+        # Of the DataLoaders, each with whether one of them shuffles.
+        self._batch_sizes: dict[int, bool] = {}
+        # Seen in training, in a model that has no running statistics to use in its place.
+        self._statistic: tuple[Mixing, str] | None = None
         self._attention_sites: set[Site | None] = set()
         self.run.listen(self, DataLoader, "__init__", after=self._note_loader)
         self.run.listen(self, nn.MultiheadAttention, "__init__", after=self._note_attention)
 
     def _note_loader(self, call: Call) -> None:
-        size = peek.attribute(peek.attribute(call.args[0], "batch_sampler"), "batch_size")
+        batches = peek.attribute(call.args[0], "batch_sampler")
+        size = peek.attribute(batches, "batch_size")
         if type(size) is int and len(self._batch_sizes) < _MAX_BATCH_SIZES:
-            self._batch_sizes.add(size)
+            shuffles = peek.is_a(peek.attribute(batches, "sampler"), RandomSampler)
+            self._batch_sizes[size] = shuffles or self._batch_sizes.get(size, False)
 
     def _note_attention(self, call: Call) -> None:
         """A TransformerEncoder holds copies of the layer that the user built."""
@@ -93,6 +98,8 @@ class BatchMixing(Check):
 
     def function_returned(self, call: FunctionCall) -> None:
         if self._influence is None:
+            if self._statistic is not None and not call.grad_enabled:
+                self._notice_statistic(call, *self._statistic)
             return
         try:
             self._influence.follow(call)
@@ -101,6 +108,13 @@ class BatchMixing(Check):
         else:
             if self._influence.functions > _MAX_FUNCTIONS:
                 self._influence = None
+
+    def _notice_statistic(self, call: FunctionCall, mixing: Mixing, proof: str) -> None:
+        """An evaluation of one sample at a time allows no experiment of its own."""
+        mixer, given = mixing.mixer, call.inputs()
+        is_same = call.name == mixer.name and call.site == mixer.site and bool(given)
+        if is_same and given[0].dim() == len(mixer.given) and len(given[0]) < _MIN_ROWS:
+            self._report(mixing, f"{proof} Evaluation runs the same line, on fewer samples.")
 
     def model_returned(self, call: ModuleCall) -> None:
         influence = self._influence
@@ -111,26 +125,39 @@ class BatchMixing(Check):
         leak = influence.leak_into(outputs[0])
         if leak is None or next(call.module.parameters(), None) is None:
             return
-        self._model.uses_statistic |= leak.mixer.kind == "statistic"
-        if _may_be_meant(leak.mixer, call, self.run.names.model_of(call.module)):
+        mixer, names = leak.mixer, self.run.names
+        if mixer.kind == "other" or (mixer.is_given_one_sequence and not self._is_shuffled(mixer)):
             return
-        if (proof := self._proof_for(leak.mixer, influence, outputs)) is not None:
+        attention = next(iter(self._attention_sites)) if len(self._attention_sites) == 1 else None
+        mixing = describe(leak, influence, outputs[0], names, attention)
+        proof = self._proof_for(mixer, influence, outputs)
+        if mixer.kind == "statistic" and _may_be_batch_norm(names.model_of(call.module), call):
+            self._model.uses_statistic = True
+            if proof is not None and not _keeps_statistics(names.model_of(call.module)):
+                self._statistic = mixing, proof
+        elif proof is not None:
             self._influence = None
-            self._finding(leak, influence, outputs[0])("affect", proof)
-        elif leak.mixer.kind == "sequence" and call.grad_enabled:
-            self._model.undecided = influence.shape, self._finding(leak, influence, outputs[0])
+            self._report(mixing, proof)
+        elif mixer.kind == "sequence" and call.grad_enabled:
+            self._model.undecided = mixing
+
+    def _is_shuffled(self, mixer: Mixer) -> bool:
+        """Rows in order may well be one sequence, and attention may be meant for a drawn set."""
+        is_drawn = self._model.proof == _DRAWN and "attention" not in mixer.name
+        is_loaded = self._batch_sizes.get(mixer.given[mixer.axis or 0], False)
+        return is_drawn or (bool(self._model.proof) and is_loaded)
 
     def _decide_by_shape(self, model: _Model, call: ModuleCall) -> None:
         """Evaluation often takes far more samples at once, and seldom as many longer ones."""
         if model.undecided is None or not (batch := _batch_in(call)):
             return
-        (shape, report), given = model.undecided, tuple(batch[0].shape)
+        shape, given = model.undecided.shape, tuple(batch[0].shape)
         if given == shape:
             return
         is_fuller = given[1:] == shape[1:] and given[0] >= 2 * shape[0]
         if is_fuller and not call.grad_enabled:
             proof = f"Dimension 0 looks like the batch: evaluation is given {format_shape(given)}."
-            report("may affect", proof)
+            self._report(model.undecided, proof, "may affect")
         # The last batch of an epoch is smaller.
         if given[1:] != shape[1:] or given[0] > shape[0]:
             model.undecided = None
@@ -150,7 +177,7 @@ class BatchMixing(Check):
         if len(batch) in sizes and (batch.shape[1] not in sizes or _is_table(batch)):
             return f"Dimension 0 is the batch: a DataLoader has `batch_size={len(batch)}`."
         if are_drawn_at_random(batch, call.frame):
-            return "Dimension 0 is the batch: its rows come from a larger tensor, out of order."
+            return _DRAWN
         return ""
 
     def _proof_for(
@@ -173,52 +200,16 @@ class BatchMixing(Check):
             return None
         return "Dimension 0 is the batch: it is the input's only leading one that the output keeps."
 
-    def _finding(
-        self, leak: Leak, influence: SampleInfluence, output: Tensor
-    ) -> Callable[[str, str], None]:
-        """Keeps nothing of the run alive. It takes a verb, and why dimension 0 is the batch."""
-        mixer, names = leak.mixer, self.run.names
-        modules = [module for reference in mixer.modules if (module := reference()) is not None]
-        origin, given = mixer.site, format_shape(mixer.given)
-        where = f"{code(mixer.name)} on {line(mixer.site)}"
-        if mixer.kind == "sequence":
-            is_layer = bool(modules) and peek.attribute(modules[0], "batch_first") is not None
-            subject = layer(names, modules[0]) if is_layer else where
-            cause = f"{subject} is given {given} and takes dimension {mixer.axis}, the batch, "
-            cause += "for the sequence, so it runs across the samples and not along each one."
-            hint = "Swap the first two dimensions of its input, or change `batch_first` to match."
-            if is_layer and not peek.attribute(modules[0], "batch_first"):
-                origin = self._built_at(modules) or origin
-                hint = "Build it with `batch_first=True`, or give it [sequence, batch, features]."
-        elif mixer.kind == "reshape":
-            cause = f"{where} turns {given} into {format_shape(mixer.made)}. That keeps the order "
-            cause += "of the elements and moves no dimension, so values land in other samples."
-            hint = "Move dimensions with `permute` or `transpose`, and reshape only after that."
-        else:
-            cause = f"{where} works across dimension {mixer.axis} of {given}, which is the batch."
-            hint = "Name only dimensions within a sample, such as `dim=-1`. To normalize over the "
-            hint += "batch, use BatchNorm, which has fixed statistics in evaluation."
-        measured = (
-            f"With only sample {influence.row} of the input {format_shape(influence.shape)} "
-            f"replaced, the output {format_shape(output.shape)} changed for {leak.rows} of the "
-            f"{influence.size - 1} other samples, by up to {number(leak.largest)}."
-        )
-        return lambda verb, proof: self.report(
+    def _report(self, mixing: Mixing, proof: str, verb: str = "affect") -> None:
+        self.report(
             "batch-mixing",
-            f"Samples of a batch {verb} each other: {cause}",
-            evidence=[measured, proof],
-            hint=hint,
-            origin=origin,
-            module=mixer.modules[0]() if mixer.modules else None,
-            key=origin,
+            f"Samples of a batch {verb} each other: {mixing.cause}",
+            evidence=[mixing.measured, proof],
+            hint=mixing.hint,
+            origin=mixing.origin,
+            module=mixing.mixer.module(),
+            key=mixing.origin,
         )
-
-    def _built_at(self, modules: list[nn.Module]) -> Site | None:
-        site = self.run.names.built_at(modules[0])
-        is_copied_attention = site is None and isinstance(modules[0], nn.MultiheadAttention)
-        if is_copied_attention and len(self._attention_sites) == 1:
-            return next(iter(self._attention_sites))
-        return site
 
 
 def _is_table(batch: Tensor) -> bool:
@@ -233,14 +224,14 @@ def _batch_in(call: ModuleCall) -> list[Tensor]:
     return [one for one in inputs if len(one) == len(inputs[0]) and type(one) is Tensor]
 
 
-def _may_be_meant(mixer: Mixer, call: ModuleCall, model: nn.Module) -> bool:
-    """Graphs, mixup, contrastive logits and the like mix rows through other operations."""
-    if mixer.kind != "statistic":
-        return mixer.kind == "other"
-    parts = list(model.modules())
-    held = (value for part in parts for _, value in own_attributes(part))
-    keeps_statistics = any(map(peek.is_tensor, (*model.buffers(), *held)))
-    return any(part.training for part in parts) and (call.grad_enabled or keeps_statistics)
+def _may_be_batch_norm(model: nn.Module, call: ModuleCall) -> bool:
+    is_training = any(part.training for part in model.modules())
+    return is_training and (call.grad_enabled or _keeps_statistics(model))
+
+
+def _keeps_statistics(model: nn.Module) -> bool:
+    held = (value for part in model.modules() for _, value in own_attributes(part))
+    return any(map(peek.is_tensor, (*model.buffers(), *held)))
 
 
 CHECK = BatchMixing

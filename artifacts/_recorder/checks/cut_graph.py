@@ -262,6 +262,7 @@ _HINTS = {
     NO_GRAD: "Run it outside `torch.no_grad()` and `inference_mode()`.",
     "detach": "Remove the `detach()`, and keep the computation in torch operations.",
     "sample": "Draw with `rsample()`, which keeps the graph, or train on `log_prob`.",
+    "grad": "Pass `create_graph=True` to `torch.autograd.grad`.",
     "data": "Use the tensor itself, not its `.data`.",
     "tensor": "`torch.tensor` copies values without their graph: use the tensors themselves, "
     "or `torch.stack`.",

@@ -55,6 +55,17 @@ def test_a_larger_evaluation_suggests_which_dimension_is_the_batch():
     result.assert_found("batch-mixing", "may affect", "[24, 5, 4]", origin="self.layer =")
 
 
+def test_rows_in_random_order_are_no_sequence():
+    result = run("h = self.layer(x)[0]", "nn.LSTM(4, 4)", "4", LOADER.replace("6)", "6, True)"))
+    result.assert_found("batch-mixing", "one sequence", origin="h = ")
+
+
+def test_a_statistic_of_the_batch_that_is_also_taken_of_single_samples():
+    parts = {"forward": "h = x - x.mean(0)", "layer": "None", "shape": "4", "setup": ""}
+    script = SCRIPT.replace("eval()(x)", "eval()(x[:1])").format(**parts, batches=LOADER)
+    checked(script).assert_found("batch-mixing", "fewer samples", origin="h = ")
+
+
 def test_token_ids_are_followed_through_their_embedding():
     layers = "nn.ModuleList([nn.Embedding(9, 4), nn.GRU(4, 4)])"
     forward = "h = self.layer[1](self.layer[0](x))[0].mean(1)"
@@ -97,7 +108,7 @@ CORRECT = {
     "transposed": ("h = self.layer(x.transpose(0, 1))[0][-1]", "nn.LSTM(4, 4)", "5, 4", LOADER),
     "time first": ("h = self.layer(x)[0]", "nn.LSTM(4, 4)"),
     "time first and square": ("h = self.layer(x)[0][-1]", "nn.LSTM(4, 4)", "6, 4", LOADER),
-    "no batch": ("h = self.layer(x)[0]", "nn.LSTM(4, 4)", "4"),
+    "no batch": ("h = self.layer(x)[0]", "nn.LSTM(4, 4)", "4", LOADER),
     "batch norm": ("h = self.layer(self.first(x)).relu_()", "nn.BatchNorm1d(4)", "4", LOADER),
     "batch norm by hand": (BY_HAND, "None", "4", LOADER),
     "graph": ("h = torch.ones(6, 6) @ self.first(x)", "None", "4", DRAWN),

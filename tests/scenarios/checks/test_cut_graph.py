@@ -90,6 +90,7 @@ def test_loaded_weights_count_only_with_a_learning_rate_of_their_own():
         ("torch.tensor(out.var().item(), requires_grad=True)", "`item()`"),
         ("(rate := step / 9) * out.var().item()", "`item()`"),
         ("np.abs(out.detach().numpy()).mean()", "NumPy"),
+        ("torch.autograd.grad(loss, out, retain_graph=True)[0].norm()", "create_graph=True"),
         ("(out.argmax(1) != y).float().mean()", "`argmax()`"),
     ],
 )

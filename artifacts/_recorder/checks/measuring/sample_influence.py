@@ -34,12 +34,19 @@ class Mixer:
     name: str
     order: int
     site: Site | None
-    # The modules that it ran in, innermost first.
-    modules: tuple[weakref.ref[nn.Module], ...]
+    # The innermost module that it ran in.
+    inside: weakref.ref[nn.Module] | None
     given: tuple[int, ...]
     made: tuple[int, ...]
     # The dimension of what it was given that held the rows.
     axis: int | None
+
+    def module(self) -> nn.Module | None:
+        return None if self.inside is None else self.inside()
+
+    @property
+    def is_given_one_sequence(self) -> bool:
+        return self.kind == "sequence" and (len(self.given) == 2 or 1 in self.given[:2])
 
 
 class Spread(NamedTuple):
@@ -146,20 +153,22 @@ class SampleInfluence:
             alike = given.shape.count(self.size) - (axis is not None)
             is_usual = made.shape.count(self.size) <= alike
         elif kind == "sequence":
-            is_usual = given.dim() != 3 or axis not in (0, 1) or min(given.shape[:2]) < 2
+            is_usual = given.dim() not in (2, 3) or axis is None or axis == given.dim() - 1
         else:
             # One weight for each row is attention over a set, or a ranking.
             is_usual = axis is None or (kind == "normalization" and given.numel() == self.size)
-        modules, inside = [], call.inside
-        while inside is not None:
-            modules.append(weakref.ref(inside.module))
-            inside = inside.parent
+        if kind == "sequence" and call.inside and isinstance(call.inside.module, nn.RNNBase):
+            # The layer adds a batch dimension to an input without one.
+            first = call.inside.argument(0, "input")
+            if not is_usual and isinstance(first, Tensor) and first.dim() == 2:
+                given, axis = first, self._spreads[first].axis if self.affects(first) else None
+                is_usual = axis != 0
         return Mixer(
             "other" if is_usual else kind,
             call.name,
             self.functions,
             call.site,
-            tuple(modules),
+            None if call.inside is None else weakref.ref(call.inside.module),
             tuple(given.shape),
             tuple(made.shape),
             axis,
