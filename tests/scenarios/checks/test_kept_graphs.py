@@ -64,6 +64,7 @@ def test_a_running_statistic_with_a_graph():
         net = Net(2, 64)
         opt = torch.optim.SGD(net.parameters())
         for _ in range(13):
+            opt.zero_grad()
             net(torch.randn(2000, 2)).mean().backward()
             opt.step()
     """
