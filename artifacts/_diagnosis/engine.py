@@ -45,19 +45,19 @@ def run_rules(case: Case) -> Diagnosis:
             is_outdone = rule.group != "silent" and answers[rule.group]
             if not is_outdone and (findings := _ask(rule, case)):
                 answers[rule.group].append(findings)
-    findings = [found for found in _ranked(answers) if not _is_left_out(found, case)]
-    return Diagnosis(findings, list(faults))
+    return Diagnosis(_with_checks_first(_ranked(answers), case), list(faults))
 
 
-def _is_left_out(finding: Finding, case: Case) -> bool:
-    """A check saw more of the run than a rule does, so it has the last word on its warnings."""
+def _with_checks_first(findings: list[Finding], case: Case) -> list[Finding]:
+    """A check saw the mistake itself and the whole run; a rule's warning may be only its effect."""
     checks = case.checks
-    if finding.severity == "cause":
-        return False
     ran = [outcome.name for outcome in checks.outcomes if outcome.status in ("found", "passed")]
-    is_checked = any(finding.id in CHECKS.get(name, ()) for name in ran)
-    is_from_check = finding in map(cut_to_length, checks.findings)
-    return finding.id in checks.silenced or (is_checked and not is_from_check)
+    settled = {finding_id for name in ran for finding_id in CHECKS.get(name, ())}
+    causes = [finding for finding in findings if finding.severity == "cause"]
+    named = {(finding.id, finding.module) for finding in causes}
+    checked = [cut_to_length(one) for one in checks.findings if (one.id, one.module) not in named]
+    others = [one for one in findings if one.severity != "cause" and one.id not in settled]
+    return causes + [one for one in (*checked, *others) if one.id not in checks.silenced]
 
 
 def _ask(rule: Rule, case: Case) -> list[Finding]:

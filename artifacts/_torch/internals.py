@@ -20,6 +20,8 @@ from .._containment import Unavailable
 
 # Every call of a compiled function passes through this function of this module.
 DYNAMO_FRAMES, DYNAMO_ENTRY = "torch._dynamo.eval_frame", "_callback_from_stance"
+# `backward` and `grad` both call this function of `torch.autograd`.
+ENGINE_ENTRY = "_engine_run_backward"
 
 
 def _find(dotted: str, fallback: Any = None) -> Any:

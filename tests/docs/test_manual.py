@@ -9,7 +9,7 @@ from support import PROJECT, write
 from support.forks import with_torch
 
 from artifacts._cli.main import VERBS, build_parser
-from artifacts._diagnosis.rules.table import RULES, load_rule
+from artifacts._diagnosis.rules.table import RULES, load_rule, silent_ids
 
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").rglob("*.md"))]
 
@@ -80,6 +80,9 @@ def test_the_command_line_page_has_every_flag(verb, capsys):
 
 def test_every_finding_is_in_the_manual():
     ids = {finding_id for module in RULES for finding_id in load_rule(module).ids}
-    page = (PROJECT / "docs" / "findings.md").read_text(encoding="utf-8")
+    ids |= silent_ids()
+    page = "".join(
+        (PROJECT / "docs" / name).read_text("utf-8") for name in ("findings.md", "checks.md")
+    )
     assert len(ids) > 15
     assert [each for each in ids if f"`{each}`" not in page] == []

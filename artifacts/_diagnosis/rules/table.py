@@ -2,6 +2,7 @@
 
 from importlib import import_module
 
+from ..._records.checks import CHECKS
 from .rule import Rule
 
 RULES = [
@@ -40,7 +41,6 @@ RULES = [
     ".numerics.unknown_origin",
     ".silent.unseen_assert",
     ".silent.stalled_scaler",
-    ".silent.checked",
     ".silent.broadcasts",
     ".silent.never_trained",
     ".ranks.distributed",
@@ -54,5 +54,5 @@ def load_rule(module: str) -> Rule:
 
 def silent_ids() -> set[str]:
     """Those of mistakes that raise nothing, which a user may have meant."""
-    rules = [load_rule(module) for module in RULES if module.startswith(".silent.")]
-    return {finding_id for rule in rules for finding_id in rule.ids}
+    rules = [load_rule(name) for name in RULES if name.startswith((".silent.", ".numerics."))]
+    return set().union(*CHECKS.values(), *(rule.ids for rule in rules))

@@ -64,7 +64,7 @@ class _Record:
 
 
 class Clipping(Check):
-    needs = "the run did not clip gradients"
+    needs = "no gradient clipping was seen between an optimizer's steps"
 
     def start(self) -> None:
         self._records: WeakMap[Optimizer, _Record] = WeakMap()

@@ -73,7 +73,7 @@ class _Entrance:
 
 
 class InputScale(Check):
-    needs = "no model was given floating-point inputs both in training and in an evaluation"
+    needs = "no model was seen with floating-point inputs both in training and in evaluation"
 
     def start(self) -> None:
         self._entrances: WeakMap[nn.Module, _Entrance | None] = WeakMap()

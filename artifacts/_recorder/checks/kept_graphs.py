@@ -38,17 +38,18 @@ class _Unused:
 
 
 class KeptGraphs(Check):
-    needs = f"models were called with gradients on fewer than {_FIRST_LOOK} times"
+    needs = f"fewer than {_FIRST_LOOK} model calls with gradients were seen"
 
     def start(self) -> None:
         self._calls: deque[MadeCall] = deque(maxlen=_CALLS_REMEMBERED)
         self._count = self._count_since_backward = 0
         self._next_look = self._next_look_in_a_pass = _FIRST_LOOK
         self._calls_kept: dict[str, int] = {}
-        self._takes_own_gradients = False
+        self._takes_own_gradients = not hasattr(torch.autograd, internals.ENGINE_ENTRY)
         self._unused: _Unused | None = None
         self._found: set[Site | None] = set()
-        self.run.listen(self, torch.autograd, "grad", before=self._note_gradients)
+        # TorchScript knows `autograd.grad` by its identity.
+        self.run.listen(self, torch.autograd, internals.ENGINE_ENTRY, before=self._note_gradients)
         if internals.next_sequence_number() < 0:
             self.cannot_run("this torch does not number the nodes of a graph")
 
@@ -66,9 +67,10 @@ class KeptGraphs(Check):
         first_node, run = internals.next_sequence_number(), self.run
         self._calls.append((first_node, run.step, run.passes, user_place(call.frame)))
 
-    def _note_gradients(self, _call: Call) -> None:
+    def _note_gradients(self, call: Call) -> None:
         """`autograd.grad` uses graphs too, as in meta-learning."""
-        self._takes_own_gradients, self._unused = True, None
+        if not call.kwargs.get("accumulate_grad"):
+            self._takes_own_gradients, self._unused = True, None
 
     def backward_starts(self, backward: Backward) -> None:
         self._count_since_backward = 0

@@ -55,7 +55,7 @@ class _Seen:
 
 
 class LeftOut(Check):
-    needs = "no optimizer took a step"
+    needs = "no optimizer step was seen"
 
     def start(self) -> None:
         self._clock = 0

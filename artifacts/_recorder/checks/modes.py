@@ -22,7 +22,7 @@ _NAMED_LAYERS = 2
 
 
 class Modes(Check):
-    needs = "the run called no model"
+    needs = "no call to a model was seen"
 
     def start(self) -> None:
         self._histories: WeakMap[nn.Module, History] = WeakMap()

@@ -56,7 +56,7 @@ class _Gap:
 
 
 class PartialLoad(Check):
-    needs = "no state dict was loaded"
+    needs = "no call to `load_state_dict` was seen"
 
     def start(self) -> None:
         self._waiting: deque[_Gap] = deque(maxlen=_MAX_WAITING)

@@ -29,7 +29,7 @@ _SEEDED_SAMPLES = 8
 
 
 class RepeatedBatches(Check):
-    needs = "no DataLoader fed training, and no training followed a call that seeds a generator"
+    needs = "no training was seen to follow a DataLoader, or a call that seeds a generator"
 
     def start(self) -> None:
         # By the line that iterates: the epochs that were trained on, since the last new optimizer.

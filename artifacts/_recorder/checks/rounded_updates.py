@@ -75,7 +75,7 @@ class _Followers:
 
 
 class RoundedUpdates(Check):
-    needs = "no weights were updated"
+    needs = "no update of weights was seen"
 
     def start(self) -> None:
         self._courses: WeakMap[Optimizer, _Course] = WeakMap()

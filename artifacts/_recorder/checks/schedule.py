@@ -33,7 +33,7 @@ _STAIRS_MULTIPLE = 3
 
 
 class Schedule(Check):
-    needs = "the run had no learning-rate schedule"
+    needs = "no optimizer was seen to follow a learning-rate schedule"
 
     def start(self) -> None:
         self._tracks: WeakMap[Optimizer, Track] = WeakMap()

@@ -73,7 +73,7 @@ class _Record:
 
 
 class StaleGradients(Check):
-    needs = "the run made no update with gradients"
+    needs = "no two updates with gradients were seen"
 
     def start(self) -> None:
         self._records: WeakMap[Optimizer, _Record] = WeakMap()

@@ -65,6 +65,7 @@ def test_a_running_statistic_with_a_graph():
         opt = torch.optim.SGD(net.parameters())
         for _ in range(13):
             opt.zero_grad()
+            opt.zero_grad()
             net(torch.randn(2000, 2)).mean().backward()
             opt.step()
     """

@@ -37,9 +37,18 @@ def broken(x):
     torch._dynamo.graph_break()
     return nn.Tanh()(net[4](net[1](x)))
 train(torch.compile(broken, backend=backend), net)
+built_inside = lambda x: nn.Softplus()(net[:2](x))
+print(torch.compile(built_inside, backend=backend, fullgraph=True)(torch.ones(2, 4)), len(graphs))
+optimizer = torch.optim.SGD(net.parameters())
+step = torch.compile(lambda: optimizer.step(), backend=backend)
+for _ in range(4):
+    step()
 print(len(graphs))
 """,
     "scripted and traced": """
+def slope(x):
+    return torch.autograd.grad([(x * nn.init.constant_(x.detach() + 1, 2.0)).sum()], [x])[0]
+print(torch.jit.script(slope)(torch.ones(2, requires_grad=True)))
 train(torch.jit.script(net), net)
 print(torch.jit.trace(net, torch.ones(2, 4)).code, torch.fx.symbolic_trace(net).code)
 """,
@@ -61,7 +70,11 @@ train(net, net)
 print(seen)
 """,
     "pickled and copied": """
-import copy, pickle
+import copy, pickle, random, numpy
+pickle.dumps([numpy.random.seed, nn.utils.clip_grads_with_norm_])
+random.seed(0)
+pickle.loads(pickle.dumps(random.seed))(1)
+print(random.random())
 def call(x):
     print(len(pickle.dumps(net)) // 200, sorted(vars(copy.deepcopy(net[0]))))
     return net(x)

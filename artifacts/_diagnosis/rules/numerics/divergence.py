@@ -21,6 +21,7 @@ from .phrases import kind_of, op_of
 
 # Healthy runs spike, but not to this many times their start, nor for steps on end.
 _LOSS_GROWTH, _NORM_GROWTH = 100, 1000
+_FINISHED_GROWTH, _LAST_ROWS = 1000, 3
 _HUGE_WEIGHT = 1e4
 _HINT = (
     "Lower the learning rate, by 10 to begin with. Also check that gradients are zeroed at "
@@ -38,6 +39,10 @@ def find(case: Case) -> list[Finding]:
     rows = [row for row in _between(_known_steps(case), start, bad_step) if not row.skipped]
     loss_grew = _has_grown(_finite(row.loss for row in rows), _LOSS_GROWTH)
     norm_grew = _has_grown(_finite(row.grad_norm for row in rows), _NORM_GROWTH)
+    if case.failure is None and first_bad is None:
+        # A last backward that no update follows, as for a saliency map, is not training.
+        rows = [row for row in rows if not row.step or row.step != case.steps.completed]
+        loss_grew, norm_grew = _ends_diverged(rows), False
     weight = largest_weight(chain) if chain else 0
     if not (loss_grew or norm_grew or (rows and weight > _HUGE_WEIGHT)):
         return []
@@ -91,6 +96,14 @@ def _has_grown(values: list[float], factor: float) -> bool:
         return False
     sizes = [abs(value) for value in values]
     return sizes[-1] > factor * _start(sizes) > 0 and sizes[-1] >= max(sizes) / factor
+
+
+def _ends_diverged(rows: list[Step]) -> bool:
+    """For a run that finished. A critic's loss may rightly grow a hundredfold, or fall below 0."""
+    losses = _finite(row.loss for row in rows)
+    if len(losses) <= _LAST_ROWS:
+        return False
+    return min(losses[-_LAST_ROWS:]) > _FINISHED_GROWTH * _start(list(map(abs, losses))) > 0
 
 
 def _start(sizes: list[float]) -> float:

@@ -23,6 +23,7 @@ from .phrases import (
     op_of,
 )
 
+_MEANS = ("div", "mean", "cross_entropy", "nll_loss")
 _GENERAL_HINT = "Keep this op's input inside its domain, with `clamp` or a small epsilon."
 _FORWARD_HINTS = {
     ("log", "xlogy"): "The logarithm of 0 is -inf, and of less is NaN. Use `log_softmax` or a "
@@ -55,6 +56,10 @@ def find(case: Case) -> list[Finding]:
     chain = find_non_finite_origin(case)
     if chain is None or chain.origin.source == "outside":
         return []
+    if chain.origin.op in _MEANS and any(
+        one.id == "labels-ignored" for one in case.checks.findings
+    ):
+        return []  # The check has said why there is nothing to average.
     return [_backward(case, chain) if chain.origin.backward_node else _forward(case, chain)]
 
 

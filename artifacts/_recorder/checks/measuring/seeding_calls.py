@@ -37,7 +37,7 @@ def listen_to_seeding(
     """`before` is told only of torch's and the other global generators. Returns a canceller."""
 
     def heard(name: str, call: Call) -> None:
-        seed: Any = call.args[0] if call.args else next(iter(call.kwargs.values()), None)
+        seed: Any = call.argument(int(name == PYTHON), "", next(iter(call.kwargs.values()), None))
         is_whole = type(seed) is int or (peek.is_numpy_scalar(seed) and seed.dtype.kind in "iu")
         if is_whole and (site := call.site) is not None:
             after(Seeding(site, name, int(seed), global_generators().get(name, call.result)))
@@ -54,6 +54,4 @@ def listen_to_seeding(
 
     listen(*torch_seeding(), TORCH)
     listen(random, "seed", PYTHON)
-    # It is pickled by name when it is a spawned worker's `worker_init_fn`.
-    random.seed.__qualname__ = "seed"
     return when_imported("numpy.random", listen_to_numpy)

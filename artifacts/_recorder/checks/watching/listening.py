@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from types import CodeType, FrameType
+from types import FrameType, MethodType, ModuleType
 from typing import Any, TypeVar
 
 from torch import is_grad_enabled
@@ -26,25 +26,44 @@ def listen(
     before: Sequence[Handler],
     after: Sequence[Handler],
 ) -> None:
+    # Dynamo looks at all that a wrapper closes over, and can pass over plain functions.
+    @never_compiled
+    def starts(frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
+        if not stand_ins or this_thread.nesting.is_paused or internals.is_compiling():
+            return None
+        # Where several checks listen to one function, each stand-in calls the next.
+        while frame.f_globals is globals() and frame.f_back is not None:
+            frame = frame.f_back
+        call = Call(frame=frame, args=args, kwargs=kwargs, grad_enabled=is_grad_enabled())
+        tell(before, call)
+        return call
+
+    @never_compiled
+    def returned(call: Call, result: Any) -> None:
+        call.result = result
+        tell(after, call)
+
     def wrap(original: Callable[..., Any]) -> Callable[..., Any]:
+        if isinstance(original, MethodType):  # As `random.seed`, which must be pickled as before.
+            return MethodType(wrap(original.__func__), original.__self__)
+
+        @passes_through
         @functools.wraps(original)
         def listening(*args: Any, **kwargs: Any) -> Any:
             if is_dynamo_compiling():
                 return original(*args, **kwargs)
-            call = _heard(stand_ins, sys._getframe(1), args, kwargs)
-            if call is not None:
-                tell(before, call)
+            call = starts(sys._getframe(1), args, kwargs)
             try:
                 result = original(*args, **kwargs)
             except BaseException as error:
                 drop_own_frame(error)
                 raise
             if call is not None:
-                call.result = result
-                tell(after, call)
+                returned(call, result)
             return result
 
-        listening.__code__ = unseen(listening.__code__)  # type: ignore[attr-defined]
+        if isinstance(owner, ModuleType):  # Pickle finds a function by these names.
+            listening.__module__, listening.__qualname__ = owner.__name__, name
         # TorchScript would look up the original's names in this module.
         listening.__prepare_scriptable__ = lambda: original  # type: ignore[attr-defined]
         return listening
@@ -52,26 +71,10 @@ def listen(
     stand_ins.put(owner, name, wrap)
 
 
-def _heard(
-    stand_ins: StandIns, frame: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Call | None:
-    if not stand_ins or this_thread.nesting.is_paused or internals.is_compiling():
-        return None
-    # Where several checks listen to one function, each stand-in calls the next.
-    while frame.f_globals is globals() and frame.f_back is not None:
-        frame = frame.f_back
-    return Call(frame=frame, args=args, kwargs=kwargs, grad_enabled=is_grad_enabled())
-
-
-def unseen(code: CodeType) -> CodeType:
-    """For a wrapper: warnings do not count it as a level, and Dynamo does not compile it."""
-    code = unseen_by_warnings(code)
-    internals.hide_from_dynamo(code, callees_too=False)
-    return code
-
-
 def passes_through(wrapper: Function) -> Function:
-    wrapper.__code__ = unseen(wrapper.__code__)
+    """Warnings do not count it as a level, and Dynamo does not compile it as a frame."""
+    wrapper.__code__ = unseen_by_warnings(wrapper.__code__)
+    internals.hide_from_dynamo(wrapper.__code__, callees_too=False)
     return wrapper
 
 
@@ -81,5 +84,4 @@ def never_compiled(function: Function) -> Function:
     return function
 
 
-never_compiled(_heard)
 never_compiled(tell)
