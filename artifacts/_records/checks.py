@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
-from .fields import SectionRecord
+from .fields import SectionRecord, sparse
 from .findings import Finding
 from .rank_prints import RankPrints
 
@@ -44,7 +44,7 @@ class CheckOutcome:
     # Why it could not run, or could not run everywhere.
     reason: str | None = None
     # For a check that compares ranks.
-    prints: RankPrints | None = None
+    prints: RankPrints | None = sparse(None)
 
 
 @dataclass

@@ -75,7 +75,5 @@ class Parameters(SectionRecord):
     parameters: list[Parameter] = field(default_factory=list)
     added: list[AddedStatus] = field(default_factory=list)
     optimizers: list[Optimizer] = field(default_factory=list)
-    # DDP was told that some parameters get no gradient.
-    expects_unused: bool = sparse(False)
     # Those in no optimizer that were nonetheless written at step after step.
     updated_otherwise: list[str] = sparse_factory(list)

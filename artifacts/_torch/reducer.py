@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 _UNMARKED = re.compile(r"indices which did not receive grad for rank \d+: ([\d ]+)(\.\.\.)?")
 _MARKED_TWICE = re.compile(r"Parameter at index (\d+) .*marked as ready twice")
@@ -38,12 +38,6 @@ def reduced_parameters(ddp: Any) -> list[Tensor]:
         if count == len(parameters):
             return parameters
     return []
-
-
-def finds_unused_parameters(model: nn.Module) -> bool:
-    parts = nn.Module.modules(model)
-    wrappers = (part for part in parts if isinstance(part, nn.parallel.DistributedDataParallel))
-    return any(vars(ddp).get("find_unused_parameters") for ddp in wrappers)
 
 
 def has_finished_a_backward(ddp: Any) -> bool:

@@ -15,7 +15,6 @@ from ..._scene.scene import Scene
 from ..._scene.writes import was_updated
 from ..._torch.module_tree import Member, members, walk
 from ..._torch.modules import join, unwrap
-from ..._torch.reducer import finds_unused_parameters
 from ..._torch.sharding import stand_ins_among
 from ..._torch.statistics import tensor_statistics
 
@@ -33,12 +32,9 @@ def survey(scene: Scene) -> Parameters:
         table.add_strays(f"optimizer{index or ''}", optimizer)
     abandoned = _abandoned(scene)
     optimizers = [_describe_optimizer(each, names, abandoned) for each in scene.optimizers]
-    called = [*scene.models.values(), *(scene.recorder.models() if scene.recorder else ())]
-    expects_unused = any(map(finds_unused_parameters, called))
     return Parameters(
         table.rows,
         optimizers=optimizers,
-        expects_unused=expects_unused,
         updated_otherwise=table.updated_otherwise,
     )
 

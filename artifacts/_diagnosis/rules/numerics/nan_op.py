@@ -56,9 +56,8 @@ def find(case: Case) -> list[Finding]:
     chain = find_non_finite_origin(case)
     if chain is None or chain.origin.source == "outside":
         return []
-    if chain.origin.op in _MEANS and any(
-        one.id == "labels-ignored" for one in case.checks.findings
-    ):
+    has_no_labels = any(finding.id == "labels-ignored" for finding in case.checks.findings)
+    if has_no_labels and chain.origin.op in _MEANS:
         return []  # The check has said why there is nothing to average.
     return [_backward(case, chain) if chain.origin.backward_node else _forward(case, chain)]
 
