@@ -43,10 +43,14 @@ class CutGraph(Check):
         self._idle: dict[int, IdleWeights] = {}
         self._waiting: dict[int, tuple[IdleWeights, Cut, list[str], _Part]] = {}
         self._tracing: tuple[Tracer, AddedTerms] | None = None
+        self._last_tracer: Tracer | None = None
         self._passes_to_trace = 0
         self._has_flat_op = False
         self._features: set[Cut] = set()
         self._new_terms: list[Term] = []
+        # Of the traced passes that lead to the next update, each with the weights behind it.
+        self._new_cuts: list[dict[Cut, int]] = []
+        self._step_of_new_cuts = 0
         self._terms: dict[tuple[Cut, Site | None], list[Term]] = defaultdict(list)
         self._blamed: set[Site | None] = set()
         self.run.listen(self, nn.Module, "load_state_dict", after=self._note_load)
@@ -59,8 +63,19 @@ class CutGraph(Check):
                 self._loaded[weight] = None
 
     def model_starts(self, call: ModuleCall) -> None:
-        if call.is_close and self._tracing is None and (self._passes_to_trace or self._idle):
+        if call.is_close and (self._passes_to_trace or self._idle):
+            self._begin_tracing()
+
+    def update_returned(self, update: Update) -> None:
+        # A generator's pass begins with what was made for the critic's, before any model call.
+        if self._idle and len(self._held) > 1 and self.run.hear_rest_of_pass():
+            self._begin_tracing()
+
+    def _begin_tracing(self) -> None:
+        if self._tracing is None:
             tracer = Tracer(self._bits)
+            if self._last_tracer is not None and self._idle:
+                tracer.take_over_cuts(self._last_tracer)
             self._tracing = tracer, AddedTerms(tracer)
 
     def function_returned(self, call: FunctionCall) -> None:
@@ -75,6 +90,9 @@ class CutGraph(Check):
 
     def backward_starts(self, backward: Backward) -> None:
         tracing, self._tracing = self._tracing, None
+        self._last_tracer = tracing[0] if tracing and len(self._held) > 1 else None
+        if self._step_of_new_cuts != self.run.step:
+            self._new_cuts, self._step_of_new_cuts = [], self.run.step
         if not backward.is_close:
             return
         if tracing is not None:
@@ -89,14 +107,10 @@ class CutGraph(Check):
         trace = merged(map(tracer.of, losses))
         self._features |= {cut._replace(is_added=False) for cut in tracer.features}
         cuts = {cut._replace(is_added=False): bits for cut, bits in trace.cuts.items()}
+        self._new_cuts = [*self._new_cuts[-_MAX_CANDIDATES:], cuts]
         for idle in self._idle.values():
             idle.traced_passes += 1
             idle.forget(trace.connected)
-            idle_bits = idle.bits()
-            for cut, bits in cuts.items():
-                if bits & idle_bits:
-                    idle.sightings[cut] += 1
-                    idle.behind[cut] = idle.behind.get(cut, 0) | bits
         if self._idle and tracer.met_unseen_graph and not cuts:
             self.cannot_run("it did not see all of the graph being built, as in compiled code")
         elif trace.connected or cuts:
@@ -112,6 +126,12 @@ class CutGraph(Check):
             del self._waiting[key]
         if (idle := self._idle.get(key)) is None:
             return
+        # A cut in another optimizer's pass is not to blame, as when a critic is trained.
+        idle_bits = idle.bits()
+        for cut, bits in (pair for cuts in self._new_cuts for pair in cuts.items()):
+            if bits & idle_bits:
+                idle.sightings[cut] += 1
+                idle.behind[cut] = idle.behind.get(cut, 0) | bits
         for weight in idle.note_step(zeros_count=self._has_flat_op):
             self._trained[weight] = None
         is_due = idle.steps >= _STEPS_WITHOUT_GRADIENT and idle.traced_passes >= _PASSES_TO_TRACE

@@ -196,8 +196,8 @@ def _reseeded(repeats: Repeats) -> Repetition:
         f"Training repeats the same random {what}: {wording.line(site)} gives {seeding.name} the "
         f"same seed, {seeding.seed}, again and again, and each {when} that follows draws the same "
         "random numbers.",
-        f"After each of {repeats.rounds} such calls in a row, the model's inputs in the next "
-        f"{plural(repeats.batches, 'backward pass')} had identical sampled values.",
+        f"After each of {repeats.rounds} such calls in a row, the model's inputs had identical "
+        f"sampled values for {plural(repeats.batches, 'backward pass')}.",
         "Seed once, before the training loop. For a repeatable evaluation, use a generator of its "
         "own, or seed inside `torch.random.fork_rng()`.",
         site,

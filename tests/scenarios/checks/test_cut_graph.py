@@ -142,3 +142,25 @@ CORRECT = {
 @pytest.mark.parametrize("name", CORRECT)
 def test_correct_code_is_quiet(name):
     run(**CORRECT[name]).assert_quiet("cut_graph")
+
+
+@pytest.mark.parametrize(("fooling", "origin"), [("fake.detach()", "fooled = "), ("cut", "cut = ")])
+def test_the_cut_that_a_generators_own_pass_goes_through_is_blamed(fooling, origin):
+    script = f"""
+        maker, critic = nn.Linear(2, 3), nn.Linear(3, 1)
+        for_maker, for_critic = (torch.optim.SGD(net.parameters()) for net in (maker, critic))
+        for _ in range(18):
+            for_critic.zero_grad()
+            critic(torch.randn(4, 3)).mean().backward()
+            fake = maker(torch.randn(4, 2))
+            cut = fake.detach()
+            (-critic(cut)).mean().backward()
+            for_critic.step()
+            for_maker.zero_grad()
+            fooled = critic({fooling}).mean()
+            fooled.backward()
+            for_maker.step()
+    """
+    result = checked(script)
+    result.assert_found("no-gradient", "`detach()`", origin=origin)
+    assert result.ids == ["no-gradient"]

@@ -69,3 +69,12 @@ def test_a_second_sigmoid_is_found_without_gradients(mode):
 )
 def test_look_alikes_are_quiet(body):
     trained(NET, body).assert_quiet("double_activation")
+
+
+def test_a_distribution_is_called_by_its_name():
+    script = """
+        scores = nn.Linear(4, 3)(torch.randn(5, 4)).softmax(1)
+        policy = torch.distributions.Categorical(logits=scores)
+        policy.log_prob(policy.sample()).mean().backward()
+    """
+    checked(script).assert_found("double-activation", "`Categorical(logits=...)`", origin="softmax")

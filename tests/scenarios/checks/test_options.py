@@ -3,6 +3,7 @@
 import pytest
 import torch
 from support import write
+from support.diagnosed import diagnose
 from support.forks import with_torch
 from support.runs import only_bundle
 
@@ -117,3 +118,25 @@ def test_an_unknown_id_is_refused_with_the_known_ones(given):
 def test_an_export_alone_says_why_nothing_was_checked():
     section = artifacts.export(check=True, **QUICK).to_dict()["sections"]["checks"]
     assert (section["status"], "`with`" in section["reason"]) == ("skipped", True)
+
+
+def test_a_mistake_comes_before_the_divergence_that_it_causes():
+    script = """
+        weight = nn.Linear(1, 1, bias=False)
+        optimizer = torch.optim.SGD(weight.parameters(), lr=2.2)
+        for _ in range(20):
+            weight(torch.ones(1)).square().sum().backward()
+            optimizer.step()
+    """
+    findings = diagnose(script, check=True)["findings"]
+    assert [finding["id"] for finding in findings] == ["stale-gradients", "divergence"]
+
+
+def test_ignored_labels_are_not_blamed_on_a_division():
+    script = """
+        net = nn.Linear(4, 3)
+        for _ in range(10):
+            F.cross_entropy(net(torch.randn(5, 4)), torch.full((5,), -100)).backward()
+    """
+    findings = diagnose(script, check=True)["findings"]
+    assert [finding["id"] for finding in findings] == ["labels-ignored"]

@@ -267,3 +267,19 @@ def test_a_loop_that_repeats_its_batches_is_found(script, fact, origin):
 )
 def test_batches_that_rightly_repeat_or_differ_are_quiet(script):
     run(script).assert_quiet("repeated_batches")
+
+
+def test_a_loop_that_seeds_as_it_prefetches_is_found():
+    script = """
+        def get_batch():
+            torch.manual_seed(7)
+            return X[torch.randint(48, (8,))]
+        x = get_batch()
+        for _ in range(8):
+            loss = model(x).square().mean()
+            x = get_batch()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+    """
+    run(script).assert_found("repeated-batches", "same seed, 7", origin="manual_seed(7)")

@@ -396,3 +396,27 @@ def test_divergence_quotes_the_rate_that_was_in_force_or_none(steps, lowered_at,
     )
     assert_cause(bundle, "divergence", None, said)
     assert "0.0001" not in text_of(causes(bundle)[0])
+
+
+@pytest.mark.parametrize(
+    ("loss", "ending"),
+    [
+        ("net(x).square().mean()", "net(x * 1e4).square().sum().backward()"),
+        ("0.01 - step * (net(x) * 0 + 1).mean() * (step > 5)", ""),
+    ],
+    ids=["a saliency pass at the end", "a loss that falls below zero"],
+)
+def test_a_run_that_ends_well_has_not_diverged(loss, ending):
+    bundle = diagnose(
+        f"""
+        net, x = nn.Linear(3, 1), torch.randn(8, 3)
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
+        for step in range(20):
+            optimizer.zero_grad()
+            ({loss}).backward()
+            optimizer.step()
+        {ending}
+        """,
+        always=True,
+    )
+    assert (bundle["failure"], bundle["findings"]) == (None, [])

@@ -57,7 +57,7 @@ def find(case: Case) -> list[Finding]:
     if chain is None or chain.origin.source == "outside":
         return []
     has_no_labels = any(finding.id == "labels-ignored" for finding in case.checks.findings)
-    if has_no_labels and chain.origin.op in _MEANS:
+    if has_no_labels and chain.call is not None and chain.call.name.startswith(_MEANS):
         return []  # The check has said why there is nothing to average.
     return [_backward(case, chain) if chain.origin.backward_node else _forward(case, chain)]
 

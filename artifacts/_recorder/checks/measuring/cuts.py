@@ -131,6 +131,12 @@ class Tracer:
             if output.requires_grad and output.dim():
                 self.features.update(self.of(output).cuts)
 
+    def take_over_cuts(self, earlier: Tracer) -> None:
+        """For batches that the pass before cut off, and that this one may use again."""
+        for tensor, trace in earlier._traces.items():
+            if trace.cuts and not tensor.requires_grad and tensor.dim() > 1:
+                self._traces[tensor] = trace
+
     def put(self, tensor: Tensor, trace: Trace) -> None:
         self._traces[tensor] = trace
 

@@ -4,6 +4,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
+from torch.distributions import Categorical
 
 from ...._host.sites import Site, is_user_file
 from ...._torch import autograd_graph, internals
@@ -17,7 +18,7 @@ _FUNCTIONS = frozenset(
     {"softmax", "log_softmax", "gumbel_softmax", "sigmoid", "logsigmoid", "log_sigmoid"}
     | {"cross_entropy", "nll_loss", "kl_div", "ctc_loss", "multilabel_soft_margin_loss"}
     | {"binary_cross_entropy", "binary_cross_entropy_with_logits", "mse_loss"}
-    | {"dropout", "dropout1d", "dropout2d", "dropout3d"}
+    | {"dropout", "dropout1d", "dropout2d", "dropout3d", "logsumexp"}
 )
 _MAX_NODES_OF_A_CALL = 32
 _MAX_NOTES = 10_000
@@ -74,6 +75,8 @@ class NodeMakers:
 
 def maker_of(call: FunctionCall, names: Names) -> Maker:
     site, inside = call.site, call.inside
+    if call.frame.f_code is Categorical.__init__.__code__:
+        return Maker("Categorical(logits=...)", call.name, site, site)
     if inside is None or not _is_torchs_layer(inside.module):
         return Maker(call.name, call.name, site, site, not _is_users(call.frame))
     name, built_at = type(inside.module).__name__, names.built_at(inside.module) or site

@@ -48,6 +48,8 @@ class Reseeding:
         self._replaced: dict[str, int] = {}
         # Those that still want batches.
         self.open: dict[object, Round] = {}
+        # Those that were open when the pass began. A loop that prefetches seeds again within it.
+        self._feeding: dict[object, Round] = {}
         self._first_batches: list[Fingerprint] = []
 
     @property
@@ -68,7 +70,7 @@ class Reseeding:
         if rounds and rounds[-1].seeding.seed != seeding.seed:
             self._rounds[key] = None
         elif rounds is not None:
-            if rounds and not rounds[-1].batches:
+            if rounds and not rounds[-1].batches and rounds[-1] is not self._feeding.get(key):
                 rounds.pop()
             if len(rounds) < _MAX_ROUNDS:
                 replaced = self._replaced.get(seeding.name)
@@ -83,6 +85,7 @@ class Reseeding:
                 round_.is_evaluated |= by_evaluation
 
     def batch_is_made(self) -> None:
+        self._feeding = dict(self.open)
         for round_ in self.open.values():
             if not round_.batches:
                 state = _state(round_.seeding.generator)
@@ -93,10 +96,12 @@ class Reseeding:
         found = None
         if len(self._first_batches) < PASSES:
             self._first_batches.append(batch)
-        for key, round_ in list(self.open.items()):
+        feeding, self._feeding = self._feeding, {}
+        for key, round_ in feeding.items():
             round_.batches.append(batch)
-            found = found or _repeats(self._rounds[key] or [], self._first_batches)
-            if len(round_.batches) == PASSES:
+            if rounds := [one for one in self._rounds[key] or () if one.batches]:
+                found = found or _repeats(rounds, self._first_batches)
+            if len(round_.batches) == PASSES and self.open.get(key) is round_:
                 del self.open[key]
         return found
 
@@ -104,7 +109,8 @@ class Reseeding:
         """Another fold or trial rightly begins from the same seed."""
         for key, rounds in self._rounds.items():
             if rounds:
-                rounds[:] = rounds[-1:] if key in self.open else []
+                kept = 1 if rounds[-1].batches else 2  # The last may be a prefetched batch's.
+                rounds[:] = rounds[-kept:] if key in self.open else []
 
 
 def _state(generator: object) -> int:

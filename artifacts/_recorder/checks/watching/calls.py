@@ -35,6 +35,7 @@ class Calls:
         self._hears_functions = False
         # Told of the functions between model calls outside a close look too.
         self.followers: list[Handler] = []
+        self.hears_after_update = False
         self._is_in_backward = False
         # Whether a model has been called with gradients since the last backward.
         self._is_pending = False
@@ -204,6 +205,15 @@ class Calls:
         self._hears_functions = False
         if is_first:
             self._sampling.start_anew()
+
+    def update_ended(self) -> None:
+        if self.hears_after_update:
+            self.hears_after_update = False
+            callback = internals.set_compile_callback(None)
+            if callback is None:
+                self._hears_functions = True
+                self._mode.enter()
+            internals.set_compile_callback(callback)
 
 
 def _leads_elsewhere(module: nn.Module) -> bool:

@@ -46,6 +46,9 @@ class Run(Protocol):
     def follow(self, check: Check, *, is_on: bool) -> None:
         """While on, it hears of the functions between model calls outside close looks too."""
 
+    def hear_rest_of_pass(self) -> bool:
+        """After an update, hear functions before the first model call too, if the pass is close."""
+
     def add_finding(self, finding: Finding) -> None: ...
 
 

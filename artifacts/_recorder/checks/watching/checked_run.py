@@ -104,6 +104,10 @@ class CheckedRun:
         others = [handler for handler in self._calls.followers if handler[0] is not check]
         self._calls.followers = others + [(check, check.function_returned)] * is_on
 
+    def hear_rest_of_pass(self) -> bool:
+        self._calls.hears_after_update = self._sampling.pass_is_close
+        return self._sampling.pass_is_close
+
     def _note_built(self, call: Call) -> None:
         self.names.note_built(call.args[0], call.frame)
 

@@ -56,6 +56,7 @@ class Updates:
         if not is_dynamo_compiling() and (update := self._update(optimizer)) is not None:
             self._steps[optimizer] = update.number + 1
             tell(self._on["update_returned"], update)
+            self._calls.update_ended()
 
     def _update(self, optimizer: Optimizer) -> Update | None:
         """None inside another step: a subclass or wrapper that calls one fires the hooks twice."""
