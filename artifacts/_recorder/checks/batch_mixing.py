@@ -12,9 +12,10 @@ from ..._torch.modules import own_attributes
 from ..._values import peek
 from ..._values.text import format_shape
 from .measuring.drawn_rows import are_drawn_at_random
+from .measuring.elements import is_readable
 from .measuring.mixing_words import Mixing, describe
 from .measuring.sample_influence import Mixer, SampleInfluence
-from .measuring.twins import NoRoom, is_ordinary
+from .measuring.twins import NoRoom
 from .watching.check import Check
 from .watching.events import Backward, Call, FunctionCall, ModuleCall
 from .watching.weak_map import WeakMap
@@ -218,7 +219,7 @@ def _is_table(batch: Tensor) -> bool:
 
 def _batch_in(call: ModuleCall) -> list[Tensor]:
     """The first input that could be a batch, and those that go with it."""
-    inputs = [one for one in call.inputs() if is_ordinary(one) and one.dim() > 1 and one.numel()]
+    inputs = [one for one in call.inputs() if is_readable(one) and one.dim() > 1]
     if not inputs or len(inputs[0]) < _MIN_ROWS:
         return []
     return [one for one in inputs if len(one) == len(inputs[0]) and type(one) is Tensor]

@@ -8,7 +8,8 @@ from torch import Tensor
 from ..._host.sites import is_user_file
 from ..._torch import autograd_graph, internals
 from ..._values.text import code, format_shape
-from .measuring.loss_graph import LossGraph, is_readable
+from .measuring.elements import is_readable
+from .measuring.loss_graph import LossGraph
 from .measuring.pairings import (
     LOSSES,
     PRODUCTS,

@@ -12,8 +12,8 @@ from ..places import user_place
 from ..readings import learning_rate
 from ..tensor_refs import TensorRef
 from .measuring.activations import ACTIVATIONS, Outputs, feed_of, without_gradient
+from .measuring.elements import readable, spread_over
 from .measuring.stuck_layers import Layer, Suspects, word
-from .measuring.weight_samples import readable, spread_over
 from .watching.check import Check
 from .watching.events import Backward, Call, FunctionCall, ModuleCall, Update
 from .watching.weak_map import WeakMap

@@ -7,6 +7,7 @@ from torch import Tensor, UntypedStorage
 from ..._torch import autograd_graph, internals
 from ..._torch.graph_nodes import kind, saved, setting, shape, sources
 from ..._values.text import code, format_shape, span
+from .measuring.elements import is_readable
 from .measuring.loss_graph import (
     COPIES,
     RESHAPES,
@@ -14,7 +15,6 @@ from .measuring.loss_graph import (
     LossGraph,
     are_ones,
     extremes,
-    is_readable,
     sample,
 )
 from .measuring.node_makers import Maker, NodeMakers, maker_of
@@ -99,7 +99,7 @@ class DoubleActivation(Check):
                 self._report_distributions(self._makers.of(node, again), values)
         elif _takes_logits(node, first, graph):
             before, result = _SQUASHES[kind(first)], saved(first, "result")
-            evidence = _describe(result) if is_readable(result) and result.numel() else ""
+            evidence = _describe(result) if is_readable(result) else ""
             second = self._makers.of(node, "logsumexp" if kind(node) == "Logsumexp" else again)
             self._report(self._makers.of(first, before), before, second, again, evidence)
 

@@ -9,7 +9,8 @@ from torch import Tensor
 from ..._host.sites import Site
 from ..._torch.graph_nodes import kind, saved, setting, shape, sources
 from ..._values.text import format_shape, number, plural
-from .measuring.loss_graph import LABEL_LOSSES, LossGraph, is_readable
+from .measuring.elements import is_readable
+from .measuring.loss_graph import LABEL_LOSSES, LossGraph
 from .measuring.node_makers import NodeMakers
 from .watching.check import Check
 from .watching.events import Backward, FunctionCall

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from ..._host.sites import Site, is_user_file
 from ..._torch import trees
 from ..._torch.modules import argument_names, named_arguments, unwrap
-from .measuring.fingerprints import elements, is_readable
+from .measuring.elements import elements, is_readable
 from .measuring.scale_wording import worded
 from .measuring.scales import Pool, Sample, mismatch, sample_of
 from .watching import wording

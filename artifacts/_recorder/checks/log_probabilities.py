@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 from ..._torch import autograd_graph, internals
 from ..._torch.graph_nodes import kind, sources
 from ..._values.text import code, span
+from .measuring.elements import is_readable
 from .measuring.loss_graph import (
     COPIES,
     RESHAPES,
     TRANSPOSES,
     LossGraph,
     extremes,
-    is_readable,
     sample,
     upstream,
 )

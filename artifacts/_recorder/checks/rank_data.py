@@ -9,7 +9,8 @@ from ..._diagnosis.across_ranks.replicas import Rank, same_data
 from ..._host.sites import Site
 from ..._records.findings import Finding
 from ..._records.rank_prints import BatchPrint
-from .measuring.fingerprints import Fingerprint, bits_of, digest, elements, fingerprint
+from .measuring.elements import elements
+from .measuring.fingerprints import Fingerprint, bits_of, digest, fingerprint
 from .measuring.rank_notes import RankCheck, place_of, seat
 from .measuring.seeding_calls import torch_seeding
 from .measuring.wrappers import Wrappers

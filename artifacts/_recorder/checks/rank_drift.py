@@ -18,7 +18,8 @@ from ..._records.rank_prints import Route, Snapshot, WeightPrint
 from ..._torch.modules import clean_name
 from ..._torch.sharding import stand_ins_among
 from ..._values import peek
-from .measuring.fingerprints import digest, elements, is_readable, spread
+from .measuring.elements import elements, is_readable, spread
+from .measuring.fingerprints import digest
 from .measuring.rank_notes import RankCheck, place_of, seat
 from .measuring.wrappers import Wrapper, Wrappers, caller_outside, route_of
 from .watching.events import Backward, Call, ModuleCall, Update

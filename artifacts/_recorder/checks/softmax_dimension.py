@@ -10,6 +10,7 @@ from ..._torch import internals
 from ..._torch.graph_nodes import kind, saved, shape
 from ..._values.text import format_shape, span
 from .measuring.class_axis import POINTWISE, Axis, Reading, counts_up, follow, readings
+from .measuring.elements import is_readable
 from .measuring.loss_graph import (
     COPIES,
     RESHAPES,
@@ -17,7 +18,6 @@ from .measuring.loss_graph import (
     TRANSPOSES,
     LossGraph,
     extremes,
-    is_readable,
     sample,
     upstream,
 )

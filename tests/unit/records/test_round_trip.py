@@ -58,7 +58,9 @@ def test_a_fresh_bundle_with_every_section_survives(monkeypatch):
     check_targets({"accuracy": 0.5}, at_least={"accuracy": 0.9})
     model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    debug = artifacts.DebugArtifacts(config={"lr": 0.1}, graphs=False, time_budget=TIME_BUDGET)
+    debug = artifacts.DebugArtifacts(
+        config={"lr": 0.1}, graphs=False, check=True, time_budget=TIME_BUDGET
+    )
     debug.add_metric("loss", math.nan, step=0)
     debug.add_attachment("notes.txt", "text")
     debug.add_source_code(len)

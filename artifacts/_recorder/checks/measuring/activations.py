@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ...._torch.autograd_graph import node_of
-from .weight_samples import readable, spread_over
+from .elements import readable, spread_over
 
 # Where these are flat, their gradient is exactly zero.
 _CLIPPING = ("relu", "relu6", "hardtanh", "hardsigmoid", "clamp", "clamp_min", "clip", "threshold")

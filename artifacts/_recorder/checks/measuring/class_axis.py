@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ...._torch.graph_nodes import Edge, kind, saved, saved_list, setting, shape, sources
+from .elements import is_readable
 from .loss_graph import (
     COPIES,
     LABEL_LOSSES,
@@ -16,7 +17,6 @@ from .loss_graph import (
     TRANSPOSES,
     LossGraph,
     are_ones,
-    is_readable,
     sample,
 )
 

@@ -5,8 +5,8 @@ from types import FrameType
 from torch import Tensor
 
 from ...._values import peek
+from .elements import is_readable
 from .script_variables import in_frames
-from .twins import is_ordinary
 
 _ROWS_COMPARED = 8
 _MAX_DATA_SETS = 4
@@ -18,7 +18,7 @@ def are_drawn_at_random(batch: Tensor, frame: FrameType) -> bool:
     data_sets = [
         value
         for _, value in in_frames(frame)
-        if peek.is_tensor(value) and is_ordinary(value) and _could_hold(value, batch)
+        if peek.is_tensor(value) and is_readable(value) and _could_hold(value, batch)
     ]
     for data in data_sets[:_MAX_DATA_SETS]:
         rows = [_matches(data, row) for row in batch[:_ROWS_COMPARED]]

@@ -1,21 +1,19 @@
-"""Reads a few elements of a tensor, always at the same places, and tells batches apart by them."""
+"""Tells batches apart by a few of their elements."""
 
 import math
 import zlib
 from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ...._torch import storages, trees
+from ...._torch import trees
 from ...._values import peek
+from .elements import elements
 
 _ELEMENTS = 96
 _MAX_FIELDS = 8
-_GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 class Field(NamedTuple):
@@ -27,50 +25,6 @@ class Field(NamedTuple):
 
 
 Fingerprint = tuple[Field, ...]
-
-
-def is_readable(tensor: Tensor) -> bool:
-    if nn.parameter.is_lazy(tensor) or type(tensor) not in (Tensor, nn.Parameter):
-        return False
-    return (
-        storages.is_plain(tensor.detach())
-        and tensor.untyped_storage().nbytes() * tensor.numel() > 0
-    )
-
-
-@lru_cache(maxsize=256)
-def spread(size: int, count: int) -> tuple[int, ...]:
-    """One place in each of `count` equal parts. Even steps could all meet one padded column."""
-    if size <= count:
-        return tuple(range(size))
-    edges = [size * part // count for part in range(count + 1)]
-    return tuple(
-        edges[part] + int(part * _GOLDEN % 1 * (edges[part + 1] - edges[part]))
-        for part in range(count)
-    )
-
-
-@lru_cache(maxsize=64)
-def _places(size: int, count: int) -> Tensor:
-    return torch.tensor(spread(size, count), device="cpu")
-
-
-def elements_at(tensor: Tensor, places: Tensor) -> Tensor | None:
-    """In float64 on the CPU, as if the tensor were flat. None for a kind that cannot be read."""
-    if not is_readable(tensor):
-        return None
-    try:
-        found = tensor.detach().take(places.to(tensor.device)).cpu()
-    except RuntimeError:  # Such as float8, for which torch has few kernels.
-        return None
-    return (found.real if found.is_complex() else found).double()
-
-
-def elements(tensor: Tensor, count: int) -> list[float]:
-    if not is_readable(tensor):
-        return []
-    found = elements_at(tensor, _places(tensor.numel(), count))
-    return [] if found is None else found.tolist()
 
 
 def digest(values: Sequence[float]) -> int:

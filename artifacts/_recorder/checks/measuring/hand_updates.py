@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from .elements import readable, spread_over
 from .gradients import Mark
-from .weight_samples import readable, spread_over
 
 _MAX_WEIGHTS = 8
 _ELEMENTS = 32

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from torch import Tensor
 
+from .elements import readable
 from .gradients import Mark
-from .weight_samples import readable
 
 _GRADIENTS = 4
 _MAX_ELEMENTS = 2**16

@@ -1,12 +1,12 @@
 """The end of an autograd graph: what lies between the last layers and the loss."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, TypeGuard
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...._torch import autograd_graph, internals
+from ...._torch import autograd_graph
 from ...._torch.graph_nodes import kind, sources
 
 # Kinds of node.
@@ -70,16 +70,6 @@ def upstream(node: Any, kinds: frozenset[str]) -> list[Any]:
     while kind(chain[-1]) in kinds and len(before := sources(chain[-1])) == 1:
         chain.append(before[0][0])
     return chain
-
-
-def is_readable(value: object) -> TypeGuard[Tensor]:
-    """Whether it is a dense tensor with real values, all of them in this process."""
-    return (
-        type(value) is Tensor
-        and value.layout is torch.strided
-        and not (value.is_nested or value.is_meta or value.is_quantized or value.is_complex())
-        and not internals.is_fake(value)
-    )
 
 
 def sample(tensor: Tensor, whole: int | None = None) -> Tensor:

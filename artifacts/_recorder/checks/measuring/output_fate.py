@@ -9,8 +9,8 @@ from torch import Tensor
 from ...._torch import autograd_graph, internals
 from ..watching.events import Backward, Call, FunctionCall, ModuleCall
 from ..watching.weak_map import WeakMap
+from .elements import readable
 from .fingerprints import Fingerprint, fingerprint
-from .weight_samples import readable
 
 # A GAN's iteration has up to three backward passes, and any may use the outputs.
 _PASSES = 3

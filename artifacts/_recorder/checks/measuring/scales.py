@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .fingerprints import elements_at, is_readable, spread
+from .elements import elements_at, is_readable, spread
 
 _ROWS, _COLUMNS, _VALUES = 32, 64, 768
 # Ratios of magnitudes. Data with one or two degrees of freedom is often extrapolated on purpose.

@@ -16,7 +16,7 @@ from ..watching.names import Names
 from ..watching.weak_map import WeakMap
 from ..watching.wording import layer, line
 from .activations import FLAT_SLOPE, SQUASHING, Outputs
-from .weight_samples import readable, spread_over
+from .elements import readable, spread_over
 
 _LARGE_INPUT = 10
 _NEARLY_ZERO = 1e-4

@@ -10,16 +10,16 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ...._devices.allocator import is_short_of_room
 from ...._host.muting import warnings_ignored
-from ...._torch import operations, storages, trees
+from ...._torch import operations, trees
 from ...._values.text import format_size
 from ...relevance import may_draw
 from ..watching.events import FunctionCall
 from ..watching.weak_map import WeakMap
+from .elements import is_readable
 
 _MAX_TENSOR_BYTES = 32_000_000
 _MAX_BYTES = 256_000_000
@@ -71,7 +71,7 @@ class TwinRun:
     def repeat(self, call: FunctionCall, inputs: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
         """Returns each result that the row affects, with a mask of where."""
         results = [call.args[0]] if call.name == "__setitem__" else call.outputs()
-        if not results or not all(map(is_ordinary, (*inputs, *results))):
+        if not results or not all(map(_is_usable, (*inputs, *results))):
             return []
         for result in results:
             _require_room(result)
@@ -137,12 +137,9 @@ class TwinRun:
                 self._bytes -= size
 
 
-def is_ordinary(tensor: Tensor) -> bool:
-    if type(tensor) not in (Tensor, nn.Parameter) or tensor.is_complex():
-        return False
-    return storages.is_plain(tensor.detach()) and not (
-        tensor.is_floating_point() and torch.finfo(tensor.dtype).bits < 16
-    )
+def _is_usable(tensor: Tensor) -> bool:
+    """An empty one, as a cache begins, has nothing to read but does no harm."""
+    return is_readable(tensor) or (type(tensor) is Tensor and not tensor.numel())
 
 
 def _require_room(tensor: Tensor) -> None:

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from ...tensor_refs import TensorRef
-from .weight_samples import readable, spread_over
+from .elements import readable, spread_over
 
 LOW_PRECISION = (torch.bfloat16, torch.float16)
 

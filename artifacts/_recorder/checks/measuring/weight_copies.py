@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from ...._host.frames import variables
-from ...._host.sites import is_user_file
 from ...._torch.modules import own_attributes
 from ...._values import peek
+from .script_variables import user_frames
 from .update_sizes import LOW_PRECISION, exact_sample, some_of
 
 _MAX_OBJECTS = 600
@@ -73,13 +73,12 @@ def is_cast_of_another(copy: Copy, weights: Sequence[Tensor], frame: FrameType |
 
 
 def _reachable(frame: FrameType | None) -> Iterator[_Found]:
-    waiting = []
-    while frame is not None:
-        if is_user_file(frame.f_code.co_filename):
-            for name, value in variables(frame).items():
-                if type(value) not in _ATOMS and not name.startswith("__"):
-                    waiting.append(_Found(value, name, (frame.f_code, name), 0))
-        frame = frame.f_back
+    waiting = [
+        _Found(value, name, (one.f_code, name), 0)
+        for one in user_frames(frame)
+        for name, value in variables(one).items()
+        if type(value) not in _ATOMS and not name.startswith("__")
+    ]
     seen = set()
     for found in islice(waiting, _MAX_OBJECTS):
         if id(found.value) not in seen and not peek.is_a(found.value, type, Tensor):

@@ -1,37 +1,13 @@
-"""Reads a few elements of a weight, whatever its size and kind."""
+"""Tells from a few elements whether a weight has changed."""
 
 from __future__ import annotations
 
-import math
-
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ...._torch import internals, storages
+from .elements import readable, spread_over
 
 _FINGERPRINT_SIZE = 32
-
-
-def readable(tensor: Tensor | None) -> Tensor | None:
-    """This process's floating-point values, without a graph; None if there are none to read."""
-    if tensor is None or nn.parameter.is_lazy(tensor) or not tensor.is_floating_point():
-        return None
-    if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_meta:
-        return None
-    values = internals.local_values(tensor).detach()
-    if not storages.is_plain(values) or values.element_size() == 1:
-        return None
-    # FSDP frees a storage and keeps the shape.
-    return values if values.numel() and values.untyped_storage().nbytes() else None
-
-
-def spread_over(values: Tensor, most: int) -> Tensor:
-    """A copy of evenly spaced elements: the same ones of every tensor of this shape."""
-    count = values.numel()
-    stride = max(1, count // most)
-    while math.gcd(stride, count) > 1:  # Or all would lie in a few columns.
-        stride += 1
-    return values.take(torch.arange(min(count, most), device=values.device) * stride % count)
 
 
 class Fingerprint:
