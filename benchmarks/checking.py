@@ -15,6 +15,8 @@ from .recording import LONG_RUN_STEPS, under_artifacts_run
 
 STEPS = 1000
 _STEPS_IN_A_TURN = 5
+# Else glibc tunes itself by what a process freed before, which alone moves a run by 5%.
+_STEADY_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 _WAYS = {"bare": [], "control": [], "checked": ["-m", "artifacts", "run", "--check", "--no-graphs"]}
 
 
@@ -40,7 +42,7 @@ def total_seconds() -> dict[str, float]:
                 subprocess.Popen(  # type: ignore[call-overload]
                     [sys.executable, *flags, "train.py"],
                     cwd=folder,
-                    env=environment(),
+                    env=environment() | _STEADY_MALLOC,
                     text=True,
                     stderr=subprocess.DEVNULL,
                     **pipes,
