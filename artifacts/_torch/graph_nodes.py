@@ -7,6 +7,8 @@ from typing import Any
 from torch import Tensor
 from torch.autograd.function import FunctionCtx
 
+from . import internals
+
 # A node, and which of its op's outputs is meant.
 Edge = tuple[Any, int]
 
@@ -50,15 +52,15 @@ def _signed(value: Any) -> Any:
 
 
 def saved_list(node: Any, name: str) -> list[Tensor | None]:
-    """Without unpacking, which would make checkpointing run a forward; older torch gives none."""
+    """Empty for those behind hooks: unpacking one would make checkpointing run a forward."""
     try:
         raw = getattr(node, f"_raw_saved_{name}", ())
-        return [
-            getattr(save, "data", None) if getattr(save, "unpack_hook", None) is None else None
-            for save in (raw if isinstance(raw, tuple) else (raw,))
-        ]
     except RuntimeError:  # Its backward has run.
         return []
+    saves = raw if isinstance(raw, tuple) else (raw,)
+    if any(getattr(save, "unpack_hook", None) is not None for save in saves):
+        return []
+    return internals.saves_named(node, name)
 
 
 def saved(node: Any, name: str) -> Tensor | None:

@@ -163,21 +163,36 @@ def saved_tensors(node: Any) -> Iterator[tuple[str, Tensor | None]]:
         yield attribute, tensor if isinstance(tensor, Tensor) else None
 
 
+class Unpacking:
+    """Older torch shows a saved tensor only by unpacking it, which runs any hooks that it has."""
+
+    is_needed = not hasattr(_find("_C._autograd.SavedTensor"), "data")
+    # Set by whoever knows that the run has used no such hooks, as checkpointing does.
+    is_harmless = False
+
+
+def saves_named(node: Any, name: str) -> list[Any]:
+    """One argument's tensors. One behind hooks is as they packed it, or None."""
+    try:
+        if Unpacking.is_needed and Unpacking.is_harmless:
+            found = getattr(node, "saved_tensors" if name == "tensors" else f"_saved_{name}", ())
+            return list(found) if type(found) is tuple else [found]
+        raw = getattr(node, f"_raw_saved_{name}", ())
+        return [getattr(save, "data", None) for save in (raw if type(raw) is tuple else (raw,))]
+    except RuntimeError:  # Its backward has run.
+        return []
+
+
 def saved_as_they_are(node: Any) -> Iterator[Tensor]:
-    """What a node still keeps, without unpacking it. Older torch does not hand that out."""
+    """What a node still keeps, without running any hook."""
     kind: Any = type(node)
     for name in _raw_saves_of(kind):
-        try:
-            raw = getattr(node, name)
-            kept = [getattr(save, "data", None) for save in (raw if type(raw) is tuple else (raw,))]
-        except RuntimeError:  # Its backward has run.
-            continue
-        yield from (tensor for tensor in kept if isinstance(tensor, Tensor))
+        yield from (one for one in saves_named(node, name) if isinstance(one, Tensor))
 
 
 @lru_cache(maxsize=512)
 def _raw_saves_of(kind: type) -> list[str]:
-    return [name for name in dir(kind) if name.startswith("_raw_saved_")]
+    return [name[len("_raw_saved_") :] for name in dir(kind) if name.startswith("_raw_saved_")]
 
 
 def custom_function_call(frame: FrameType | None) -> tuple[Any, tuple[Any, ...], FrameType] | None:

@@ -118,8 +118,8 @@ class KeptGraphs(Check):
             memory = f"They hold {format_size(holder.saved_bytes, prose=True)} of activations, "
             memory += "and memory grows with each one."
         else:
-            memory = f"They hold no activations, only {plural(holder.nodes, 'node')} of about "
-            memory += "1 kB each, so memory grows slowly."
+            memory = f"No activations were found in them, only {plural(holder.nodes, 'node')} of "
+            memory += "about 1 kB each, so memory may grow only slowly."
         if holder.tensors > 1:
             held = f"{name} stores {plural(holder.tensors, 'tensor')} that still have a `grad_fn`."
         else:

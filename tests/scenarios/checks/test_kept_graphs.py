@@ -44,7 +44,7 @@ def test_validation_results_that_are_stored_with_their_graphs(line, name):
 def test_graphs_that_have_had_their_backward_count_only_when_they_are_many():
     run("total += loss").assert_quiet("kept_graphs")
     result = run("total += loss", steps=95)
-    result.assert_found("kept-graphs", "`total`", "no activations", origin="total += loss")
+    result.assert_found("kept-graphs", "`total`", "No activations", origin="total += loss")
 
 
 def test_one_evaluation_that_keeps_the_graph_of_every_batch():

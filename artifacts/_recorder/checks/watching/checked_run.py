@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from torch import nn
+from torch.autograd.graph import saved_tensors_hooks
 from torch.optim import Optimizer
 from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
@@ -15,6 +16,7 @@ from torch.optim.optimizer import (
 from ...._host.stand_ins import StandIns
 from ...._records.checks import CHECKS, CheckOutcome
 from ...._records.findings import Finding
+from ...._torch.internals import Unpacking
 from ...loss_calls import LossCalls
 from ...state import RunState
 from ...switch import switch
@@ -62,6 +64,9 @@ class CheckedRun:
     def start(self) -> None:
         for kind in (nn.Module, Optimizer):
             self.listen(None, kind, "__init__", after=self._note_built)
+        if Unpacking.is_needed:
+            Unpacking.is_harmless = True
+            self.listen(None, saved_tensors_hooks, "__enter__", before=_forbid_unpacking)
         updates = Updates(self._on, self._calls)
         self._hooks = [
             register_optimizer_step_pre_hook(updates.before_step),
@@ -72,6 +77,7 @@ class CheckedRun:
 
     def stop(self) -> None:
         switch.checks = None
+        _forbid_unpacking()
         self._stand_ins.remove()
         while self._hooks:
             self._hooks.pop().remove()
@@ -113,3 +119,7 @@ class CheckedRun:
 
     def _meet(self, call: ModuleCall) -> None:
         self.names.meet(call.module, call.frame)
+
+
+def _forbid_unpacking(_call: Call | None = None) -> None:
+    Unpacking.is_harmless = False
