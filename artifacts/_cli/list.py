@@ -123,5 +123,6 @@ def _outcome(reader: BundleReader) -> str:
     elif ended_non_finite(bundle):
         parts.append(non_finite_ending(bundle))
     elif bundle.complete:
-        parts.append("no failure")
+        warnings = f", {plural(len(bundle.findings), 'warning')}" if bundle.findings else ""
+        parts.append(f"no failure{warnings}")
     return one_line(" ".join(parts))

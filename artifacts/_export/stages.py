@@ -278,7 +278,7 @@ def _write_replay(
     if reason := held_back or _fit_before_sigkill(scene) or venue.refusal():
         writer.record_section("replay", "skipped", reason)
         return
-    if scene.work_to_play_back:
+    if scene.work_to_play_back and replay.has_failed(scene):
         if scene.exception is not None:
             write_views(writer)
         progress.now("writing and checking the replay")

@@ -35,7 +35,7 @@ class Checking:
                 from .checks.watching.checked_run import CheckedRun
 
                 self._run = CheckedRun(self._state, observer.loss_calls, self._add)
-                self._is_running = True
+                self._is_running, self._findings = True, []
                 self._run.start()
         elif not self.is_wanted:
             self._stop()

@@ -12,11 +12,11 @@ from .._storage.writer import BundleWriter
 
 def prefetch(scene: Scene) -> None:
     """For the start of an export: the check's `import torch` is most of its time."""
-    if scene.options.replay and _has_failed(scene) and scene.work_to_play_back:
+    if scene.options.replay and has_failed(scene) and scene.work_to_play_back:
         checker.prefetch()
 
 
-def _has_failed(scene: Scene) -> bool:
+def has_failed(scene: Scene) -> bool:
     turned_non_finite = scene.observer is not None and scene.observer.health.bad is not None
     return scene.exception is not None or turned_non_finite
 
@@ -29,7 +29,7 @@ def build(scene: Scene, writer: BundleWriter, fresh_process: checker.Checker) ->
 
 def require_a_failed_step(scene: Scene, writer: BundleWriter) -> None:
     has_no_birth = scene.playbacks is not None and scene.playbacks.birth is None
-    if not _has_failed(scene) or (scene.exception is None and has_no_birth):
+    if not has_failed(scene) or (scene.exception is None and has_no_birth):
         raise Unavailable("nothing failed")
     if scene.playbacks is None and not is_from_dynamo(scene.exception):
         reason = BundleReader.open(writer.path).reason_of(Tapes.section)

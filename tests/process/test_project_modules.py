@@ -83,6 +83,7 @@ def test_the_python_api_runs_none_and_leaves_the_script_its_own(code):
     assert whole_bundle().data("failure")["type"] == "ZeroDivisionError"
 
 
+@pytest.mark.slow
 def test_torch_and_the_replays_check_run_none_on_our_behalf():
     code = "import torch; torch.nn.Bilinear(3, 3, 1)(torch.ones(2, 3), torch.ones(2, 3))"
     set_traps("lib", left_to=f"{code}; {SHOWING_AN_ERROR}")

@@ -95,6 +95,7 @@ def test_a_bundle_without_a_replay_says_why(capfd):
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_a_failure_in_distilgpt2_replays_after_its_folder_is_gone(tmp_path):
     script = write(
         "project/train.py",

@@ -17,6 +17,7 @@ from artifacts._host.touched import inputs
 from artifacts._process import made_settings
 from artifacts._recorder import recorder
 from artifacts._replay import checker as checking
+from artifacts._torch import process_group
 
 from . import TIME_BUDGET
 from .limits import LIMITS
@@ -99,6 +100,7 @@ def _clean_process():
     take_faults()
     made_settings.made.clear()
     inputs.clear()
+    process_group._last_seat.clear()
     for name in ("last_type", "last_value", "last_traceback", "last_exc"):
         vars(sys).pop(name, None)
     # An export may search the heap for models, and does not see what is frozen.

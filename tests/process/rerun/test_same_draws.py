@@ -44,6 +44,7 @@ def script_output(rerun):
     return rerun.stdout.partition("Failed")[0]
 
 
+@pytest.mark.slow
 def test_an_unseeded_loop_with_shuffling_and_workers_fails_at_the_same_step():
     write("train.py", UNSEEDED)
     first = cli("run", *QUICK, "train.py")

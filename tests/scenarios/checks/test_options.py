@@ -4,7 +4,7 @@ import pytest
 import torch
 from support import write
 from support.diagnosed import diagnose
-from support.forks import with_torch
+from support.forks import with_torch, without_torch
 from support.runs import only_bundle
 
 import artifacts
@@ -41,6 +41,7 @@ def test_a_finding_is_printed_during_the_run_and_is_in_every_view():
     assert (result.returncode, result.stdout) == (0, "")
     assert "--silence stale-gradients" in during
     assert "No error, but 1 warning" in after
+    assert "no failure, 1 warning" in without_torch.cli("list").stdout
 
     (finding,) = artifacts.load().to_dict()["findings"]
     assert (finding["id"], finding["severity"]) == ("stale-gradients", "warning")
@@ -85,9 +86,14 @@ def test_the_checks_end_with_the_block_that_asked_for_them(capsys):
     with artifacts.DebugArtifacts(**QUICK):
         assert switch.checks is None
         with artifacts.DebugArtifacts(check=True):
-            assert switch.checks is not None
+            train_without_clearing()
+        assert ids() == ["stale-gradients"]
+        capsys.readouterr()
         train_without_clearing()
+        with artifacts.DebugArtifacts(check=True):
+            pass
     assert "warning" not in capsys.readouterr().err
+    assert ids() == []
 
 
 def test_install_can_add_the_checks_later():

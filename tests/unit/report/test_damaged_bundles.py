@@ -59,6 +59,7 @@ def pair(tmp_path_factory):
 
 @settings(max_examples=400)
 @given(st.sampled_from(list(places(SECTIONS))[1:]), st.sampled_from(ODD_VALUES))
+@pytest.mark.slow
 def test_any_value_may_be_replaced_by_any_other(pair, path, value):
     whole, scratch = pair
     name = path[0]
