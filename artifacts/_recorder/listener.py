@@ -20,7 +20,7 @@ Kwargs = dict[str, Any]
 REDIRECTED: Pass = object()
 
 
-class Checking(Protocol):
+class CheckedCalls(Protocol):
     """Under `--check`, module calls and backward passes go through this."""
 
     def call_module(self, original: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any: ...

@@ -2,12 +2,12 @@
 
 import threading
 
-from .listener import Checking, Listener
+from .listener import CheckedCalls, Listener
 
 
 class _Switch:
     def __init__(self) -> None:
-        self.checks: Checking | None = None
+        self.checks: CheckedCalls | None = None
         self.turn_to(None)
 
     def turn_to(self, listener: Listener | None) -> None:

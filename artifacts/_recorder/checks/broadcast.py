@@ -5,7 +5,6 @@ from functools import lru_cache
 
 from torch import Tensor
 
-from ..._host.sites import is_user_file
 from ..._torch import autograd_graph, internals
 from ..._values.text import code, format_shape
 from .measuring.elements import is_readable
@@ -113,7 +112,7 @@ class Broadcast(Check):
         if all(predicted) and is_shaped:
             self._pairs_with_itself = True
             return
-        is_users = is_loss or is_user_file(call.frame.f_code.co_filename)
+        is_users = is_loss or call.is_users
         is_metric = is_users and sum(predicted) == 1 and (name != "add" and name not in PRODUCTS)
         spread = Spread(
             call.site, name, tuple(first.shape), tuple(second.shape), shape, is_shaped, is_metric

@@ -15,7 +15,7 @@ from ..._values.text import code, number
 from .measuring.gradients import is_signal, marks_of, norm_of
 from .measuring.late_clamps import Magnitudes
 from .watching.check import Check
-from .watching.events import Call, ModuleCall, Update
+from .watching.events import Call, ModuleCall, Update, parameters_of
 from .watching.weak_map import WeakMap
 from .watching.wording import line
 
@@ -236,8 +236,7 @@ class Clipping(Check):
 
 
 def _trained(optimizer: Optimizer) -> list[Tensor]:
-    groups = optimizer.param_groups
-    return [p for group in groups for p in group["params"] if p.requires_grad and p.is_leaf]
+    return [p for p in parameters_of(optimizer) if p.requires_grad and p.is_leaf]
 
 
 CHECK = Clipping

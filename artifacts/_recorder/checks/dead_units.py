@@ -7,7 +7,6 @@ from weakref import ref
 
 from torch import Tensor, nn
 
-from ..._host.sites import is_user_file
 from ..places import user_place
 from ..readings import learning_rate
 from ..tensor_refs import TensorRef
@@ -52,7 +51,7 @@ class DeadUnits(Check):
             self.run.listen(self, sys.modules["torch.nn.init"], name, after=self._note_init)
 
     def _note_init(self, call: Call) -> None:
-        if is_user_file(call.frame.f_code.co_filename) and isinstance(call.result, nn.Parameter):
+        if call.is_users and isinstance(call.result, nn.Parameter):
             self._suspects.initialised[call.result] = user_place(call.frame)
 
     def update_starts(self, update: Update) -> None:

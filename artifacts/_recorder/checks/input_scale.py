@@ -12,12 +12,13 @@ from types import FrameType
 
 from torch import Tensor, nn
 
-from ..._host.sites import Site, is_user_file
+from ..._host.sites import Site
 from ..._torch import trees
 from ..._torch.modules import argument_names, named_arguments, unwrap
 from .measuring.elements import elements, is_readable
 from .measuring.scale_wording import worded
 from .measuring.scales import Pool, Sample, mismatch, sample_of
+from .measuring.script_variables import user_frames
 from .watching import wording
 from .watching.check import Check
 from .watching.events import Backward, FunctionCall, ModuleCall
@@ -270,12 +271,7 @@ def _add(inputs: Inputs, samples: dict[str, Sample]) -> None:
 
 def _users_lines(frame: FrameType | None) -> tuple[object, ...]:
     """One `evaluate` may be given the right data from one line, and the wrong from another."""
-    lines = []
-    while frame is not None:
-        if is_user_file(frame.f_code.co_filename):
-            lines.append((id(frame.f_code), frame.f_lineno))
-        frame = frame.f_back
-    return tuple(lines)
+    return tuple((id(one.f_code), one.f_lineno) for one in user_frames(frame))
 
 
 def _weights_of(module: nn.Module) -> list[float]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from torch import nn
 
-from ..._host.sites import is_user_file
 from ..._values.text import listed, plural
 from ..places import site_at
 from .measuring import training_layers
@@ -42,7 +41,7 @@ class Modes(Check):
 
     def _switched(self, call: Call) -> None:
         model, code = call.args[0], call.frame.f_code
-        switch = Switch(call.site, code if is_user_file(code.co_filename) else None)
+        switch = Switch(call.site, code if call.is_users else None)
         self._history(model).switched(switch)
         for part in model.children():  # Which Lightning's methods call in its place.
             if (history := self._histories.get(part)) is not None:

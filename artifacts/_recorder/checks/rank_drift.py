@@ -22,7 +22,7 @@ from .measuring.elements import elements, is_readable, spread
 from .measuring.fingerprints import digest
 from .measuring.rank_notes import RankCheck, place_of, seat
 from .measuring.wrappers import Wrapper, Wrappers, caller_outside, route_of
-from .watching.events import Backward, Call, ModuleCall, Update
+from .watching.events import Backward, Call, ModuleCall, Update, parameters_of
 from .watching.weak_map import WeakMap
 
 _ELEMENTS, _WEIGHTS, _MAX_OWNERS = 32, 6, 3
@@ -184,7 +184,7 @@ class RankDrift(RankCheck):
         wrapped = {id(weight) for ddp, _ in wrappers for weight in ddp.parameters()}
         names = self.run.names
         for position, optimizer in enumerate(optimizers[:_MAX_OWNERS]):
-            held = [weight for group in optimizer.param_groups for weight in group["params"]]
+            held = list(parameters_of(optimizer))
             if stand_ins_among(held, wrapped) is not None:
                 self.cannot_run("weights that are sharded over the ranks rightly differ")
                 continue

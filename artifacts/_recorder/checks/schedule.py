@@ -9,7 +9,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from torch.utils.data import DataLoader
 
-from ..._host.sites import Site, is_user_file
+from ..._host.sites import Site
 from ..._host.subclasses import for_each_subclass
 from ..._values.text import number, plural
 from .measuring.plans import Plan, is_inner_step, plan_of, position_of
@@ -17,7 +17,7 @@ from .measuring.rates import Course, Fall, highest_rate
 from .measuring.schedule_track import Track
 from .measuring.training_rounds import Rounds
 from .watching.check import Check
-from .watching.events import Call, ModuleCall, Update
+from .watching.events import Call, ModuleCall, Update, parameters_of
 from .watching.weak_map import WeakMap
 from .watching.wording import line
 
@@ -79,7 +79,7 @@ class Schedule(Check):
             track.scheduler, track.plan = ref(scheduler), plan_of(scheduler)
             track.built_at = self.run.names.built_at(scheduler) or track.built_at
             track.stepped_at = call.site
-            track.is_stepped_by_user = is_user_file(call.frame.f_code.co_filename)
+            track.is_stepped_by_user = call.is_users
         if track.steps_since_update > 1 and len(self._tracks) > 1 and not track.is_judged:
             self._look_for_successor(optimizer, track)
 
@@ -242,7 +242,7 @@ class Schedule(Check):
 
 
 def _parameter_ids(optimizer: Optimizer) -> set[int]:
-    return {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
+    return set(map(id, parameters_of(optimizer)))
 
 
 def _collapse_hint(track: Track) -> str:

@@ -15,7 +15,7 @@ from .measuring.hand_updates import Position
 from .measuring.lost_gradients import Interval
 from .measuring.weight_samples import Fingerprint
 from .watching.check import Check
-from .watching.events import Backward, Call, Update
+from .watching.events import Backward, Call, Update, parameters_of
 from .watching.weak_map import WeakMap
 from .watching.wording import line
 
@@ -96,7 +96,7 @@ class StaleGradients(Check):
             for optimizer, record in self._watched.items():
                 record.carried.backward_returned(backward)
                 if record.interval is not None:
-                    parameters = (p for group in optimizer.param_groups for p in group["params"])
+                    parameters = parameters_of(optimizer)
                     record.interval.backward_returned(backward, parameters, self.run.step)
         elif backward.is_close and not self.run.step and not self.has_reported("stale-gradients"):
             self._by_hand.carried.backward_returned(backward)

@@ -1,12 +1,11 @@
 """Which call made a node of the loss's graph, so that a finding can use the user's own words."""
 
-from types import FrameType
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 from torch.distributions import Categorical
 
-from ...._host.sites import Site, is_user_file
+from ...._host.sites import Site
 from ...._torch import autograd_graph, internals
 from ...._torch.graph_nodes import sources
 from ...._values.text import code
@@ -78,9 +77,9 @@ def maker_of(call: FunctionCall, names: Names) -> Maker:
     if call.frame.f_code is Categorical.__init__.__code__:
         return Maker("Categorical(logits=...)", call.name, site, site)
     if inside is None or not _is_torchs_layer(inside.module):
-        return Maker(call.name, call.name, site, site, not _is_users(call.frame))
+        return Maker(call.name, call.name, site, site, not call.is_users)
     name, built_at = type(inside.module).__name__, names.built_at(inside.module) or site
-    if _is_users(inside.frame):
+    if inside.is_users:
         return Maker(name, call.name, site, built_at)
     return Maker(name, call.name, built_at, built_at, is_in_library=built_at == site)
 
@@ -88,7 +87,3 @@ def maker_of(call: FunctionCall, names: Names) -> Maker:
 def _is_torchs_layer(module: nn.Module) -> bool:
     is_torchs = type(module).__module__.startswith("torch.nn.")
     return is_torchs and next(module.children(), None) is None
-
-
-def _is_users(frame: FrameType) -> bool:
-    return is_user_file(frame.f_code.co_filename)

@@ -181,11 +181,9 @@ class Calls:
             self._nesting = this_thread.nesting
         elif self._nesting is not this_thread.nesting:
             return None
-        retains = [*args[2:4], kwargs.get("retain_graph"), kwargs.get("create_graph")]
         backward = Backward(
             frame=frame,
             losses=trees.flatten(args[0] if args else kwargs.get("tensors"), Tensor),
-            retains_graph=any(retains),
             number=self._sampling.passes,
             is_close=self._sampling.pass_is_close,
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from ...._host.sites import Site
+from ...._host.sites import Site, is_user_file
 from ...._torch import trees
 from ...places import site_at, user_place
 
@@ -23,6 +24,11 @@ class Event:
     def site(self) -> Site | None:
         """The innermost line of the user's that leads here."""
         return site_at(user_place(self.frame))
+
+    @property
+    def is_users(self) -> bool:
+        """Whether their own code made the call, with no library in between."""
+        return is_user_file(self.frame.f_code.co_filename)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -73,7 +79,6 @@ class FunctionCall(Call):
 @dataclass(eq=False, kw_only=True)
 class Backward(Event):
     losses: list[Tensor]
-    retains_graph: bool
     # How many came before it.
     number: int
     # Whether the pass that led to it was looked at closely.
@@ -91,4 +96,8 @@ class Update(Event):
     is_sampled: bool
 
     def parameters(self) -> list[Tensor]:
-        return [tensor for group in self.optimizer.param_groups for tensor in group["params"]]
+        return list(parameters_of(self.optimizer))
+
+
+def parameters_of(optimizer: Optimizer) -> Iterator[Tensor]:
+    return (tensor for group in optimizer.param_groups for tensor in group["params"])
